@@ -1,0 +1,101 @@
+{{- /* What does not match here never waits for Berth. docs/operations.md lists what does. */}}
+{{- $multus := "'k8s.v1.cni.cncf.io/networks', 'v1.multus-cni.io/default-network'" }}
+{{- $choices := "'berth.dev/mac-pool', 'berth.dev/ip-pool', 'berth.dev/domain-pool', 'berth.dev/placed'" }}
+{{- $kubevirt := printf "request.userInfo.username in %s" (toJson .Values.kubevirt.users) }}
+{{- $launcher := printf "(%s && object.metadata.?labels[?'kubevirt.io'].orValue('') == 'virt-launcher')" $kubevirt }}
+{{- $ofVm := printf "(%s && object.metadata.?ownerReferences.orValue([]).exists(o, o.kind == 'VirtualMachine'))" $kubevirt }}
+
+{{- /* Takes a path below the object. */}}
+{{- define "berth.changed" }}object{{ . }}.orValue(null) != oldObject{{ . }}.orValue(null){{ end }}
+{{- /* Takes the path of some metadata, and a list of keys. */}}
+{{- define "berth.annotated" }}[{{ last . }}].exists(k, {{ include "berth.changed" (printf "%s.?annotations[?k]" (first .)) }}){{ end }}
+{{- /* Takes the path of a guest's spec. */}}
+{{- define "berth.guestChanged" -}}
+{{ include "berth.changed" (printf "%s.?domain.?devices.?interfaces" .) }} ||
+{{ include "berth.changed" (printf "%s.?networks" .) }} ||
+{{ include "berth.changed" (printf "%s.?nodeSelector[?'topology.kubernetes.io/zone']" .) }}
+{{- end }}
+
+{{- $vmChanged := join " ||\n" (list
+  (include "berth.guestChanged" ".?spec.?template.?spec")
+  (include "berth.annotated" (list ".?spec.?template.?metadata" "'berth.dev/ips', 'v1.multus-cni.io/default-network'"))
+  (include "berth.annotated" (list ".metadata" (printf "%s, 'berth.dev/request-ips'" $choices)))) }}
+{{- $vmiChanged := printf "%s ? %s :\n%s ||\n%s" $ofVm (include "berth.changed" ".?spec.?networks")
+  (include "berth.guestChanged" ".?spec")
+  (include "berth.annotated" (list ".metadata" (printf "%s, 'berth.dev/request-ips', 'berth.dev/ips', 'v1.multus-cni.io/default-network'" $choices))) }}
+{{- $podAsks := printf "!%s && object.metadata.?annotations.orValue({}).exists(k, k.startsWith('berth.dev/') || k in [%s])" $launcher $multus }}
+{{- $podChanged := printf "!%s && (%s ||\noldObject.metadata.?annotations[?'berth.dev/ip-pool'].hasValue() && %s)" $launcher
+  (include "berth.annotated" (list ".metadata" (printf "%s, %s" $multus $choices)))
+  (include "berth.annotated" (list ".metadata" "'cni.projectcalico.org/ipAddrs', 'ovn.kubernetes.io/ip_address'")) }}
+{{- $launcherAsks := printf "%s && (oldObject == null ? object.metadata.?annotations[?'berth.dev/ips'].hasValue() :\n%s)" $launcher
+  (include "berth.annotated" (list ".metadata" $multus)) }}
+
+{{- $hooks := list
+  (dict "name" "vm-create" "group" "kubevirt.io" "resource" "virtualmachines" "on" (list "CREATE"))
+  (dict "name" "vm-update" "group" "kubevirt.io" "resource" "virtualmachines" "on" (list "UPDATE") "if" $vmChanged)
+  (dict "name" "vmi-create" "group" "kubevirt.io" "resource" "virtualmachineinstances" "on" (list "CREATE") "if" (printf "!%s" $ofVm))
+  (dict "name" "vmi-update" "group" "kubevirt.io" "resource" "virtualmachineinstances" "on" (list "UPDATE") "if" $vmiChanged)
+  (dict "name" "pod-create" "group" "" "resource" "pods" "on" (list "CREATE") "if" $podAsks)
+  (dict "name" "pod-update" "group" "" "resource" "pods" "on" (list "UPDATE") "if" $podChanged)
+  (dict "name" "launcher" "group" "" "resource" "pods" "on" (list "CREATE" "UPDATE") "if" $launcherAsks) }}
+
+{{- /* Takes the root context and a path. A self-managed caBundle is left out, so that an upgrade leaves it alone. */}}
+{{- define "berth.hook" -}}
+{{- $root := first . -}}
+admissionReviewVersions: [v1]
+failurePolicy: Fail
+timeoutSeconds: {{ $root.Values.webhook.timeoutSeconds }}
+clientConfig:
+  service: {namespace: {{ quote $root.Release.Namespace }}, name: berth-webhook, port: {{ $root.Values.webhook.port }}, path: {{ last . }}}
+  {{- if eq $root.Values.tls.source "secret" }}
+  caBundle: {{ required "tls.secret.caBundle is required when tls.source is secret" $root.Values.tls.secret.caBundle | b64enc }}
+  {{- end }}
+{{- end }}
+
+{{- define "berth.admissionMeta" -}}
+{{ include "berth.clusterMeta" (list . "berth") }}
+{{- if eq .Values.tls.source "certManager" }}
+annotations:
+  cert-manager.io/inject-ca-from: {{ .Release.Namespace }}/berth-webhook
+{{- end }}
+{{- end }}
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata:
+  {{- include "berth.admissionMeta" . | nindent 2 }}
+webhooks:
+  {{- range $hooks }}
+  - name: {{ .name }}.berth.dev
+    {{- include "berth.hook" (list $ "/mutate") | nindent 4 }}
+    sideEffects: NoneOnDryRun
+    # A second call for a nameless object could not tell the first call's entries from a stranger's.
+    reinvocationPolicy: Never
+    rules:
+      - {apiGroups: [{{ quote .group }}], apiVersions: ["*"], resources: [{{ .resource }}], operations: {{ toJson .on }}, scope: Namespaced}
+    namespaceSelector:
+      matchExpressions:
+        - {key: kubernetes.io/metadata.name, operator: NotIn, values: {{ append $.Values.skipNamespaces $.Release.Namespace | uniq | toJson }}}
+        {{- if not (has "UPDATE" .on) }}
+        - {key: berth.dev/allocate, operator: NotIn, values: [disabled]}
+        {{- end }}
+    {{- with .if }}
+    matchConditions:
+      - name: concerns-berth
+        expression: |-
+          {{- . | nindent 10 }}
+    {{- end }}
+  {{- end }}
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingWebhookConfiguration
+metadata:
+  {{- include "berth.admissionMeta" . | nindent 2 }}
+webhooks:
+  - name: pools.berth.dev
+    {{- include "berth.hook" (list . "/validate") | nindent 4 }}
+    sideEffects: None
+    rules:
+      - {apiGroups: [berth.dev], apiVersions: [v1], resources: [macpools, ippools, domainpools], operations: [CREATE, UPDATE], scope: Cluster}
+    matchConditions:
+      - name: spec-changes
+        expression: oldObject == null || object.spec != oldObject.spec

@@ -1,0 +1,11 @@
+{{- if .Values.crds.install }}
+{{- /* Templates, unlike files in crds/, are upgraded. The policy keeps them, and so the ledger, past an uninstall. */}}
+{{- range splitList "---\n" (.Files.Get "files/crds.yaml") }}
+{{- with fromYaml . }}
+{{- $_ := set .metadata "annotations" (dict "helm.sh/resource-policy" "keep" "argocd.argoproj.io/sync-options" "Delete=false") }}
+{{- $_ := set .metadata "labels" (include "berth.labels" $ | fromYaml) }}
+---
+{{ toYaml . }}
+{{- end }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,75 @@
+{{- /* Takes root, name, and the rules of the cluster and of the namespace as YAML. */}}
+{{- define "berth.account" }}
+{{- $name := printf "berth-%s" .name }}
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "berth.meta" (list .root $name) | nindent 2 }}
+{{- range $kind, $rules := dict "ClusterRole" .cluster "Role" .namespace }}
+{{- if trim $rules }}
+{{- $meta := include (ternary "berth.meta" "berth.clusterMeta" (eq $kind "Role")) (list $.root $name) }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}
+metadata:
+  {{- $meta | nindent 2 }}
+rules:
+  {{- trim $rules | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}Binding
+metadata:
+  {{- $meta | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ $name }}}
+subjects:
+  - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ quote $.root.Release.Namespace }}}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{- define "berth.rules.both" }}
+- {apiGroups: [berth.dev], resources: [blocks], verbs: [get, list, watch, create, update, delete]}
+- {apiGroups: [berth.dev], resources: [macpools, ippools, domainpools], verbs: [list, watch]}
+- {apiGroups: [""], resources: [namespaces], verbs: [list, watch]}
+- {apiGroups: [""], resources: [events], verbs: [create]}
+- {apiGroups: [admissionregistration.k8s.io], resources: [mutatingwebhookconfigurations], resourceNames: [berth], verbs: [list, watch]}
+- {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], verbs: [get, watch]}
+{{- end }}
+
+{{- define "berth.rules.webhook" }}
+{{- include "berth.rules.both" . }}
+- {apiGroups: [""], resources: [namespaces], verbs: [get]}
+- {apiGroups: [kubevirt.io], resources: [virtualmachines, virtualmachineinstances], verbs: [get]}
+{{- if eq .Values.tls.source "selfManaged" }}
+- apiGroups: [admissionregistration.k8s.io]
+  resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+  resourceNames: [berth]
+  verbs: [list, watch, patch]
+{{- end }}
+{{- end }}
+
+{{- define "berth.rules.webhook.own" }}
+{{- if eq .Values.tls.source "selfManaged" }}
+- {apiGroups: [""], resources: [secrets], resourceNames: [berth-webhook-ca], verbs: [get, list, watch, update]}
+- {apiGroups: [""], resources: [secrets], verbs: [create]}
+{{- end }}
+{{- end }}
+
+{{- define "berth.rules.reconciler" }}
+{{- include "berth.rules.both" . }}
+- {apiGroups: [berth.dev], resources: [macpools/status, ippools/status, domainpools/status], verbs: [patch]}
+- {apiGroups: [""], resources: [pods], verbs: [get, list, watch]}
+- {apiGroups: [apps], resources: [statefulsets], verbs: [get, list, watch]}
+- {apiGroups: [kubevirt.io], resources: [virtualmachines, virtualmachineinstances], verbs: [get, list, watch]}
+{{- end }}
+
+{{- define "berth.rules.reconciler.own" }}
+- {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [berth-reconciler], verbs: [get, update]}
+- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+{{- end }}
+
+{{- range $name := list "webhook" "reconciler" }}
+{{- $rules := printf "berth.rules.%s" $name }}
+{{- include "berth.account" (dict "root" $ "name" $name "cluster" (include $rules $) "namespace" (include (printf "%s.own" $rules) $)) }}
+{{- end }}

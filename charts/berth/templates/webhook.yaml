@@ -1,0 +1,20 @@
+{{- $args := list
+  (printf "--listen=[$(POD_IP)]:%v" .Values.webhook.port)
+  (printf "--max-waiting=%v" .Values.webhook.maxWaiting)
+  (printf "--drain=%vs" .Values.webhook.drainSeconds)
+  (printf "--tls-min-version=%s" .Values.tls.minVersion)
+  (printf "--kubevirt-user=%s" (join "," .Values.kubevirt.users))
+  (printf "--kubemacpool-vms=%s" .Values.kubemacpool.vms)
+  (printf "--kubemacpool-pods=%s" .Values.kubemacpool.pods) }}
+{{- $volumes := list }}
+{{- with include "berth.tlsSecret" . }}
+{{- $args = concat $args (list "--tls-cert=/etc/berth/tls/tls.crt" "--tls-key=/etc/berth/tls/tls.key") }}
+{{- $volumes = append $volumes (dict "name" "tls" "secret" (dict "secretName" .)) }}
+{{- else }}
+{{- $args = append $args (printf "--ca-validity=%s" .Values.tls.selfManaged.validity) }}
+{{- end }}
+{{- with .Values.tls.clientCAConfigMap }}
+{{- $args = append $args "--client-ca=/etc/berth/client-ca/ca.crt" }}
+{{- $volumes = append $volumes (dict "name" "client-ca" "configMap" (dict "name" .)) }}
+{{- end }}
+{{- include "berth.component" (dict "root" . "name" "webhook" "args" $args "volumes" $volumes) }}

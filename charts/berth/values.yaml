@@ -1,0 +1,114 @@
+image:
+  # No image is published: build one with `cargo xtask image` or the Dockerfile, push it, and name it here.
+  repository: berth
+  # Default: the chart's appVersion.
+  tag: ""
+  # If set, it is used in place of the tag.
+  digest: ""
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+
+# Pools for the reconciler to apply: each is a name and a spec. One that is dropped from here is deleted.
+# Uninstalling deletes none.
+pools:
+  mac: {}
+  #  default:
+  #    ranges: ["02:b7:00:00:00:00-02:b7:00:ff:ff:ff"]
+  ip: {}
+  domain: {}
+
+crds:
+  # The CRDs are upgraded with the chart and outlive it. Turn this off if you apply `berth crds` yourself.
+  install: true
+
+# Namespaces that the webhook is never called for, besides Berth's own.
+skipNamespaces: [kube-system]
+
+kubevirt:
+  # The users that KubeVirt's controller acts as. Only their pods are taken for launcher pods.
+  users: ["system:serviceaccount:kubevirt:kubevirt-controller"]
+
+kubemacpool:
+  # The modes in which KubeMacPool's namespace labels are read.
+  vms: opt-out
+  pods: opt-in
+  # Export kmp_mac_collisions.
+  metrics: false
+
+webhook:
+  replicas: 2
+  port: 9443
+  timeoutSeconds: 10
+  # Admissions that may wait for the ledger in one replica. More are refused at once, with 429.
+  maxWaiting: 256
+  # How long a replica goes on serving after SIGTERM, while the Service learns of it.
+  drainSeconds: 5
+  resources:
+    requests: {cpu: 100m, memory: 64Mi}
+
+reconciler:
+  replicas: 2
+  # How long a value stays reserved for an object that has not been seen. Under 40s is for tests only.
+  hold: 60s
+  # The time between full passes.
+  resync: 10m
+  resources:
+    requests: {cpu: 100m, memory: 128Mi}
+
+tls:
+  # selfManaged, certManager or secret.
+  source: selfManaged
+  minVersion: "1.2"
+  selfManaged:
+    # The CA is replaced after two thirds of this.
+    validity: 365d
+  certManager:
+    # Default: a CA of the chart's own.
+    issuerRef: {}
+  secret:
+    # A Secret with tls.crt and tls.key, for the name berth-webhook.NAMESPACE.svc.
+    name: ""
+    # Its CA, in PEM.
+    caBundle: ""
+  # A ConfigMap with ca.crt. If set, only clients with a certificate from that CA are served.
+  clientCAConfigMap: ""
+
+networkPolicy:
+  enabled: false
+  # The addresses that the API servers call from. Required if enabled.
+  apiServerCIDRs: []
+  # NetworkPolicy peers that may scrape metrics. Default: all.
+  metricsFrom: []
+
+metrics:
+  # Serves /healthz, /readyz and /metrics.
+  port: 9464
+  # These two need the Prometheus Operator.
+  serviceMonitor:
+    enabled: false
+    interval: 30s
+    labels: {}
+  prometheusRule:
+    enabled: false
+    labels: {}
+  # A ConfigMap for Grafana's dashboard sidecar.
+  dashboard:
+    enabled: false
+    labels: {grafana_dashboard: "1"}
+
+# A FlowSchema and priority level, so that Berth's calls never queue behind the requests that wait for Berth.
+flowControl:
+  enabled: true
+  shares: 30
+
+log:
+  level: info
+  format: json
+
+# Default: the class `berth`, which the chart creates, just below the system's own.
+priorityClassName: ""
+nodeSelector: {}
+tolerations: []
+affinity: {}
+podAnnotations: {}
+podLabels: {}

@@ -1,0 +1,189 @@
+//! One adapter for each kind of workload. To support another kind, add its file and list it in [`ADAPTERS`].
+
+mod guest;
+pub mod launcher;
+mod pod;
+mod scheduling;
+mod stateful_set;
+#[cfg(test)]
+mod tests;
+mod vm;
+mod vmi;
+
+use berth_core::{Address, Assignment, Flaw, Kind, MacField, Sighting, Spelled, Workload, quote};
+use json_patch::PatchOperation;
+use serde::de::DeserializeOwned;
+
+use crate::meta::{Head, Meta};
+use crate::patch::Patch;
+use crate::resource::Resource;
+
+pub static VM: Adapter = Adapter::of::<vm::Vm>();
+pub static VMI: Adapter = Adapter::of::<vmi::Vmi>();
+pub static POD: Adapter = Adapter::of::<pod::Pod>();
+pub static STATEFUL_SET: Adapter = Adapter::of::<stateful_set::StatefulSet>();
+
+/// In the order in which values pass from one object to the next, which is the order to read them in.
+pub static ADAPTERS: [&Adapter; 4] = [&VM, &VMI, &POD, &STATEFUL_SET];
+
+pub fn find(group: &str, kind: &str) -> Option<&'static Adapter> {
+    ADAPTERS.iter().copied().find(|adapter| adapter.resource.group == group && adapter.resource.kind == kind)
+}
+
+/// The kind of object that a holder's name and UID are those of.
+pub fn resource_of(holder: &Kind) -> Option<Resource> {
+    let holder = if *holder == Kind::STATEFUL_SET { &Kind::POD } else { holder };
+    ADAPTERS.iter().map(|adapter| adapter.resource).find(|resource| resource.kind == holder.as_str())
+}
+
+/// The fields that Berth uses of one kind of object.
+trait Object: DeserializeOwned + Send + Sync + 'static {
+    const RESOURCE: Resource;
+    /// The kind of holder that its values are recorded under.
+    const HOLDER: Kind;
+
+    fn meta(&mut self) -> &mut Meta;
+
+    /// Adds its interfaces and placement to a workload that has only what metadata tells.
+    fn describe(&self, _workload: &mut Workload) {}
+
+    /// Writes the assignment into it. `old` is the stored object, on an update.
+    fn patch(&self, _old: Option<&Self>, _assignment: &Assignment, _patch: &mut Patch) {}
+
+    /// Adds what matters only once it is stored. `None` if it no longer holds anything.
+    fn sight(&self, sighting: Sighting) -> Option<Sighting> {
+        Some(sighting)
+    }
+}
+
+type Patcher = Box<dyn Fn(&Assignment) -> Vec<PatchOperation> + Send + Sync>;
+
+/// An object in admission.
+pub struct Review {
+    pub meta: Meta,
+    pub new: Workload,
+    pub old: Option<Workload>,
+    patcher: Patcher,
+}
+
+impl Review {
+    pub fn patch(&self, assignment: &Assignment) -> Vec<PatchOperation> {
+        (self.patcher)(assignment)
+    }
+}
+
+/// One version of a stored object.
+pub struct Seen {
+    pub meta: Meta,
+    pub sighting: Option<Sighting>,
+}
+
+pub struct Adapter {
+    pub resource: Resource,
+    /// The kind of holder that its values are recorded under.
+    pub holder: Kind,
+    review: fn(&str, Option<&str>, &str) -> serde_json::Result<Review>,
+    sight: fn(&str) -> serde_json::Result<Seen>,
+}
+
+impl Adapter {
+    const fn of<T: Object>() -> Self {
+        Self { resource: T::RESOURCE, holder: T::HOLDER, review: review::<T>, sight: sight::<T> }
+    }
+
+    /// Fails only if the metadata is unreadable. Anything else unreadable is a flaw of the workload.
+    pub fn review(&self, new: &str, old: Option<&str>, namespace: &str) -> serde_json::Result<Review> {
+        (self.review)(new, old, namespace)
+    }
+
+    pub fn sight(&self, json: &str) -> serde_json::Result<Seen> {
+        (self.sight)(json)
+    }
+}
+
+fn read<T: Object>(json: &str, namespace: Option<&str>) -> serde_json::Result<(Meta, Option<T>, Workload)> {
+    let mut object = serde_json::from_str::<T>(json);
+    let mut head;
+    let meta = match &mut object {
+        Ok(object) => object.meta(),
+        Err(_) => {
+            head = serde_json::from_str::<Head>(json)?;
+            &mut head.metadata
+        }
+    };
+    if let Some(namespace) = namespace {
+        meta.namespace = namespace.into();
+    }
+    let meta = meta.clone();
+    let mut workload =
+        Workload { labels: meta.label_set(), choices: meta.choices(), ..Workload::new(meta.holder(T::HOLDER)) };
+    workload.placement.group =
+        meta.controller().map(|owner| owner.name.clone()).filter(|name| name.len() <= 253).unwrap_or_default();
+    match &object {
+        Ok(object) => object.describe(&mut workload),
+        Err(error) => {
+            let error = error.to_string();
+            let text = error.rsplit_once(" at line ").map_or(&*error, |(text, _)| text);
+            hidden_flaw(&mut workload, format!("the {} cannot be read: {}", T::RESOURCE.kind, quote(text)), text);
+        }
+    }
+    Ok((meta, object.ok(), workload))
+}
+
+fn review<T: Object>(new: &str, old: Option<&str>, namespace: &str) -> serde_json::Result<Review> {
+    let (meta, object, mut new) = read::<T>(new, Some(namespace))?;
+    let (old_object, old) =
+        old.map(|old| read::<T>(old, Some(namespace))).transpose()?.map(|(_, object, old)| (object, old)).unzip();
+    // Whatever UID a request states, a new object is given another, and an update cannot change it.
+    new.holder.uid = old.as_ref().and_then(|old| old.holder.uid.clone());
+    let patcher = Box::new(move |assignment: &Assignment| {
+        let mut patch = Patch::default();
+        if let Some(object) = &object {
+            object.patch(old_object.as_ref().and_then(Option::as_ref), assignment, &mut patch);
+        }
+        patch.0
+    });
+    Ok(Review { meta, new, old, patcher })
+}
+
+fn sight<T: Object>(json: &str) -> serde_json::Result<Seen> {
+    let (meta, object, workload) = read::<T>(json, None)?;
+    let sighting = Sighting {
+        generate_name: Some(meta.generate_name.clone()).filter(|prefix| !prefix.is_empty()),
+        ..Sighting::new(Kind::new(T::RESOURCE.kind), meta.uid.clone(), meta.version(), workload)
+    };
+    let sighting = match object {
+        Some(object) => object.sight(sighting),
+        None => Some(sighting),
+    };
+    Ok(Seen { meta, sighting })
+}
+
+fn hidden_flaw(workload: &mut Workload, message: String, text: &str) {
+    workload.flaws.push(Flaw { message, text: text.to_owned(), hides_values: true });
+}
+
+fn read_value<T: std::str::FromStr<Err: std::fmt::Display>>(
+    text: &str,
+    slot: &str,
+    workload: &mut Workload,
+) -> Option<Spelled<T>> {
+    let flaw = |error| Flaw {
+        message: format!("interface {}: {error}", quote(slot)),
+        text: text.to_owned(),
+        hides_values: false,
+    };
+    text.parse().map_err(|error| workload.flaws.push(flaw(error))).ok()
+}
+
+/// An empty MAC means none.
+pub(crate) fn read_mac(text: Option<&str>, slot: &str, workload: &mut Workload) -> MacField {
+    match text.filter(|text| !text.is_empty()) {
+        Some(text) => read_value(text, slot, workload).map_or(MacField::Unreadable, MacField::Set),
+        None => MacField::Empty,
+    }
+}
+
+pub(crate) fn read_address(text: &str, slot: &str, workload: &mut Workload) -> Option<Spelled<Address>> {
+    read_value(text, slot, workload)
+}

@@ -1,0 +1,216 @@
+//! The pod: its Multus attachments, and its address on the primary network.
+
+use berth_core::{
+    Address, Assignment, Carried, Delivery, Given, Interface, IpWant, Kind, Link, MacWant, Role, Sighting, Thing,
+    Workload,
+};
+use serde::Deserialize;
+
+use super::scheduling::{Affinity, Scheduling, Spread, placed};
+use super::{Object, hidden_flaw, launcher, read_address};
+use crate::meta::{Map, Meta};
+use crate::multus::{self, Attachment};
+use crate::names;
+use crate::patch::Patch;
+use crate::resource::Resource;
+
+const PRIMARY: &str = "eth0";
+/// Multus looks for the network that replaces the primary one here, unless told otherwise.
+pub(super) const MULTUS_NAMESPACE: &str = "kube-system";
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub(super) struct Pod {
+    metadata: Meta,
+    spec: Spec,
+    status: Status,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Spec {
+    host_network: Option<bool>,
+    node_name: Option<String>,
+    node_selector: Option<Map>,
+    affinity: Option<Affinity>,
+    topology_spread_constraints: Option<Vec<Spread>>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+struct Status {
+    phase: Option<String>,
+}
+
+/// The interface that Multus makes for an element of one of its annotations.
+fn slot(key: &str, at: usize, attachment: &Attachment) -> String {
+    match attachment.interface_name() {
+        _ if key == names::MULTUS_DEFAULT => PRIMARY.to_owned(),
+        Some(name) => name.to_owned(),
+        None => format!("net{}", at + 1),
+    }
+}
+
+impl Pod {
+    fn scheduling(&self) -> Scheduling<'_> {
+        let Spec { node_name, node_selector, affinity, topology_spread_constraints: spread, .. } = &self.spec;
+        let (node_selector, affinity) = (node_selector.as_ref(), affinity.as_ref());
+        Scheduling { node_selector, affinity, spread: spread.as_deref(), node_name: node_name.as_deref() }
+    }
+
+    fn attachments(&self, key: &str) -> Result<Vec<Attachment>, String> {
+        self.metadata.annotation(key).map_or(Ok(Vec::new()), multus::parse)
+    }
+
+    /// Whether the pod has a say about the primary network, and Multus has not replaced that network.
+    fn has_primary(&self) -> bool {
+        let has = |key| self.metadata.annotation(key).is_some_and(|text| !text.trim().is_empty());
+        (has(names::CALICO) || has(names::KUBE_OVN) || !self.metadata.choices().ip.named().is_empty())
+            && !has(names::MULTUS_DEFAULT)
+    }
+
+    fn primary(&self, workload: &mut Workload) -> Interface {
+        let calico = self.metadata.annotation(names::CALICO).filter(|text| !text.trim().is_empty());
+        let calico: Vec<String> = calico.map_or(Ok(Vec::new()), serde_json::from_str).unwrap_or_else(|error| {
+            hidden_flaw(
+                workload,
+                format!("{} is not a JSON list of addresses ({error})", names::CALICO),
+                calico.unwrap_or_default(),
+            );
+            Vec::new()
+        });
+        let ovn = self.metadata.annotation(names::KUBE_OVN).unwrap_or_default().split(',').map(str::trim);
+        let mut interface = Interface::new(PRIMARY, Link::Primary);
+        for address in calico.iter().map(String::as_str).chain(ovn.filter(|text| !text.is_empty())) {
+            let address = read_address(address, PRIMARY, workload);
+            interface.ips.extend(address.filter(|new| interface.ips.iter().all(|own| own.value.ip != new.value.ip)));
+        }
+        interface
+    }
+
+    /// The annotation for the primary network's addresses, if it has to change.
+    fn primary_annotation(&self, old: Option<&Self>, given: &Given) -> Option<(&'static str, String)> {
+        let ips: Vec<_> = given.ips.iter().map(|ip| ip.value.ip.to_string()).collect();
+        match given.delivery {
+            Some(Delivery::Calico) => Some((names::CALICO, serde_json::to_string(&ips).ok()?)),
+            Some(Delivery::KubeOvn) => Some((names::KUBE_OVN, ips.join(","))),
+            _ => [names::CALICO, names::KUBE_OVN].into_iter().find_map(|key| {
+                let omitted = self.metadata.annotation(key).is_none() && !ips.is_empty();
+                Some((key, old?.metadata.annotation(key).filter(|_| omitted)?.to_owned()))
+            }),
+        }
+    }
+
+    /// What Multus says that the pod has, which still holds if its own annotation has been edited since.
+    fn reported(&self) -> Vec<Carried> {
+        #[derive(Default, Deserialize)]
+        #[serde(default)]
+        struct Reported {
+            interface: String,
+            mac: String,
+            ips: Vec<String>,
+            default: bool,
+        }
+        let text = self.metadata.annotation(names::MULTUS_STATUS).unwrap_or_default();
+        let reports: Vec<Reported> = serde_json::from_str(text).unwrap_or_default();
+        let things = |report: Reported| {
+            let slot = Interface::new(&report.interface, Link::Unknown).slot;
+            let ips = report
+                .ips
+                .into_iter()
+                .filter_map(|text| Some(Thing::Ip(text.parse::<Address>().ok()?.ip, Link::Unknown)));
+            let things = report.mac.parse().ok().map(Thing::Mac).into_iter().chain(ips);
+            things.map(move |thing| Carried { slot: slot.clone(), thing, adoptable: false })
+        };
+        reports.into_iter().filter(|report| !report.default).flat_map(things).take(1024).collect()
+    }
+}
+
+impl Object for Pod {
+    const RESOURCE: Resource = Resource::v1("", "Pod", "pods");
+    const HOLDER: Kind = Kind::POD;
+
+    fn meta(&mut self) -> &mut Meta {
+        &mut self.metadata
+    }
+
+    fn describe(&self, workload: &mut Workload) {
+        let meta = &self.metadata;
+        let set = workload.holder.key().ordinal().and_then(|(set, _)| set.name.exact().cloned());
+        if meta.controlled_by("apps", "StatefulSet").is_some_and(|owner| Some(&owner.name) == set.as_ref()) {
+            workload.holder.kind = Kind::STATEFUL_SET;
+        }
+        // No network plugin is called for a pod on the host's network.
+        let networked = self.spec.host_network != Some(true);
+        for (key, namespace) in [(names::MULTUS, meta.namespace.as_str()), (names::MULTUS_DEFAULT, MULTUS_NAMESPACE)] {
+            let attachments = self.attachments(key).unwrap_or_else(|why| {
+                hidden_flaw(workload, format!("{key} {why}"), meta.annotation(key).unwrap_or_default());
+                Vec::new()
+            });
+            for (at, attachment) in attachments.iter().enumerate() {
+                let mut interface = attachment.read(&slot(key, at, attachment), namespace, workload);
+                if networked {
+                    interface.mac_want = MacWant::IfAsked;
+                    interface.ip_want = if attachment.has_own_claim() { IpWant::Never } else { IpWant::EachFamily };
+                }
+                workload.interfaces.push(interface);
+            }
+        }
+        if self.has_primary() {
+            let ip_want = if networked { IpWant::EachFamily } else { IpWant::Never };
+            let primary = Interface { ip_want, ..self.primary(workload) };
+            workload.interfaces.push(primary);
+        }
+        self.scheduling().describe(meta, &mut workload.placement);
+        workload.placement.fixed = true;
+    }
+
+    fn patch(&self, old: Option<&Self>, assignment: &Assignment, patch: &mut Patch) {
+        let mut given = assignment.interfaces.iter();
+        let mut texts = Vec::new();
+        for key in [names::MULTUS, names::MULTUS_DEFAULT] {
+            let (Some(text), Ok(mut attachments)) = (self.metadata.annotation(key), self.attachments(key)) else {
+                continue;
+            };
+            let stored = old.and_then(|old| old.attachments(key).ok()).unwrap_or_default();
+            // A pod has one default route, and the user's own comes first.
+            let mut routed = attachments.iter().any(|attachment| attachment.default_route().is_some());
+            for ((at, attachment), given) in attachments.iter_mut().enumerate().zip(given.by_ref()) {
+                let omitted = attachment.clone();
+                attachment.give_ips(&given.ips);
+                if *attachment != omitted && !routed {
+                    let same = |(own_at, own): &(usize, &Attachment)| {
+                        slot(key, *own_at, own) == slot(key, at, &omitted) && own.network("") == omitted.network("")
+                    };
+                    stored.iter().enumerate().filter(same).for_each(|(_, before)| attachment.route_like(before));
+                }
+                if !routed {
+                    attachment.route_through(&given.default_route);
+                }
+                routed |= attachment.default_route().is_some();
+                given.mac.iter().for_each(|mac| attachment.give_mac(mac));
+            }
+            texts.push((key, multus::print(&attachments, text, old.and_then(|old| old.metadata.annotation(key)))));
+        }
+        texts.extend(given.next().and_then(|given| self.primary_annotation(old, given)));
+        let texts = texts.iter().map(|(key, text)| (*key, Some(text.as_str())));
+        let wanted: Vec<_> = texts.chain([placed(assignment.zone.as_ref())]).collect();
+        patch.entries(&["metadata"], "annotations", self.metadata.annotations.as_ref(), &wanted);
+        self.scheduling().patch(&["spec"], assignment.zone.as_ref(), patch);
+    }
+
+    fn sight(&self, sighting: Sighting) -> Option<Sighting> {
+        if matches!(self.status.phase.as_deref(), Some("Succeeded" | "Failed")) {
+            return None;
+        }
+        let role = launcher::owning_vmi(&self.metadata).map_or(Role::Pod, |vmi| Role::Launcher(vmi.name.clone()));
+        let mut carried = sighting.carried.into_vec();
+        let same = |a: &Thing, b: &Thing| a == b || matches!((a, b), (Thing::Ip(a, _), Thing::Ip(b, _)) if a == b);
+        for report in self.reported() {
+            if !carried.iter().any(|own| same(&own.thing, &report.thing)) {
+                carried.push(report);
+            }
+        }
+        Some(Sighting { role, carried: carried.into(), ..sighting })
+    }
+}

@@ -1,0 +1,20 @@
+//! Where Kubernetes' JSON becomes Berth's types, and back.
+//!
+//! [`pools`] and [`block`] are Berth's own custom resources. [`adapter`] has one file for each kind of workload, which
+//! reads an object into a `Workload` or a `Sighting` and turns an `Assignment` into a JSON patch. Nothing here does I/O.
+
+pub mod adapter;
+pub mod block;
+mod crds;
+mod meta;
+mod multus;
+pub mod names;
+mod namespace;
+mod patch;
+pub mod pools;
+mod resource;
+
+pub use crds::crds;
+pub use meta::{Head, Meta, Owner};
+pub use namespace::{KubeMacPool, Mode, namespace};
+pub use resource::Resource;

@@ -1,0 +1,94 @@
+//! The part of an object's metadata that Berth uses.
+
+use std::collections::BTreeMap;
+
+use berth_core::{Choice, Choices, Holder, Kind, Labels, Name, PoolKind, Text, Version};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use serde::Deserialize;
+
+pub(crate) type Map = BTreeMap<String, String>;
+
+/// Any object, read for its metadata alone.
+#[derive(Clone, Debug, Default, Deserialize)]
+pub struct Head {
+    #[serde(default)]
+    pub metadata: Meta,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Meta {
+    pub name: Text,
+    pub generate_name: Text,
+    pub namespace: Text,
+    pub uid: Text,
+    pub resource_version: Text,
+    pub generation: i64,
+    pub creation_timestamp: Option<Time>,
+    pub deletion_timestamp: Option<Time>,
+    pub labels: Option<Map>,
+    pub annotations: Option<Map>,
+    pub owner_references: Option<Vec<Owner>>,
+    pub finalizers: Option<Vec<String>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Owner {
+    pub api_version: Text,
+    pub kind: Text,
+    pub name: Text,
+    pub uid: Text,
+    pub controller: Option<bool>,
+}
+
+impl Meta {
+    /// Zero if the object has none, or one that is not a number.
+    pub fn version(&self) -> Version {
+        Version(self.resource_version.parse().unwrap_or(0))
+    }
+
+    pub fn annotation(&self, key: &str) -> Option<&str> {
+        self.annotations.as_ref()?.get(key).map(String::as_str)
+    }
+
+    pub fn label(&self, key: &str) -> Option<&str> {
+        self.labels.as_ref()?.get(key).map(String::as_str)
+    }
+
+    pub fn label_set(&self) -> Labels {
+        self.labels.iter().flatten().collect()
+    }
+
+    pub fn has_finalizer(&self, finalizer: &str) -> bool {
+        self.finalizers.iter().flatten().any(|own| own == finalizer)
+    }
+
+    pub fn controller(&self) -> Option<&Owner> {
+        self.owner_references.iter().flatten().find(|owner| owner.controller == Some(true))
+    }
+
+    /// The controller, if it is of this API group and kind.
+    pub fn controlled_by(&self, group: &str, kind: &str) -> Option<&Owner> {
+        self.controller().filter(|owner| owner.kind == kind && owner.api_version.split('/').next() == Some(group))
+    }
+
+    pub fn holder(&self, kind: Kind) -> Holder {
+        let name = if self.name.is_empty() {
+            Name::Prefix(self.generate_name.clone())
+        } else {
+            Name::Exact(self.name.clone())
+        };
+        Holder {
+            kind,
+            namespace: self.namespace.clone(),
+            name,
+            uid: Some(self.uid.clone()).filter(|uid| !uid.is_empty()),
+        }
+    }
+
+    pub(crate) fn choices(&self) -> Choices {
+        let choice = |kind: PoolKind| Choice::parse(self.annotation(kind.annotation()));
+        Choices { mac: choice(PoolKind::Mac), ip: choice(PoolKind::Ip), domain: choice(PoolKind::Domain) }
+    }
+}

@@ -1,0 +1,21 @@
+//! The annotations and labels that Berth reads or writes. Those that name pools are in `PoolKind::annotation`.
+
+/// On a VM: the addresses that it asks for, by interface.
+pub const REQUEST_IPS: &str = "berth.dev/request-ips";
+/// On a VM's template, or a VMI: the addresses that it was given, by interface.
+pub const IPS: &str = "berth.dev/ips";
+/// On a workload: the zone that Berth chose for it.
+pub const PLACED: &str = "berth.dev/placed";
+/// On a namespace: `disabled` or `required`.
+pub const ALLOCATE: &str = "berth.dev/allocate";
+/// On a namespace: `allocate` gives its pods MACs from pools that name no network.
+pub const POD_MACS: &str = "berth.dev/pod-macs";
+
+pub const ZONE: &str = "topology.kubernetes.io/zone";
+pub const MULTUS: &str = "k8s.v1.cni.cncf.io/networks";
+pub const MULTUS_DEFAULT: &str = "v1.multus-cni.io/default-network";
+pub const MULTUS_STATUS: &str = "k8s.v1.cni.cncf.io/network-status";
+pub const CALICO: &str = "cni.projectcalico.org/ipAddrs";
+pub const KUBE_OVN: &str = "ovn.kubernetes.io/ip_address";
+/// Selects KubeVirt's launcher pods.
+pub const LAUNCHER: (&str, &str) = ("kubevirt.io", "virt-launcher");

@@ -1,0 +1,40 @@
+//! Builds a JSON patch from the fields that change, so that every other field stays as it came.
+
+use json_patch::jsonptr::PointerBuf;
+use json_patch::{AddOperation, PatchOperation, RemoveOperation};
+use serde_json::{Value, json};
+
+use crate::meta::Map;
+
+#[derive(Debug, Default)]
+pub(crate) struct Patch(pub Vec<PatchOperation>);
+
+/// Each token is escaped, so a key such as `berth.dev/ips` stays one key.
+fn pointer(path: &[&str], last: &[&str]) -> PointerBuf {
+    PointerBuf::from_tokens(path.iter().chain(last).copied())
+}
+
+impl Patch {
+    /// Sets a field of the object at `path`.
+    pub fn set(&mut self, path: &[&str], field: &str, value: impl Into<Value>) {
+        self.0.push(PatchOperation::Add(AddOperation { path: pointer(path, &[field]), value: value.into() }));
+    }
+
+    /// Makes the string map in `field` have each key with its value, or not have it.
+    pub fn entries(&mut self, path: &[&str], field: &str, map: Option<&Map>, wanted: &[(&str, Option<&str>)]) {
+        let mut exists = map.is_some();
+        for &(key, value) in wanted {
+            if map.and_then(|map| map.get(key)).map(String::as_str) == value {
+                continue;
+            }
+            if !std::mem::replace(&mut exists, true) {
+                self.set(path, field, json!({}));
+            }
+            let path = pointer(path, &[field, key]);
+            self.0.push(match value {
+                Some(value) => PatchOperation::Add(AddOperation { path, value: value.into() }),
+                None => PatchOperation::Remove(RemoveOperation { path }),
+            });
+        }
+    }
+}

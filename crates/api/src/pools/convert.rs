@@ -1,0 +1,135 @@
+//! Checks a pool's spec and turns it into the form that decisions use.
+
+use berth_core::{
+    AddressRules, Addresses, Delivery, Domain, Domains, Duplicates, FieldError, Kind, Operator, Pool, PoolKind,
+    Requirement, Selector, Text, is_label_value, quote,
+};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+
+use super::spec::*;
+use crate::meta::Meta;
+
+fn selector(field: &str, selector: Option<&LabelSelector>) -> Result<Selector, FieldError> {
+    let Some(selector) = selector else { return Ok(Selector::default()) };
+    let labels = selector.match_labels.iter().flatten();
+    let labels =
+        labels.map(|(key, value)| Ok(Requirement { key: key.into(), operator: Operator::In(vec![value.into()]) }));
+    let expressions = selector.match_expressions.iter().flatten().enumerate().map(|(at, expression)| {
+        let values: Vec<Text> = expression.values.iter().flatten().map(Text::from).collect();
+        let operator = match (expression.operator.as_str(), values.is_empty()) {
+            ("In", false) => Operator::In(values),
+            ("NotIn", false) => Operator::NotIn(values),
+            ("Exists", true) => Operator::Exists,
+            ("DoesNotExist", true) => Operator::DoesNotExist,
+            _ => {
+                let why = "must be In or NotIn with values, or Exists or DoesNotExist without";
+                return Err(FieldError::new(format!("spec.{field}.matchExpressions[{at}]"), why));
+            }
+        };
+        Ok(Requirement { key: expression.key.as_str().into(), operator })
+    });
+    labels.chain(expressions).collect::<Result<_, _>>().map(Selector)
+}
+
+fn pool<T>(kind: PoolKind, meta: &Meta, common: &Common, gives: T) -> Result<Pool<T>, FieldError> {
+    if meta.name == "none" {
+        return Err(FieldError::new(
+            "metadata.name",
+            "\"none\" is how a workload asks for no pool; choose another name",
+        ));
+    }
+    Ok(Pool {
+        created: meta.creation_timestamp.as_ref().map_or(i64::MAX, |time| time.0.as_second()),
+        paused: common.paused.unwrap_or(false),
+        priority: common.priority.unwrap_or(0),
+        selector: selector("selector", common.selector.as_ref())?,
+        namespaces: selector("namespaceSelector", common.namespace_selector.as_ref())?,
+        ..Pool::new(kind, &meta.name, gives)
+    })
+}
+
+fn rules(spec: &AddressSpec) -> AddressRules<'_> {
+    AddressRules {
+        ranges: &spec.ranges,
+        exclude: &spec.exclude,
+        request_only: &spec.request_only,
+        networks: &spec.networks,
+    }
+}
+
+fn with_policy(gives: Addresses, spec: &AddressSpec) -> Addresses {
+    Addresses {
+        max_per_namespace: spec.max_per_namespace,
+        duplicates: if matches!(spec.duplicates, Some(DuplicatesSpec::Warn)) {
+            Duplicates::Warn
+        } else {
+            Duplicates::Deny
+        },
+        release_on_scale_down: matches!(spec.stateful_set_release, Some(ReleaseSpec::OnScaleDown)),
+        ..gives
+    }
+}
+
+fn zone(field: String, name: &str) -> Result<Text, FieldError> {
+    let why = || format!("{} is not a zone: it must be a label value of 1 to 63 characters", quote(name));
+    is_label_value(name).then(|| name.into()).ok_or_else(|| FieldError::new(field, why()))
+}
+
+pub(super) fn macs(meta: &Meta, spec: &MacPoolSpec) -> Result<Pool<Addresses>, FieldError> {
+    pool(PoolKind::Mac, meta, &spec.common, with_policy(Addresses::macs(rules(&spec.addresses))?, &spec.addresses))
+}
+
+pub(super) fn ips(meta: &Meta, spec: &IpPoolSpec) -> Result<Pool<Addresses>, FieldError> {
+    let gateway = spec.gateway.as_deref().filter(|text| !text.is_empty());
+    let domain = spec.domain.as_deref().filter(|text| !text.is_empty());
+    let gives = Addresses {
+        domain: domain.map(|name| zone("spec.domain".into(), name)).transpose()?,
+        delivery: match spec.delivery {
+            None | Some(DeliverySpec::Multus) => Delivery::Multus,
+            Some(DeliverySpec::Calico) => Delivery::Calico,
+            Some(DeliverySpec::KubeOvn) => Delivery::KubeOvn,
+        },
+        default_route: spec.default_route.unwrap_or(false),
+        ..with_policy(Addresses::ips(rules(&spec.addresses), &spec.space, spec.prefix, gateway)?, &spec.addresses)
+    };
+    if gives.delivery != Delivery::Multus && (gives.default_route || !gives.networks.is_empty()) {
+        return Err(FieldError::new(
+            "spec.delivery",
+            "is to the primary network, so networks and defaultRoute do not apply",
+        ));
+    }
+    if gives.default_route && gateway.is_none() {
+        return Err(FieldError::new("spec.defaultRoute", "needs spec.gateway"));
+    }
+    pool(PoolKind::Ip, meta, &spec.common, gives)
+}
+
+pub(super) fn domains(meta: &Meta, spec: &DomainPoolSpec) -> Result<Pool<Domains>, FieldError> {
+    if spec.kinds.is_empty() {
+        return Err(FieldError::new("spec.kinds", "is empty; name at least one kind"));
+    }
+    if spec.domains.is_empty() {
+        return Err(FieldError::new("spec.domains", "is empty; list at least one domain"));
+    }
+    let kinds = spec.kinds.iter().map(|kind| match kind {
+        KindSpec::VirtualMachine => Kind::VM,
+        KindSpec::Pod => Kind::POD,
+    });
+    let listed = spec.domains.iter().enumerate().map(|(at, domain)| {
+        let field = format!("spec.domains[{at}].name");
+        if spec.domains[..at].iter().any(|other| other.name == domain.name) {
+            return Err(FieldError::new(field, format!("{} is listed twice", quote(&domain.name))));
+        }
+        Ok(Domain {
+            name: zone(field, &domain.name)?,
+            capacity: domain.capacity,
+            cordoned: domain.cordoned.unwrap_or(false),
+        })
+    });
+    pool(
+        PoolKind::Domain,
+        meta,
+        &spec.common,
+        Domains { kinds: kinds.collect(), listed: listed.collect::<Result<_, _>>()? },
+    )
+}

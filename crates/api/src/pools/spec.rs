@@ -1,0 +1,154 @@
+//! What users write. The comments here are the descriptions that `kubectl explain` shows.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+use kube::CustomResource;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::PoolStatus;
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Common {
+    /// The labels of the workloads that the pool serves. Default: all.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub selector: Option<LabelSelector>,
+    /// The labels of the namespaces that the pool serves. Others cannot ask for its values either. Default: all.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub namespace_selector: Option<LabelSelector>,
+    /// Pools serve in order of priority, higher first, then by name. A full pool spills into the next. Default: 0.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub priority: Option<i32>,
+    /// Honour supplied values and refuse to pick, as while restoring a cluster.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub paused: Option<bool>,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, Serialize, JsonSchema)]
+pub enum DuplicatesSpec {
+    Deny,
+    Warn,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, Serialize, JsonSchema)]
+pub enum ReleaseSpec {
+    OnDelete,
+    OnScaleDown,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct AddressSpec {
+    /// The values: each item is first-last or one value, or in an IpPool a CIDR.
+    #[schemars(length(max = 1024))]
+    pub ranges: Vec<String>,
+    /// Ranges that are never given.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 1024))]
+    pub exclude: Vec<String>,
+    /// Ranges that are given only when asked for.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 1024))]
+    pub request_only: Vec<String>,
+    /// The Multus networks served, as namespace/name or */name. Without any, a MacPool serves all networks, and an
+    /// IpPool only workloads that name it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 1024))]
+    pub networks: Vec<String>,
+    /// How many of the pool's values one namespace may hold. Concurrent replicas may overshoot it slightly.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_per_namespace: Option<u32>,
+    /// Whether a supplied value that another object holds is refused (Deny, the default) or admitted (Warn).
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub duplicates: Option<DuplicatesSpec>,
+    /// When the values of a StatefulSet's ordinal return: with the StatefulSet (OnDelete, the default), or as soon as
+    /// it is scaled away (OnScaleDown).
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stateful_set_release: Option<ReleaseSpec>,
+}
+
+#[derive(CustomResource, Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
+#[kube(group = "berth.dev", version = "v1", kind = "MacPool", status = "PoolStatus", category = "berth")]
+#[kube(doc = "MAC addresses that Berth may give to VMs and pods.")]
+pub struct MacPoolSpec {
+    #[serde(flatten)]
+    pub addresses: AddressSpec,
+    #[serde(flatten)]
+    pub common: Common,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, Serialize, JsonSchema)]
+pub enum DeliverySpec {
+    Multus,
+    Calico,
+    KubeOvn,
+}
+
+fn default_space() -> String {
+    "default".to_owned()
+}
+
+#[derive(CustomResource, Clone, Debug, Deserialize, Serialize, JsonSchema)]
+#[kube(group = "berth.dev", version = "v1", kind = "IpPool", status = "PoolStatus", category = "berth")]
+#[kube(doc = "IP addresses of one family that Berth may give to workloads.")]
+#[serde(rename_all = "camelCase")]
+pub struct IpPoolSpec {
+    #[serde(flatten)]
+    pub addresses: AddressSpec,
+    /// The prefix length of the subnet. Default: that of the CIDR, else 24 or 64.
+    pub prefix: Option<u8>,
+    /// The subnet's router. It is never given.
+    pub gateway: Option<String>,
+    /// Addresses are unique within a space. Isolated networks that reuse a subnet name different spaces. Immutable.
+    #[serde(default = "default_space")]
+    #[schemars(length(max = 63))]
+    #[schemars(extend("x-kubernetes-validations" = [{"rule": "self == oldSelf", "message": "is immutable"}]))]
+    pub space: String,
+    /// Serve only workloads that are placed in this zone.
+    pub domain: Option<String>,
+    /// How an address reaches a pod: on a Multus network (the default), or on the primary network through the
+    /// annotation of Calico or KubeOvn, for pods that name the pool.
+    pub delivery: Option<DeliverySpec>,
+    /// Make the gateway the pod's default route. For Multus delivery.
+    pub default_route: Option<bool>,
+    #[serde(flatten)]
+    pub common: Common,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, Serialize, JsonSchema)]
+pub enum KindSpec {
+    VirtualMachine,
+    Pod,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, Serialize, JsonSchema)]
+pub enum StrategySpec {
+    Spread,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
+pub struct DomainSpec {
+    /// The zone, or the Cluster API failure domain.
+    pub name: String,
+    /// How many workloads Berth may place here. Default: no limit.
+    pub capacity: Option<u32>,
+    /// Place nothing new here.
+    pub cordoned: Option<bool>,
+}
+
+#[derive(CustomResource, Clone, Debug, Deserialize, Serialize, JsonSchema)]
+#[kube(group = "berth.dev", version = "v1", kind = "DomainPool", status = "PoolStatus", category = "berth")]
+#[kube(doc = "Failure domains that Berth may place workloads in.")]
+#[serde(rename_all = "camelCase")]
+pub struct DomainPoolSpec {
+    /// The kinds of workload to place. A VM that is pinned to a zone no longer migrates across zones.
+    pub kinds: Vec<KindSpec>,
+    /// The domains to place them in.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 256))]
+    pub domains: Vec<DomainSpec>,
+    /// How a domain is chosen. Spread, the default, evens out each controller's workloads.
+    pub strategy: Option<StrategySpec>,
+    #[serde(flatten)]
+    pub common: Common,
+}

@@ -1,0 +1,39 @@
+//! What the reconciler reports on a pool.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+pub const READY: &str = "Ready";
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct PoolStatus {
+    /// How many values the pool can give, in decimal. Absent if there is no limit.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub size: Option<String>,
+    /// How many values it can still pick, in decimal. Absent if there is no limit.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub free: Option<String>,
+    /// Values that were given to objects not yet seen stored.
+    #[serde(default)]
+    pub pending: i64,
+    /// Values that stored objects hold.
+    #[serde(default)]
+    pub bound: i64,
+    /// Held values that came from the pool and that an edit has left outside it.
+    #[serde(default)]
+    pub outside: i64,
+    /// The installation of Berth for which the pool is Ready: the UID of its webhook configuration.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub installation: Option<String>,
+    /// Ready: the values already on objects are recorded. Deliverable: the pool's networks can take its addresses.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub conditions: Vec<Condition>,
+}
+
+impl PoolStatus {
+    pub fn condition(&self, name: &str) -> Option<&Condition> {
+        self.conditions.iter().find(|condition| condition.type_ == name)
+    }
+}

@@ -1,0 +1,34 @@
+//! The admin port: probes and metrics.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use axum::Router;
+use axum::http::{StatusCode, header};
+use axum::routing::get;
+use berth_cluster::Metrics;
+
+/// Serves in the background. Liveness says only that the process answers: a restart would not mend the API server.
+pub async fn serve(
+    listen: SocketAddr,
+    metrics: Metrics,
+    readiness: impl Fn() -> Result<(), String> + Send + Sync + 'static,
+) -> Result<()> {
+    let (metrics, readiness) = (Arc::new(metrics), Arc::new(readiness));
+    let ready = move || async move {
+        readiness().map_or_else(
+            |why| (StatusCode::SERVICE_UNAVAILABLE, format!("not ready: {why}\n")),
+            |()| (StatusCode::OK, "ok\n".into()),
+        )
+    };
+    let scrape =
+        move || async move { ([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], metrics.render()) };
+    let router = Router::new()
+        .route("/healthz", get(async || "ok\n"))
+        .route("/readyz", get(ready))
+        .route("/metrics", get(scrape));
+    let listener = tokio::net::TcpListener::bind(listen).await.with_context(|| format!("cannot listen on {listen}"))?;
+    tokio::spawn(axum::serve(listener, router).into_future());
+    Ok(())
+}

@@ -1,0 +1,157 @@
+//! The command line. The comments here are its help, and the source of the flag reference.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use berth_api::Mode;
+use clap::{Args, CommandFactory, Parser, Subcommand, ValueEnum};
+
+/// Unique, stable MAC addresses, IP addresses and failure domains for Kubernetes workloads
+#[derive(Parser)]
+#[command(
+    name = "berth",
+    version,
+    after_help = "The cluster comes from KUBECONFIG, ~/.kube/config or the pod's service account."
+)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Serve the admission webhook
+    Webhook(WebhookFlags),
+    /// Confirm, adopt, release and roll back entries
+    Reconciler(ReconcilerFlags),
+    /// Print the CustomResourceDefinitions
+    Crds,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum LogFormat {
+    Json,
+    Text,
+}
+
+#[derive(Args)]
+pub struct DaemonFlags {
+    /// Where to serve /healthz, /readyz and /metrics, in plain HTTP
+    #[arg(long, value_name = "ADDR", value_parser = address, default_value = "127.0.0.1:9464")]
+    pub admin_listen: SocketAddr,
+    /// The form of the log
+    #[arg(long, value_name = "FORMAT", default_value = "json")]
+    pub log_format: LogFormat,
+    /// error, warn, info or debug, or a filter such as info,berth_ledger=debug
+    #[arg(long, value_name = "FILTER", default_value = "info")]
+    pub log_level: String,
+}
+
+#[derive(Args)]
+pub struct InstallFlags {
+    /// The namespace of Berth's Lease and Secret. Default: the pod's, or the kubeconfig's
+    #[arg(long, value_name = "NS")]
+    pub namespace: Option<String>,
+    /// The name of Berth's mutating and validating webhook configurations
+    #[arg(long, value_name = "NAME", default_value = "berth")]
+    pub webhook_config: String,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum MinVersion {
+    #[value(name = "1.2")]
+    V1_2,
+    #[value(name = "1.3")]
+    V1_3,
+}
+
+#[derive(Args)]
+pub struct WebhookFlags {
+    /// Where to serve /mutate and /validate, in HTTPS
+    #[arg(long, value_name = "ADDR", value_parser = address, default_value = "127.0.0.1:9443")]
+    pub listen: SocketAddr,
+    /// The certificate chain, in PEM. Without it, Berth manages its own CA and the caBundle
+    #[arg(long, value_name = "FILE", requires = "tls_key")]
+    pub tls_cert: Option<PathBuf>,
+    /// The certificate's key, in PEM
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    pub tls_key: Option<PathBuf>,
+    /// The oldest TLS version to accept
+    #[arg(long, value_name = "VERSION", default_value = "1.2")]
+    pub tls_min_version: MinVersion,
+    /// Serve only clients with a certificate from a CA in this file
+    #[arg(long, value_name = "FILE")]
+    pub client_ca: Option<PathBuf>,
+    /// How long a self-managed CA lasts. It is replaced after two thirds of that
+    #[arg(long, value_name = "TIME", value_parser = at_least::<15>, default_value = "365d")]
+    pub ca_validity: Duration,
+    /// How many admissions may wait for the ledger. More are refused at once, with 429
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..), default_value = "256")]
+    pub max_waiting: u16,
+    /// How long to go on serving after SIGTERM
+    #[arg(long, value_name = "TIME", value_parser = at_least::<0>, default_value = "5s")]
+    pub drain: Duration,
+    /// The users that KubeVirt's controller acts as, separated by commas
+    #[arg(
+        long,
+        value_name = "USER",
+        value_delimiter = ',',
+        default_value = "system:serviceaccount:kubevirt:kubevirt-controller"
+    )]
+    pub kubevirt_user: Vec<String>,
+    /// Whether VMs get MACs in a namespace without KubeMacPool's label: opt-out means that they do, opt-in that they do not
+    #[arg(long, value_name = "MODE", default_value = "opt-out")]
+    pub kubemacpool_vms: Mode,
+    /// The same for pods
+    #[arg(long, value_name = "MODE", default_value = "opt-in")]
+    pub kubemacpool_pods: Mode,
+    #[command(flatten)]
+    pub install: InstallFlags,
+    #[command(flatten)]
+    pub daemon: DaemonFlags,
+}
+
+#[derive(Args)]
+pub struct ReconcilerFlags {
+    /// How long a value stays reserved for an object that has not been seen. Under 40s is for tests only
+    #[arg(long, value_name = "TIME", value_parser = at_least::<1>, default_value = "60s")]
+    pub hold: Duration,
+    /// The time between full passes over all objects
+    #[arg(long, value_name = "TIME", value_parser = at_least::<1>, default_value = "10m")]
+    pub resync: Duration,
+    /// Also export duplicate MACs as KubeMacPool's kmp_mac_collisions
+    #[arg(long)]
+    pub kubemacpool_metrics: bool,
+    #[command(flatten)]
+    pub install: InstallFlags,
+    #[command(flatten)]
+    pub daemon: DaemonFlags,
+}
+
+/// Also takes an IPv4 address in brackets, so that `[$(POD_IP)]:9443` works for either family.
+fn address(text: &str) -> Result<SocketAddr, String> {
+    let parsed = text.parse().or_else(|_| text.replace(['[', ']'], "").parse());
+    parsed.map_err(|_| "expected an address and a port, such as 127.0.0.1:9443 or [::]:9443".to_owned())
+}
+
+fn at_least<const SECONDS: u64>(text: &str) -> Result<Duration, String> {
+    let duration =
+        humantime::parse_duration(text).map_err(|error| format!("{error}; write a time such as 90s or 10m"))?;
+    let fits = (Duration::from_secs(SECONDS)..=Duration::from_secs(100 * 365 * 86_400)).contains(&duration);
+    if fits { Ok(duration) } else { Err(format!("must be between {SECONDS}s and 100 years")) }
+}
+
+fn with_variables(command: clap::Command) -> clap::Command {
+    let variable = |long: &str| format!("BERTH_{}", long.to_uppercase().replace('-', "_"));
+    let flags = command.mut_args(|arg| match arg.get_long().map(variable) {
+        Some(name) => arg.env(name),
+        None => arg,
+    });
+    flags.mut_subcommands(with_variables)
+}
+
+/// The command line, with a `BERTH_*` variable for every flag.
+pub fn command() -> clap::Command {
+    with_variables(Cli::command())
+}

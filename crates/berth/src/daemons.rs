@@ -1,0 +1,101 @@
+//! Starts the long-running commands.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use berth_api::KubeMacPool;
+use berth_cluster::{Cluster, Described, Metrics};
+use berth_reconciler::Reconciler;
+use berth_webhook::{Certificate, TlsOptions, TlsVersion, Webhook};
+use tokio::signal::unix::{SignalKind, signal};
+use tracing_subscriber::EnvFilter;
+
+use crate::admin;
+use crate::cli::{DaemonFlags, InstallFlags, LogFormat, MinVersion, ReconcilerFlags, WebhookFlags};
+
+/// The API server works on a write for up to 34 s.
+const SAFE_HOLD: Duration = Duration::from_secs(40);
+
+/// Sets up logging and connects. The future ends on SIGTERM or SIGINT.
+async fn start(flags: &DaemonFlags) -> Result<(Cluster, impl Future<Output = ()> + use<>)> {
+    let filter = EnvFilter::try_new(&flags.log_level).context("--log-level")?;
+    let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr).with_ansi(false);
+    match flags.log_format {
+        LogFormat::Json => logs.json().flatten_event(true).with_span_list(false).init(),
+        LogFormat::Text => logs.init(),
+    }
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let stop = async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    };
+    tracing::info!(version = env!("CARGO_PKG_VERSION"), "starting");
+    Ok((Cluster::connect().await?, stop))
+}
+
+fn namespace(flags: &InstallFlags, cluster: &Cluster) -> String {
+    flags.namespace.clone().unwrap_or_else(|| cluster.namespace().to_owned())
+}
+
+pub async fn webhook(flags: WebhookFlags) -> Result<()> {
+    let (cluster, stop) = start(&flags.daemon).await?;
+    let certificate = match flags.tls_cert.zip(flags.tls_key) {
+        Some((cert, key)) => Certificate::Files { cert, key },
+        None => Certificate::Managed { namespace: namespace(&flags.install, &cluster), validity: flags.ca_validity },
+    };
+    let min_version = match flags.tls_min_version {
+        MinVersion::V1_2 => TlsVersion::V1_2,
+        MinVersion::V1_3 => TlsVersion::V1_3,
+    };
+    let options = berth_webhook::Options {
+        webhook_config: flags.install.webhook_config,
+        kubevirt_users: flags.kubevirt_user,
+        kubemacpool: KubeMacPool { vms: flags.kubemacpool_vms, pods: flags.kubemacpool_pods },
+        max_waiting: flags.max_waiting.into(),
+        drain: flags.drain,
+        tls: TlsOptions { certificate, min_version, client_ca: flags.client_ca },
+    };
+    let metrics = Metrics::default();
+    let webhook = Webhook::new(options, cluster, fastrand::u64(..), &metrics)?;
+    let probed = webhook.clone();
+    admin::serve(flags.daemon.admin_listen, metrics, move || probed.readiness()).await?;
+    Ok(webhook.serve(flags.listen, stop).await?)
+}
+
+pub async fn reconciler(flags: ReconcilerFlags) -> Result<()> {
+    let (cluster, stop) = start(&flags.daemon).await?;
+    if flags.hold < SAFE_HOLD {
+        tracing::warn!(hold = ?flags.hold, "a hold under 40 s is for tests only: a slow create can outlast it, and its value be given twice");
+    }
+    let options = berth_reconciler::Options {
+        namespace: namespace(&flags.install, &cluster),
+        webhook_config: flags.install.webhook_config,
+        hold: flags.hold,
+        resync: flags.resync,
+        kubemacpool_metrics: flags.kubemacpool_metrics,
+    };
+    let metrics = Metrics::default();
+    let reconciler = Arc::new(Reconciler::new(options, &metrics));
+    let probed = reconciler.clone();
+    admin::serve(flags.daemon.admin_listen, metrics, move || probed.readiness()).await?;
+    reconciler.run(&cluster, stop).await;
+    Ok(())
+}
+
+/// Every metric, by the part of Berth that exports it.
+pub fn metrics() -> Vec<(&'static str, Vec<Described>)> {
+    let parts: [(_, fn(&Metrics)); 3] = [
+        ("Webhook", berth_webhook::describe_metrics),
+        ("Reconciler", berth_reconciler::describe_metrics),
+        ("Webhook and reconciler", |metrics| drop(berth_ledger::LedgerMetrics::new(metrics))),
+    ];
+    let describe = |(part, register): (_, fn(&Metrics))| {
+        let metrics = Metrics::default();
+        register(&metrics);
+        (part, metrics.described())
+    };
+    parts.into_iter().map(describe).collect()
+}

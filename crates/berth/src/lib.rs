@@ -1,0 +1,40 @@
+//! The `berth` binary: flags, wiring, probes, and the operator's commands.
+
+mod admin;
+mod cli;
+mod daemons;
+mod output;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::FromArgMatches;
+pub use cli::command;
+use cli::{Cli, Command};
+pub use daemons::metrics;
+
+/// The CRDs as one YAML stream.
+pub fn crds() -> Result<String> {
+    berth_api::crds().iter().map(|crd| Ok(format!("---\n{}", output::yaml(crd)?))).collect()
+}
+
+async fn run(command: Command) -> Result<ExitCode> {
+    match command {
+        Command::Webhook(flags) => daemons::webhook(flags).await?,
+        Command::Reconciler(flags) => daemons::reconciler(flags).await?,
+        Command::Crds => output::print(&crds()?)?,
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Exits with 2 if the command could not do its work.
+pub fn main() -> ExitCode {
+    let Cli { command } = Cli::from_arg_matches(&command().get_matches()).unwrap_or_else(|error| error.exit());
+    // A large node has many cores, and Berth has use for few of them.
+    let workers = std::thread::available_parallelism().map_or(2, |cores| cores.get().clamp(2, 4));
+    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(workers).enable_all().build();
+    runtime.map_err(Into::into).and_then(|runtime| runtime.block_on(run(command))).unwrap_or_else(|error| {
+        eprintln!("berth: {error:#}");
+        ExitCode::from(2)
+    })
+}

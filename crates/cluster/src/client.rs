@@ -1,0 +1,322 @@
+//! Single calls to the API server.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use berth_api::Resource;
+use berth_core::{Text, Version};
+use http::{Method, Request, header};
+use http_body_util::BodyExt;
+use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::rt::{TokioExecutor, TokioTimer};
+use kube::client::{Body, ConfigExt};
+use parking_lot::Mutex;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use tower::{BoxError, ServiceBuilder};
+
+use crate::error::{ApiError, chain};
+
+const CALL_TIMEOUT: Duration = Duration::from_secs(5);
+const PAGE_TIMEOUT: Duration = Duration::from_secs(30);
+const PAGE_SIZE: &str = "250";
+const SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.');
+const JSON: &str = "application/json";
+
+/// Some objects of one kind.
+#[derive(Clone, Debug)]
+pub struct Scope {
+    pub resource: Resource,
+    /// Empty for all namespaces, and for a kind that has none.
+    pub namespace: Text,
+    pub(crate) selectors: Vec<(&'static str, String)>,
+    pub(crate) metadata_only: bool,
+}
+
+impl From<Resource> for Scope {
+    fn from(resource: Resource) -> Self {
+        Self { resource, namespace: Text::default(), selectors: Vec::new(), metadata_only: false }
+    }
+}
+
+impl Scope {
+    pub fn within(resource: Resource, namespace: &str) -> Self {
+        Self { namespace: namespace.into(), ..resource.into() }
+    }
+
+    pub fn field(mut self, field: &str, value: &str) -> Self {
+        let escaped = value.replace('\\', "\\\\").replace(',', "\\,").replace('=', "\\=");
+        self.selectors.push(("fieldSelector", format!("{field}={escaped}")));
+        self
+    }
+
+    pub fn named(self, name: &str) -> Self {
+        self.field("metadata.name", name)
+    }
+
+    pub fn labelled(mut self, (key, value): (&'static str, &'static str)) -> Self {
+        self.selectors.push(("labelSelector", format!("{key}={value}")));
+        self
+    }
+
+    pub fn metadata_only(self) -> Self {
+        Self { metadata_only: true, ..self }
+    }
+
+    pub(crate) fn accept(&self, form: &str) -> String {
+        if self.metadata_only { format!("{JSON};as={form};g=meta.k8s.io;v=v1") } else { JSON.to_owned() }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum PatchKind {
+    Merge,
+    Strategic,
+    Json,
+    /// Server-side apply, taking over fields that others own.
+    Apply,
+}
+
+#[derive(Clone)]
+pub struct Cluster {
+    client: kube::Client,
+    timeout: Duration,
+    /// The versions that optional kinds are stored in.
+    versions: Arc<Mutex<BTreeMap<Resource, Text>>>,
+}
+
+impl Cluster {
+    /// Uses the usual kubeconfig, or the pod's service account.
+    pub async fn connect() -> Result<Self, ApiError> {
+        Self::new(kube::Config::infer().await.map_err(|error| ApiError::Config(chain(&error)))?)
+    }
+
+    /// kube's own stack would retry behind the caller's deadline, and leaves Nagle's algorithm on.
+    pub fn new(config: kube::Config) -> Result<Self, ApiError> {
+        let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
+        let bad = |error: kube::Error| ApiError::Config(chain(&error));
+        let mut tcp = HttpConnector::new();
+        tcp.enforce_http(false);
+        tcp.set_nodelay(true);
+        tcp.set_keepalive(Some(Duration::from_secs(15)));
+        let https = config.rustls_https_connector_with_connector(tcp).map_err(bad)?;
+        let pool = hyper_util::client::legacy::Client::builder(TokioExecutor::new())
+            .pool_timer(TokioTimer::new())
+            .build(https);
+        let service = ServiceBuilder::new()
+            .layer(config.base_uri_layer())
+            .option_layer(config.auth_layer().map_err(bad)?)
+            .layer(config.extra_headers_layer().map_err(bad)?)
+            .map_err(BoxError::from)
+            .service(pool);
+        Ok(Self {
+            client: kube::Client::new(service, config.default_namespace),
+            timeout: CALL_TIMEOUT,
+            versions: Arc::default(),
+        })
+    }
+
+    /// The pod's namespace, or the kubeconfig's.
+    pub fn namespace(&self) -> &str {
+        self.client.default_namespace()
+    }
+
+    /// The same connection with another deadline for each call.
+    pub fn within(&self, timeout: Duration) -> Self {
+        Self { timeout, ..self.clone() }
+    }
+
+    /// The version to use for a kind. For an optional one that is its storage version, which needs no conversion.
+    pub async fn version(&self, resource: Resource) -> Result<Text, ApiError> {
+        #[derive(Deserialize)]
+        struct Crd {
+            spec: Spec,
+        }
+        #[derive(Deserialize)]
+        struct Spec {
+            versions: Vec<Served>,
+        }
+        #[derive(Deserialize)]
+        struct Served {
+            name: Text,
+            served: bool,
+            storage: bool,
+        }
+        let known = resource.version.map(Text::from).or_else(|| self.versions.lock().get(&resource).cloned());
+        if let Some(version) = known {
+            return Ok(version);
+        }
+        let name = resource.crd_name();
+        let path = format!("/apis/{}/v1/{}/{name}", Resource::CRD.group, Resource::CRD.plural);
+        let crd = match self.call(Method::GET, &path, (JSON, JSON), Vec::new()).await {
+            Err(error) if error.is_absence_of(&name) => return Err(ApiError::NotInstalled(name)),
+            other => serde_json::from_str::<Crd>(&other?)?,
+        };
+        let version =
+            crd.spec.versions.into_iter().filter(|version| version.served).max_by_key(|version| version.storage);
+        let version = version.ok_or_else(|| ApiError::Unreadable(format!("{name} serves no version")))?.name;
+        self.versions.lock().insert(resource, version.clone());
+        Ok(version)
+    }
+
+    pub(crate) async fn url(&self, scope: &Scope, tail: &[&str], query: &[(&str, &str)]) -> Result<String, ApiError> {
+        let Scope { resource, namespace, selectors, .. } = scope;
+        let root = if resource.group.is_empty() { "api" } else { "apis" };
+        let mut url = format!("/{root}/{}", resource.api_version(&self.version(*resource).await?));
+        let within = if namespace.is_empty() { &[][..] } else { &["namespaces", namespace] };
+        for segment in within.iter().chain(&[resource.plural]).chain(tail) {
+            url.push('/');
+            url.extend(utf8_percent_encode(segment, SEGMENT));
+        }
+        let query =
+            form_urlencoded::Serializer::new(String::new()).extend_pairs(selectors).extend_pairs(query).finish();
+        Ok(if query.is_empty() { url } else { format!("{url}?{query}") })
+    }
+
+    pub(crate) async fn open(
+        &self,
+        method: Method,
+        url: &str,
+        (accept, content): (&str, &str),
+        body: Vec<u8>,
+    ) -> Result<Body, ApiError> {
+        let request = Request::builder()
+            .method(method)
+            .uri(url)
+            .header(header::ACCEPT, accept)
+            .header(header::CONTENT_TYPE, content)
+            .header(header::USER_AGENT, concat!("berth/", env!("CARGO_PKG_VERSION")))
+            .body(Body::from(body))
+            .map_err(|error| ApiError::Unreachable(error.to_string()))?;
+        let response = self.client.send(request).await.map_err(|error| ApiError::Unreachable(chain(&error)))?;
+        let (head, body) = response.into_parts();
+        if head.status.is_success() {
+            Ok(body)
+        } else {
+            Err(ApiError::from_status(head.status.as_u16(), &text(body).await?))
+        }
+    }
+
+    async fn call(&self, method: Method, url: &str, types: (&str, &str), body: Vec<u8>) -> Result<String, ApiError> {
+        let call = async { text(self.open(method, url, types, body).await?).await };
+        tokio::time::timeout(self.timeout, call).await.unwrap_or(Err(ApiError::Timeout(self.timeout)))
+    }
+
+    /// After a 404 that names nothing, the kind's CRD may be gone or may store another version.
+    pub(crate) fn doubt(&self, resource: Resource, error: ApiError) -> ApiError {
+        if matches!(&error, ApiError::Refused { code: 404, name, .. } if name.is_empty()) {
+            self.versions.lock().remove(&resource);
+        }
+        error
+    }
+
+    /// A consistent read. `None` means that the object, or its CRD, is confirmed absent.
+    pub async fn get(&self, scope: impl Into<Scope>, name: &str) -> Result<Option<String>, ApiError> {
+        let scope = scope.into();
+        let types = (&*scope.accept("PartialObjectMetadata"), JSON);
+        match async { self.call(Method::GET, &self.url(&scope, &[name], &[]).await?, types, Vec::new()).await }.await {
+            Ok(json) => Ok(Some(json)),
+            Err(ApiError::NotInstalled(_)) => Ok(None),
+            Err(error) if error.is_absence_of(name) => Ok(None),
+            Err(error) => Err(self.doubt(scope.resource, error)),
+        }
+    }
+
+    /// A consistent list, a page at a time. Returns the version that it is of, or `None` if the CRD is absent.
+    pub async fn list(&self, scope: &Scope, mut each: impl FnMut(&str)) -> Result<Option<Version>, ApiError> {
+        #[derive(Deserialize)]
+        struct Page<'a> {
+            metadata: PageMeta,
+            #[serde(borrow)]
+            items: Option<Vec<&'a RawValue>>,
+        }
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct PageMeta {
+            resource_version: String,
+            #[serde(default, rename = "continue")]
+            next: String,
+        }
+        let (pages, accept, mut next) =
+            (self.within(PAGE_TIMEOUT), scope.accept("PartialObjectMetadataList"), String::new());
+        loop {
+            let url = match self.url(scope, &[], &[("limit", PAGE_SIZE), ("continue", &next)]).await {
+                Err(ApiError::NotInstalled(_)) if next.is_empty() => return Ok(None),
+                other => other?,
+            };
+            let json = pages.call(Method::GET, &url, (&accept, JSON), Vec::new()).await;
+            let json = json.map_err(|error| self.doubt(scope.resource, error))?;
+            let Page { metadata, items } = serde_json::from_str(&json)?;
+            items.into_iter().flatten().for_each(|item| each(item.get()));
+            if metadata.next.is_empty() {
+                let version = metadata
+                    .resource_version
+                    .parse()
+                    .map_err(|_| ApiError::Unreadable("a list without a version".into()))?;
+                return Ok(Some(Version(version)));
+            }
+            next = metadata.next;
+        }
+    }
+
+    async fn write(
+        &self,
+        method: Method,
+        scope: Scope,
+        tail: &[&str],
+        content: &str,
+        body: &impl Serialize,
+    ) -> Result<String, ApiError> {
+        // The server is told the deadline too, so that it does not go on long after the caller has given up.
+        let timeout = format!("{}ms", self.timeout.as_millis().max(1));
+        let force = if content.contains("apply") { &[("force", "true"), ("fieldManager", "berth")][..] } else { &[] };
+        let url = self.url(&scope, tail, &[&[("timeout", timeout.as_str())], force].concat()).await?;
+        let types = (&*scope.accept("PartialObjectMetadata"), content);
+        self.call(method, &url, types, serde_json::to_vec(body)?)
+            .await
+            .map_err(|error| self.doubt(scope.resource, error))
+    }
+
+    pub async fn create(&self, scope: impl Into<Scope>, object: &impl Serialize) -> Result<String, ApiError> {
+        self.write(Method::POST, scope.into(), &[], JSON, object).await
+    }
+
+    pub async fn replace(
+        &self,
+        scope: impl Into<Scope>,
+        name: &str,
+        object: &impl Serialize,
+    ) -> Result<String, ApiError> {
+        self.write(Method::PUT, scope.into(), &[name], JSON, object).await
+    }
+
+    /// `path` is the object's name, and then its subresource if any.
+    pub async fn patch(
+        &self,
+        scope: impl Into<Scope>,
+        path: &[&str],
+        kind: PatchKind,
+        patch: &impl Serialize,
+    ) -> Result<String, ApiError> {
+        let content = match kind {
+            PatchKind::Merge => "application/merge-patch+json",
+            PatchKind::Strategic => "application/strategic-merge-patch+json",
+            PatchKind::Json => "application/json-patch+json",
+            PatchKind::Apply => "application/apply-patch+yaml",
+        };
+        self.write(Method::PATCH, scope.into(), path, content, patch).await
+    }
+
+    /// Deletes the object only if it is still at this version, which no namesake of it can be.
+    pub async fn delete(&self, scope: impl Into<Scope>, name: &str, version: Version) -> Result<(), ApiError> {
+        let options = serde_json::json!({"preconditions": {"resourceVersion": version.0.to_string()}});
+        self.write(Method::DELETE, scope.into(), &[name], JSON, &options).await.map(drop)
+    }
+}
+
+async fn text(body: Body) -> Result<String, ApiError> {
+    let bytes = body.collect().await.map_err(|error| ApiError::Unreachable(chain(&error)))?.to_bytes();
+    String::from_utf8(bytes.into()).map_err(|error| ApiError::Unreadable(error.to_string()))
+}

@@ -1,0 +1,182 @@
+//! Lists some objects, then follows their changes, for ever.
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use berth_api::Resource;
+use berth_core::Version;
+use http::Method;
+use http_body_util::BodyExt;
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+use crate::client::{Cluster, Scope};
+use crate::error::{ApiError, chain};
+
+/// How long one watch request lasts. A connection that died silently is noticed a few seconds after that.
+const WATCH_SECONDS: u64 = 30;
+
+#[derive(Clone, Copy, Debug)]
+pub enum Event<T> {
+    /// A consistent list begins. One that fails begins again without an end.
+    ListBegins,
+    Listed(T),
+    /// Whatever was not listed is gone, and no event will say so.
+    ListEnds(Version),
+    Applied(T),
+    /// The object as it last was.
+    Deleted(T),
+}
+
+impl<T> Event<T> {
+    /// Reads the event's object. `None` if `read` has no use for it.
+    pub fn read<U>(self, read: impl FnOnce(T) -> Option<U>) -> Option<Event<U>> {
+        match self {
+            Self::ListBegins => Some(Event::ListBegins),
+            Self::Listed(object) => read(object).map(Event::Listed),
+            Self::ListEnds(version) => Some(Event::ListEnds(version)),
+            Self::Applied(object) => read(object).map(Event::Applied),
+            Self::Deleted(object) => read(object).map(Event::Deleted),
+        }
+    }
+}
+
+/// Pauses that double from 50 ms up to a limit.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Backoff {
+    pub failures: u32,
+}
+
+impl Backoff {
+    pub fn next(&mut self, limit: Duration) -> Duration {
+        self.failures += 1;
+        (Duration::from_millis(25) * (1 << self.failures.min(20))).min(limit)
+    }
+}
+
+/// An optional kind whose CRD is absent is an empty list, until the CRD appears.
+pub async fn follow(cluster: &Cluster, scope: &Scope, mut sink: impl FnMut(Event<&str>)) -> Infallible {
+    let (mut position, mut backoff) = (None, Backoff::default());
+    loop {
+        let step = match position.as_mut() {
+            Some(version) => watch(cluster, scope, version, &mut sink).await,
+            None => list(cluster, scope, &mut sink).await.map(|version| position = version),
+        };
+        let Err(error) = step else {
+            backoff = Backoff::default();
+            continue;
+        };
+        if matches!(error, ApiError::NotInstalled(_))
+            || matches!(error.code(), Some(404 | 410))
+            || is_from_the_future(&error)
+        {
+            position = None;
+        }
+        let pause = backoff.next(Duration::from_secs(2));
+        if backoff.failures > 1 && backoff.failures.is_power_of_two() {
+            tracing::warn!(kind = scope.resource.kind, %error, "cannot watch; retrying");
+        }
+        tokio::time::sleep(pause.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
+    }
+}
+
+/// What the API server says of a version that etcd has not reached, as after a restore from a snapshot.
+fn is_from_the_future(error: &ApiError) -> bool {
+    matches!(error, ApiError::Refused { code: 504, message, .. } if message.contains("Too large resource version"))
+}
+
+async fn list(
+    cluster: &Cluster,
+    scope: &Scope,
+    sink: &mut impl FnMut(Event<&str>),
+) -> Result<Option<Version>, ApiError> {
+    sink(Event::ListBegins);
+    let version = cluster.list(scope, |json| sink(Event::Listed(json))).await?;
+    sink(Event::ListEnds(version.unwrap_or_default()));
+    if version.is_none() {
+        let crd = Scope::from(Resource::CRD).named(&scope.resource.crd_name()).metadata_only();
+        while !stream(cluster, &crd, Version(0), |_, _| false).await? {}
+    }
+    Ok(version)
+}
+
+async fn watch(
+    cluster: &Cluster,
+    scope: &Scope,
+    version: &mut Version,
+    sink: &mut impl FnMut(Event<&str>),
+) -> Result<(), ApiError> {
+    #[derive(Deserialize)]
+    struct Versioned {
+        metadata: Position,
+    }
+    #[derive(Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Position {
+        resource_version: String,
+    }
+    let from = *version;
+    let each = |kind: &str, json: &str| {
+        let reached = serde_json::from_str::<Versioned>(json)
+            .ok()
+            .and_then(|object| object.metadata.resource_version.parse().ok());
+        *version = reached.map_or(*version, Version);
+        match kind {
+            "ADDED" | "MODIFIED" => sink(Event::Applied(json)),
+            "DELETED" => sink(Event::Deleted(json)),
+            _ => {}
+        }
+        true
+    };
+    let started = tokio::time::Instant::now();
+    stream(cluster, scope, from, each).await.map_err(|error| cluster.doubt(scope.resource, error))?;
+    // A server that is shutting down closes each watch at once.
+    tokio::time::sleep_until(started + Duration::from_millis(200)).await;
+    Ok(())
+}
+
+/// One watch request, from a version or from the present state. Returns whether `each` asked to stop it.
+async fn stream(
+    cluster: &Cluster,
+    scope: &Scope,
+    from: Version,
+    mut each: impl FnMut(&str, &str) -> bool,
+) -> Result<bool, ApiError> {
+    #[derive(Deserialize)]
+    struct Line<'a> {
+        #[serde(rename = "type")]
+        kind: &'a str,
+        #[serde(borrow)]
+        object: &'a RawValue,
+    }
+    let (seconds, version) = (WATCH_SECONDS.to_string(), from.0.to_string());
+    let bookmarks = if from.0 == 0 { "false" } else { "true" };
+    let query = [
+        ("watch", "true"),
+        ("allowWatchBookmarks", bookmarks),
+        ("timeoutSeconds", &seconds),
+        ("resourceVersion", &version),
+    ];
+    let run = async {
+        let (url, accept) = (cluster.url(scope, &[], &query).await?, scope.accept("PartialObjectMetadata"));
+        let mut body = cluster.open(Method::GET, &url, (&accept, "application/json"), Vec::new()).await?;
+        let mut buffer = Vec::new();
+        while let Some(frame) = body.frame().await {
+            let Ok(data) = frame.map_err(|error| ApiError::Unreachable(chain(&error)))?.into_data() else { continue };
+            for piece in data.split_inclusive(|byte| *byte == b'\n') {
+                buffer.extend_from_slice(piece);
+                if !piece.ends_with(b"\n") {
+                    continue;
+                }
+                match serde_json::from_slice(&buffer)? {
+                    Line { kind: "ERROR", object } => return Err(ApiError::from_status(500, object.get())),
+                    Line { kind, object } if !each(kind, object.get()) => return Ok(true),
+                    _ => buffer.clear(),
+                }
+            }
+        }
+        Ok(false)
+    };
+    let limit = Duration::from_secs(WATCH_SECONDS + 5);
+    tokio::time::timeout(limit, run).await.unwrap_or(Err(ApiError::Timeout(limit)))
+}

@@ -1,0 +1,343 @@
+//! A cache of the ledger, with the entries that this process is still writing. It only ever suggests.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::{Add, RangeInclusive};
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::block::{BLOCK_SIZE, Block, BlockId};
+use crate::entry::{Entry, Nonce};
+use crate::holder::{HolderKey, Kind};
+use crate::range::Values;
+use crate::text::Text;
+use crate::value::{Space, Value};
+
+/// An object's `resourceVersion`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Version(pub u64);
+
+/// Milliseconds on this process's monotonic clock.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Moment(pub u64);
+
+impl Add<Duration> for Moment {
+    type Output = Self;
+
+    fn add(self, span: Duration) -> Self {
+        Self(self.0.saturating_add(span.as_millis().try_into().unwrap_or(u64::MAX)))
+    }
+}
+
+/// A point in the index's history. One taken before a read tells which entries that read is evidence about.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Mark {
+    pub at: Moment,
+    tick: u64,
+}
+
+/// What this process has observed about one entry.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Stamp {
+    /// When the entry's nonce was first seen. The hold runs from here.
+    pub since: Moment,
+    /// The version of the Block in which it was first seen.
+    pub version: Version,
+    /// The admission with this nonce is known to be over, so the entry need not wait out the hold.
+    pub settled: bool,
+    tick: u64,
+}
+
+impl Stamp {
+    /// Whether the entry was already as it is now when the mark was taken.
+    pub fn precedes(&self, mark: Mark) -> bool {
+        self.tick <= mark.tick
+    }
+}
+
+/// A stored entry, in its place.
+#[derive(Clone, Copy, Debug)]
+pub struct Line<'a> {
+    pub id: &'a BlockId,
+    pub entry: &'a Entry,
+    pub stamp: &'a Stamp,
+}
+
+impl Line<'_> {
+    pub fn value(&self) -> Value {
+        self.id.space.value(self.entry.number)
+    }
+}
+
+#[derive(Debug)]
+struct Cached {
+    id: Arc<BlockId>,
+    version: Version,
+    block: Block,
+    /// One for each of `block.entries`.
+    stamps: Vec<Stamp>,
+    changed: Moment,
+    closed_since: Moment,
+}
+
+impl Cached {
+    fn lines(&self) -> impl Iterator<Item = Line<'_>> {
+        self.block.entries.iter().zip(&self.stamps).map(|(entry, stamp)| Line { id: &self.id, entry, stamp })
+    }
+
+    fn holding(&self, number: u128) -> impl Iterator<Item = Line<'_>> {
+        let start = self.block.entries.partition_point(|entry| entry.number < number);
+        let rest = self.block.entries[start..].iter().zip(&self.stamps[start..]);
+        rest.take_while(move |(entry, _)| entry.number == number).map(|(entry, stamp)| Line {
+            id: &self.id,
+            entry,
+            stamp,
+        })
+    }
+
+    fn has(&self, entry: &Entry) -> bool {
+        self.holding(entry.number).any(|line| line.entry == entry)
+    }
+}
+
+/// A seat space, with the namespace and name of a group in it, or with neither for all of it.
+type Tally = (Space, Text, Text);
+
+/// `taken`, `holders` and `seats` follow from `blocks`. Only [`Index::swap`] writes any of the four.
+#[derive(Debug, Default)]
+pub struct Index {
+    blocks: BTreeMap<Arc<BlockId>, Cached>,
+    taken: BTreeMap<Space, Values>,
+    holders: BTreeMap<(HolderKey, Arc<BlockId>), u16>,
+    seats: BTreeMap<Tally, u64>,
+    /// Entries on their way to the store.
+    reserved: BTreeMap<(Value, Nonce), Entry>,
+    tick: u64,
+}
+
+fn step<K: Ord, N: Default + PartialEq>(counts: &mut BTreeMap<K, N>, key: K, by: impl Fn(N) -> N) {
+    let count = by(counts.remove(&key).unwrap_or_default());
+    if count != N::default() {
+        counts.insert(key, count);
+    }
+}
+
+impl Index {
+    pub fn mark(&self, now: Moment) -> Mark {
+        Mark { at: now, tick: self.tick }
+    }
+
+    pub fn get(&self, id: &BlockId) -> Option<(Version, &Block)> {
+        self.blocks.get(id).map(|cached| (cached.version, &cached.block))
+    }
+
+    pub fn blocks(&self) -> impl Iterator<Item = (&BlockId, Version, &Block)> {
+        self.blocks.values().map(|cached| (&*cached.id, cached.version, &cached.block))
+    }
+
+    /// When the Block last changed.
+    pub fn changed(&self, id: &BlockId) -> Option<Moment> {
+        self.blocks.get(id).map(|cached| cached.changed)
+    }
+
+    /// The closed Blocks, and when each closure was first seen.
+    pub fn closures(&self) -> impl Iterator<Item = (&BlockId, Nonce, Moment)> {
+        self.blocks.values().filter_map(|cached| Some((&*cached.id, cached.block.closed?, cached.closed_since)))
+    }
+
+    /// Takes in a Block as it was at `version`. Returns the holders whose entries changed.
+    pub fn put(&mut self, id: &BlockId, version: Version, block: Block, now: Moment) -> Vec<HolderKey> {
+        self.tick += 1;
+        let old = self.blocks.get(id);
+        let stamp = |entry: &Entry| {
+            let new = Stamp { since: now, version, settled: false, tick: self.tick };
+            match old.and_then(|old| old.holding(entry.number).find(|line| line.entry.nonce == entry.nonce)) {
+                Some(line) if line.entry == entry => *line.stamp,
+                Some(line) => Stamp { tick: self.tick, ..*line.stamp },
+                None => new,
+            }
+        };
+        let stamps = block.entries.iter().map(stamp).collect();
+        let closed_since = old.filter(|old| old.block.closed == block.closed).map_or(now, |old| old.closed_since);
+        let shared = old.map_or_else(|| Arc::new(id.clone()), |old| old.id.clone());
+        self.swap(id, Some(Cached { id: shared, version, block, stamps, changed: now, closed_since }))
+    }
+
+    /// Forgets a Block. Returns the holders that had entries in it.
+    pub fn remove(&mut self, id: &BlockId) -> Vec<HolderKey> {
+        self.swap(id, None)
+    }
+
+    fn swap(&mut self, id: &BlockId, new: Option<Cached>) -> Vec<HolderKey> {
+        let old = self.blocks.remove(id);
+        let mut touched = Vec::new();
+        for (side, other, added) in [(&old, &new, false), (&new, &old, true)] {
+            let Some(side) = side else { continue };
+            for entry in side.block.entries.iter().filter(|entry| !other.as_ref().is_some_and(|other| other.has(entry)))
+            {
+                let key = entry.holder.key();
+                step(&mut self.holders, (key.clone(), side.id.clone()), |n| if added { n + 1 } else { n - 1 });
+                for tally in tallies(&id.space, entry) {
+                    step(&mut self.seats, tally, |n| if added { n + 1 } else { n - 1 });
+                }
+                touched.push(key);
+            }
+        }
+        let taken = self.taken.entry(id.space.clone()).or_default();
+        taken.remove(id.numbers());
+        if let Some(new) = new {
+            let mut numbers = id.numbers().filter(|number| !new.block.is_pickable(id, *number)).peekable();
+            while let Some(first) = numbers.next() {
+                let mut last = first;
+                while let Some(next) = numbers.next_if(|next| *next - 1 == last) {
+                    last = next;
+                }
+                taken.insert(first..=last);
+            }
+            self.blocks.insert(new.id.clone(), new);
+        } else if taken.is_empty() {
+            self.taken.remove(&id.space);
+        }
+        touched
+    }
+
+    /// Notes that the admission behind an entry is over.
+    pub fn settle(&mut self, value: &Value, nonce: Nonce) {
+        if let Some(cached) = self.blocks.get_mut(&BlockId::of(value))
+            && let Some(at) = cached.block.entries.iter().position(|e| e.number == value.number && e.nonce == nonce)
+        {
+            cached.stamps[at].settled = true;
+        }
+    }
+
+    /// Makes an entry that is being written count as if it were stored, until [`Self::unreserve`].
+    pub fn reserve(&mut self, space: &Space, entry: &Entry) {
+        self.reserved.insert((space.value(entry.number), entry.nonce), entry.clone());
+    }
+
+    pub fn unreserve(&mut self, space: &Space, entry: &Entry) {
+        self.reserved.remove(&(space.value(entry.number), entry.nonce));
+    }
+
+    /// The reservations that are not also stored, and that do not renew a stored entry or each other.
+    fn unstored(&self, wanted: impl Fn(&Space, &Entry) -> bool) -> impl Iterator<Item = (&Space, &Entry)> {
+        let mut last: Option<(&Value, &Entry)> = None;
+        self.reserved.iter().filter_map(move |((value, nonce), entry)| {
+            let same = |other: &Entry| other.nonce == *nonce || other.holder.is(&entry.holder);
+            let repeat = last.replace((value, entry)).is_some_and(|(before, other)| before == value && same(other));
+            let new = wanted(&value.space, entry) && !repeat && !self.holding(value).any(|line| same(line.entry));
+            new.then_some((&value.space, entry))
+        })
+    }
+
+    pub fn lines(&self) -> impl Iterator<Item = Line<'_>> {
+        self.blocks.values().flat_map(Cached::lines)
+    }
+
+    fn covering(&self, space: &Space, numbers: &RangeInclusive<u128>) -> impl Iterator<Item = &Cached> + use<'_> {
+        let id = |number: &u128| BlockId::of(&space.value(*number));
+        self.blocks.range::<BlockId, _>(id(numbers.start())..=id(numbers.end())).map(|(_, cached)| cached)
+    }
+
+    /// The stored entries of a space, in order of value.
+    pub fn lines_in(&self, space: &Space) -> impl Iterator<Item = Line<'_>> + use<'_> {
+        self.covering(space, &(0..=u128::MAX)).flat_map(Cached::lines)
+    }
+
+    pub fn holding(&self, value: &Value) -> impl Iterator<Item = Line<'_>> + use<'_> {
+        let number = value.number;
+        self.blocks.get(&BlockId::of(value)).into_iter().flat_map(move |cached| cached.holding(number))
+    }
+
+    /// The value's entries, stored or reserved.
+    pub(crate) fn claimants(&self, value: &Value) -> impl Iterator<Item = &Entry> + use<'_> {
+        let reserved = self.reserved.range((value.clone(), Nonce(0))..=(value.clone(), Nonce(u64::MAX)));
+        self.holding(value).map(|line| line.entry).chain(reserved.map(|(_, entry)| entry))
+    }
+
+    fn holders_from(&self, first: HolderKey) -> impl Iterator<Item = &(HolderKey, Arc<BlockId>)> + use<'_> {
+        self.holders.range((first, Arc::new(BlockId { space: Space::Mac, first: 0 }))..).map(|(pair, _)| pair)
+    }
+
+    /// The holders in a namespace that have this kind and a name starting with `prefix`.
+    pub fn holders_named(&self, namespace: &str, kind: &Kind, prefix: &str) -> BTreeSet<HolderKey> {
+        let keys = self.holders_from(HolderKey::first(namespace, Some(kind.clone()), prefix)).map(|(key, _)| key);
+        let matches = |key: &&HolderKey| {
+            key.namespace == namespace
+                && key.kind == *kind
+                && key.name.exact().is_some_and(|name| name.starts_with(prefix))
+        };
+        keys.take_while(matches).cloned().collect()
+    }
+
+    /// A holder's stored entries.
+    pub fn lines_of<'a>(&'a self, key: &HolderKey) -> impl Iterator<Item = Line<'a>> {
+        let blocks = self.holders_from(key.clone()).take_while(move |(other, _)| other == key);
+        let lines = blocks.filter_map(|(_, id)| self.blocks.get(id)).flat_map(Cached::lines);
+        lines.filter(move |line| line.entry.holder.name == key.name && line.entry.holder.key() == *key)
+    }
+
+    /// A holder's entries, stored or reserved.
+    pub(crate) fn claims_of<'a>(&'a self, key: &HolderKey) -> impl Iterator<Item = (&'a Space, &'a Entry)> {
+        let reserved = self.unstored(move |_, entry| entry.holder.name == key.name && entry.holder.key() == *key);
+        self.lines_of(key).map(|line| (&line.id.space, line.entry)).chain(reserved)
+    }
+
+    /// The entries of a namespace in a space, stored or reserved.
+    pub(crate) fn claims_in<'a>(&'a self, namespace: &'a str, space: &'a Space) -> impl Iterator<Item = &'a Entry> {
+        let pairs = self.holders_from(HolderKey::first(namespace, None, ""));
+        let pairs = pairs.take_while(|(key, _)| key.namespace == namespace);
+        let ids: BTreeSet<_> = pairs.map(|(_, id)| id).filter(|id| id.space == *space).collect();
+        let stored = ids.into_iter().filter_map(|id| self.blocks.get(id)).flat_map(|cached| &cached.block.entries);
+        let reserved = self.unstored(move |other, _| other == space).map(|(_, entry)| entry);
+        stored.chain(reserved).filter(move |entry| entry.holder.namespace == namespace)
+    }
+
+    /// How many seats are taken or reserved in a space: by a group in a namespace, or with two empty texts, by all.
+    pub(crate) fn seats(&self, space: &Space, namespace: &Text, group: &Text) -> u64 {
+        let tally = (space.clone(), namespace.clone(), group.clone());
+        let counted = |other: &Space, entry: &Entry| other == space && tallies(space, entry).any(|own| own == tally);
+        self.seats.get(&tally).copied().unwrap_or(0) + self.unstored(counted).count() as u64
+    }
+
+    /// The first value of `within`, from `from` on, that may be picked. It skips taken values by the range.
+    pub(crate) fn next_free(
+        &self,
+        space: &Space,
+        within: &Values,
+        from: u128,
+        skip: &impl Fn(&Value) -> bool,
+    ) -> Option<Value> {
+        let taken = self.taken.get(space);
+        within.within(from..=u128::MAX).find_map(|range| {
+            let mut number = *range.start();
+            loop {
+                number = taken.map_or(Some(number), |taken| taken.next_gap(number)).filter(|n| range.contains(n))?;
+                let value = space.value(number);
+                if self.claimants(&value).next().is_none() && !skip(&value) {
+                    return Some(value);
+                }
+                number = number.checked_add(1)?;
+            }
+        })
+    }
+
+    /// Whether some value of `within` is out of reach only because its Block is closed.
+    pub(crate) fn has_closed(&self, space: &Space, within: &Values) -> bool {
+        within.ranges().any(|range| {
+            let free = |cached: &Cached, offset| {
+                let number = cached.id.first + offset;
+                range.contains(&number) && cached.holding(number).next().is_none()
+            };
+            let mut closed = self.covering(space, range).filter(|cached| cached.block.closed.is_some());
+            closed.any(|cached| (0..BLOCK_SIZE).any(|offset| free(cached, offset)))
+        })
+    }
+}
+
+fn tallies(space: &Space, entry: &Entry) -> impl Iterator<Item = Tally> + use<> {
+    let seat = space.domain().is_some();
+    let all = seat.then(|| (space.clone(), Text::default(), Text::default()));
+    let group =
+        (seat && !entry.group.is_empty()).then(|| (space.clone(), entry.holder.namespace.clone(), entry.group.clone()));
+    all.into_iter().chain(group)
+}

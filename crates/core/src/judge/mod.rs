@@ -1,0 +1,237 @@
+//! Compares one holder's entries with what its objects carry.
+//!
+//! A cache is enough to confirm or adopt, since a mistake there only keeps a value a little longer. Freeing takes a
+//! consistent read that began after the entry was last seen to change, and after its hold had ended.
+
+mod adopt;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use crate::block::BlockId;
+use crate::catalog::Catalog;
+use crate::change::Change;
+use crate::entry::{Entry, Nonce, Origin, State};
+use crate::holder::{HolderKey, Kind};
+use crate::index::{Index, Line, Mark, Moment};
+use crate::selector::Labels;
+use crate::sighting::{Role, Sighting};
+use crate::text::Text;
+use crate::value::Value;
+
+/// All that bears on one holder.
+#[derive(Clone, Copy, Debug)]
+pub struct Case<'a> {
+    pub key: &'a HolderKey,
+    /// Its objects, their launcher pods and their StatefulSet. For a nameless holder, all that have its prefix.
+    pub sightings: &'a [&'a Sighting],
+    /// Set if the sightings come from a consistent read: the index's mark from just before that read.
+    pub read: Option<Mark>,
+    /// When the holder's objects were last seen to change.
+    pub changed: Moment,
+    /// The holder has had a running guest.
+    pub ran: bool,
+    /// Entries that are being written for another holder, which are best left alone.
+    pub busy: &'a BTreeSet<(Value, Nonce)>,
+    pub namespace: &'a Labels,
+    pub catalog: &'a Catalog,
+    pub index: &'a Index,
+    pub hold: Duration,
+    pub now: Moment,
+    /// For adopted entries.
+    pub nonce: Nonce,
+    pub time: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reason {
+    /// A pending entry's object was stored.
+    Confirm,
+    /// A bound entry passes to a new object of the same name.
+    Rebind,
+    Adopt,
+    /// A pending entry's object was never stored.
+    RollBack,
+    Release,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Action {
+    pub reason: Reason,
+    pub value: Value,
+    /// The entry as it will be, or as it was if it goes.
+    pub entry: Entry,
+    pub change: Change,
+    /// The entry's admission is proven to be over: see [`Index::settle`].
+    pub settles: bool,
+}
+
+impl Action {
+    pub fn block(&self) -> BlockId {
+        BlockId::of(&self.value)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Verdict {
+    pub actions: Vec<Action>,
+    /// Something turns on a consistent read: make one, and judge again.
+    pub look: bool,
+    /// Judge again then, even if nothing changes.
+    pub again: Option<Moment>,
+    /// An object carries a value that has no entry yet.
+    pub unrecorded: bool,
+}
+
+pub fn judge(case: Case<'_>) -> Verdict {
+    let mut judge = Judge { case, lines: case.index.lines_of(case.key).collect(), verdict: Verdict::default() };
+    // Oldest first: of two nameless entries that fit an object, the one left over then has the longer hold.
+    judge.lines.sort_by_key(|line| (!line.entry.is_bound(), line.stamp.since));
+    let named = case.key.name.exact().is_some();
+    for (at, line) in judge.lines.clone().into_iter().enumerate() {
+        if named { judge.named(line, at) } else { judge.nameless(line) }
+    }
+    if named {
+        judge.adopt();
+    }
+    judge.verdict
+}
+
+struct Judge<'a> {
+    case: Case<'a>,
+    lines: Vec<Line<'a>>,
+    verdict: Verdict,
+}
+
+impl<'a> Judge<'a> {
+    /// The holder's own objects, a VM before its VMI.
+    fn objects(&self) -> impl Iterator<Item = &'a Sighting> + use<'a> {
+        let Case { key, sightings, .. } = self.case;
+        let mut own: Vec<_> = sightings.iter().copied().filter(|sighting| sighting.key() == *key).collect();
+        own.sort_by_key(|sighting| sighting.kind != key.kind);
+        own.into_iter()
+    }
+
+    fn named(&mut self, line: Line<'a>, at: usize) {
+        let value = line.value();
+        // An object has one seat in a domain, so a second is carried by nothing.
+        let spare =
+            value.space.domain().is_some() && self.lines[..at].iter().any(|other| other.id.space == value.space);
+        let carrier =
+            self.objects().filter(|_| !spare).find_map(|sighting| Some((sighting, sighting.slot_of(&value)?)));
+        match carrier {
+            Some((sighting, slot)) if !line.entry.is_bound() => {
+                let picked = line.entry.state == State::Pending(Origin::Picked);
+                if picked && !self.is_after(line, sighting) {
+                    self.verdict.look = true;
+                } else {
+                    self.bind(Reason::Confirm, line, sighting, slot);
+                }
+            }
+            Some((sighting, slot)) if line.entry.holder != sighting.holder => {
+                if self.is_fresh(line) {
+                    self.bind(Reason::Rebind, line, sighting, slot);
+                } else {
+                    self.verdict.look = true;
+                }
+            }
+            Some(_) => {}
+            None if !spare && self.is_kept(line, &value) => {}
+            None => self.free(line),
+        }
+    }
+
+    /// The objects that a nameless entry is for confirm it themselves. Here it only runs out.
+    fn nameless(&mut self, line: Line<'a>) {
+        let value = line.value();
+        let heir = self.case.sightings.iter().find_map(|sighting| {
+            let fits = sighting.nameless_key().as_ref() == Some(self.case.key) && !self.has_entry(sighting, &value);
+            Some((*sighting, sighting.slot_of(&value).filter(|_| fits)?))
+        });
+        match heir {
+            Some((sighting, slot)) if self.is_fresh(line) => self.bind(Reason::Confirm, line, sighting, slot),
+            _ => self.free(line),
+        }
+    }
+
+    /// Whether the object has an entry for the value, or any seat in its space, or is about to.
+    fn has_entry(&self, sighting: &Sighting, value: &Value) -> bool {
+        let same = |other: Value| {
+            other.space == value.space && (other.number == value.number || value.space.domain().is_some())
+        };
+        self.case.index.lines_of(&sighting.key()).any(|line| same(line.value()))
+            || self
+                .verdict
+                .actions
+                .iter()
+                .any(|action| action.entry.holder.is(&sighting.holder) && same(action.value.clone()))
+    }
+
+    fn is_fresh(&self, line: Line<'_>) -> bool {
+        self.case.read.is_some_and(|mark| line.stamp.precedes(mark))
+    }
+
+    /// Whether the object is known to have existed after the entry was written, and so is no dead namesake.
+    ///
+    /// All custom resources live in one etcd, so their versions and a Block's are in one order. Pods need not.
+    fn is_after(&self, line: Line<'_>, sighting: &Sighting) -> bool {
+        self.is_fresh(line) || sighting.kind != Kind::POD && sighting.version > line.stamp.version
+    }
+
+    /// Whether an entry stays although no object of its holder shows the value.
+    fn is_kept(&self, line: Line<'_>, value: &Value) -> bool {
+        let Case { key, sightings, catalog, .. } = self.case;
+        let Entry { holder, .. } = line.entry;
+        let launcher_has =
+            |pod: &&Sighting| pod.guest_key().as_ref() == Some(key) && (pod.opaque || pod.slot_of(value).is_some());
+        let pod_runs =
+            |own: &Sighting| matches!(own.role, Role::Pod | Role::Launcher(_)) && Some(&own.uid) == holder.uid.as_ref();
+        if sightings.iter().any(launcher_has)
+            || self.objects().any(|own| own.opaque || line.entry.is_bound() && pod_runs(own))
+        {
+            return true;
+        }
+        // An ordinal's values wait for its next pod.
+        let Some((set, ordinal)) = key.ordinal().filter(|_| holder.kind == Kind::STATEFUL_SET) else { return false };
+        let waits = |sighting: &&Sighting| match &sighting.role {
+            Role::Set(ordinals) if sighting.key() == set => {
+                ordinals.contains(&ordinal)
+                    || !catalog.covering(value).next().is_some_and(|pool| pool.gives.release_on_scale_down)
+            }
+            _ => false,
+        };
+        line.entry.is_bound() && self.objects().next().is_none() && sightings.iter().any(waits)
+    }
+
+    fn bind(&mut self, reason: Reason, line: Line<'_>, sighting: &Sighting, slot: Text) {
+        let entry = Entry { state: State::Bound, holder: sighting.holder.clone(), slot, ..line.entry.clone() };
+        let change = Change::Replace { old: line.entry.clone(), new: Some(entry.clone()) };
+        // Seats are interchangeable, so an object says nothing about which admission a nameless one came from.
+        let traceable = line.entry.holder.name.exact().is_some() || line.id.space.domain().is_none();
+        let settles = line.entry.state == State::Pending(Origin::Picked) && traceable;
+        self.verdict.actions.push(Action { reason, value: line.value(), entry, change, settles });
+    }
+
+    fn free(&mut self, line: Line<'_>) {
+        let Case { hold, now, read, ran, changed, .. } = self.case;
+        let bound = line.entry.is_bound();
+        let admission_over = if bound && line.stamp.settled { line.stamp.since } else { line.stamp.since + hold };
+        let due = if bound && ran { admission_over.max(changed + hold) } else { admission_over };
+        if now < due {
+            self.wait(due);
+        } else if self.is_fresh(line) && read.is_some_and(|mark| mark.at >= due) {
+            let reason = if bound { Reason::Release } else { Reason::RollBack };
+            let (entry, value) = (line.entry.clone(), line.value());
+            let change = Change::Replace { old: entry.clone(), new: None };
+            self.verdict.actions.push(Action { reason, value, entry, change, settles: false });
+        } else {
+            self.verdict.look = true;
+        }
+    }
+
+    fn wait(&mut self, until: Moment) {
+        self.verdict.again = Some(self.verdict.again.map_or(until, |again| again.min(until)));
+    }
+}

@@ -1,0 +1,51 @@
+//! Berth's values, entries and decisions. Nothing here does I/O, reads a clock or draws a random number.
+//!
+//! Everything handed out is a [`Value`]: an integer in a [`Space`]. An [`Entry`] ties a value to a [`Holder`], a
+//! [`Block`] keeps the entries of 64 consecutive values, and an [`Index`] is a cache of all Blocks. The [`Catalog`]
+//! holds the pools, which only say what may be given to whom.
+//!
+//! There are two decisions. [`plan()`] takes a [`Workload`] being admitted and says what it gets, and which entries
+//! must be stored first. [`judge()`] takes a holder's entries and the [`Sighting`]s of its objects, and says what to
+//! confirm, adopt or free. Both yield [`Change`]s, which are checked again against the Block that they are written to.
+
+mod block;
+mod catalog;
+mod change;
+mod entry;
+mod holder;
+mod index;
+mod judge;
+mod plan;
+mod pool;
+mod range;
+mod refusal;
+mod selector;
+mod sighting;
+mod text;
+mod usage;
+mod value;
+mod workload;
+
+pub use block::{BLOCK_SIZE, Block, BlockId, MAX_ENTRIES};
+pub use catalog::Catalog;
+pub use change::{Change, Outcome, Terms};
+pub use entry::{Entry, Nonce, Origin, State};
+pub use holder::{Holder, HolderKey, Kind, Name};
+pub use index::{Index, Line, Mark, Moment, Stamp, Version};
+pub use judge::{Action, Case, Reason, Verdict, judge};
+pub use plan::{Claim, Cursors, MAX_INTERFACES, Plan, Request, plan};
+pub use pool::{
+    AddressRules, Addresses, Delivery, Domain, Domains, Duplicates, FieldError, NetworkPattern, Pool, PoolKey,
+    PoolKind, Subnets,
+};
+pub use range::Values;
+pub use refusal::{Cause, Refusal};
+pub use selector::{Labels, Operator, Requirement, Selector};
+pub use sighting::{Carried, Placed, Role, Sighting, Thing};
+pub use text::{Text, is_dns_label, is_dns_subdomain, is_label_value, quote};
+pub use usage::Usage;
+pub use value::{Address, Family, Mac, ParseError, Space, Value};
+pub use workload::{
+    Allocate, Assignment, Choice, Choices, Flaw, Given, Interface, IpWant, Link, MacField, MacPolicy, MacWant,
+    Namespace, Network, Placement, Spelled, Workload, Zone,
+};

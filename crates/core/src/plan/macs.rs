@@ -1,0 +1,85 @@
+//! The MAC of each interface.
+
+use super::pick::Source;
+use super::{Planner, place};
+use crate::holder::Kind;
+use crate::pool::PoolKind;
+use crate::refusal::{Cause, Refusal};
+use crate::text::quote;
+use crate::value::{Mac, Value};
+use crate::workload::{Allocate, Interface, MacField, MacPolicy, MacWant, Spelled};
+
+impl<'a> Planner<'a> {
+    /// Keeps supplied MACs and restores omitted ones.
+    pub(super) fn keep_macs(&mut self) -> Result<(), Refusal> {
+        let interfaces = &self.new.interfaces;
+        let has = |interface: &Interface, mac: Mac| interface.mac.get().is_some_and(|own| own.value == mac);
+        for (at, interface) in interfaces.iter().enumerate() {
+            let Some(mac) = interface.mac.get() else {
+                // A MAC that the user has moved to another interface does not also return to this one.
+                let old = self.before(interface).and_then(|before| before.mac.get());
+                let moved = |old: &&Spelled<Mac>| interfaces.iter().any(|other| has(other, old.value));
+                self.given(at).mac = old.filter(|old| interface.mac == MacField::Empty && !moved(old)).cloned();
+                continue;
+            };
+            let unchanged = |interface: &Interface| self.before(interface).is_some_and(|before| has(before, mac.value));
+            if let Some(twin) =
+                interfaces[..at].iter().find(|twin| has(twin, mac.value) && !(unchanged(twin) && unchanged(interface)))
+            {
+                let message = format!("{} is also on interface {}; give each its own", mac.value, quote(&twin.slot));
+                return Err(Refusal::new(Cause::Malformed, message).at(&place(interface)));
+            }
+            if !self.old.is_some_and(|old| old.interfaces.iter().any(|before| has(before, mac.value))) {
+                self.supply_mac(interface, mac.value).map_err(|refusal| refusal.at(&place(interface)))?;
+            }
+            self.given(at).mac = Some(mac.clone());
+        }
+        Ok(())
+    }
+
+    fn supply_mac(&mut self, interface: &Interface, mac: Mac) -> Result<(), Refusal> {
+        if !mac.is_assignable() {
+            return Err(Refusal::new(
+                Cause::Malformed,
+                format!("{mac} is multicast or all zeros, so no interface can have it"),
+            ));
+        }
+        let value = Value::mac(mac);
+        let grantor = self.grantor(&value, &self.catalog.covering(&value).collect::<Vec<_>>())?;
+        // The workload's own choice of pools has no say, or it could pick the laxest policy.
+        let matches = |pool: &Source<'a>| {
+            let on_network = pool.gives.networks.is_empty() || pool.gives.names(&interface.link);
+            on_network && self.serves_namespace(pool) && pool.selector.matches(&self.new.labels)
+        };
+        self.supply(&value, &interface.slot, grantor, grantor.or_else(|| self.catalog.macs.iter().find(matches)))
+    }
+
+    pub(super) fn pick_mac(&mut self, at: usize) -> Result<(), Refusal> {
+        let interface = &self.new.interfaces[at];
+        let namespace = self.request.namespace;
+        let is_new = self.before(interface).is_none() || self.newly_names(PoolKind::Mac);
+        let wanted =
+            interface.mac_want != MacWant::Never && interface.mac == MacField::Empty && self.given(at).mac.is_none();
+        if !(is_new && wanted && self.picks()) {
+            return Ok(());
+        }
+        self.check_named(PoolKind::Mac)?;
+        let asked = interface.mac_want == MacWant::Always
+            || namespace.macs == MacPolicy::Asks
+            || !self.new.choices.mac.named().is_empty();
+        let matches = |pool: &Source<'a>| {
+            let on_network = pool.gives.names(&interface.link) || asked && pool.gives.networks.is_empty();
+            on_network && self.serves(pool) && namespace.macs != MacPolicy::Never
+        };
+        let pools: Vec<_> = self.catalog.macs.iter().filter(matches).collect();
+        match self.pick(&interface.slot, &pools)? {
+            Some((value, _)) => self.given(at).mac = value.as_mac().map(Spelled::canonical),
+            None if namespace.allocate == Allocate::Required && self.new.holder.key().kind == Kind::VM => {
+                let why = "no MacPool matches, and the namespace is labelled berth.dev/allocate=required; add a pool";
+                return Err(Refusal::new(Cause::Forbidden, why));
+            }
+            None => {}
+        }
+        Ok(())
+    }
+}

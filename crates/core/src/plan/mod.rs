@@ -1,0 +1,232 @@
+//! Decides what a workload leaves admission with, and which entries must be stored before the answer goes out.
+//!
+//! First come the values that the workload has or had, then its zone, then picks for what is still missing.
+
+mod cursors;
+mod ips;
+mod macs;
+mod pick;
+mod seats;
+mod supplied;
+#[cfg(test)]
+mod tests;
+
+pub use cursors::Cursors;
+pub(crate) use seats::all_seats;
+
+use crate::catalog::Catalog;
+use crate::change::Terms;
+use crate::entry::{Entry, Nonce, Origin, State};
+use crate::index::Index;
+use crate::pool::{Pool, PoolKey, PoolKind};
+use crate::refusal::{Cause, Refusal};
+use crate::text::{Text, quote};
+use crate::value::{Space, Value};
+use crate::workload::{Allocate, Assignment, Choice, Choices, Given, Interface, Namespace, Workload};
+
+pub const MAX_INTERFACES: usize = 256;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Request<'a> {
+    pub new: &'a Workload,
+    /// The stored object, on an update.
+    pub old: Option<&'a Workload>,
+    pub namespace: &'a Namespace,
+    pub nonce: Nonce,
+    /// Seconds since 1970.
+    pub time: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Claim {
+    pub space: Space,
+    pub entry: Entry,
+    pub terms: Terms,
+}
+
+impl Claim {
+    pub fn value(&self) -> Value {
+        self.space.value(self.entry.number)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Plan {
+    pub assignment: Assignment,
+    /// One for each value in the assignment that the old object did not carry.
+    pub claims: Vec<Claim>,
+    pub warnings: Vec<String>,
+}
+
+/// Planning again with the same nonce, after some claims were stored and others lost, keeps those that were stored.
+pub fn plan(request: Request<'_>, catalog: &Catalog, index: &Index, cursors: &mut Cursors) -> Result<Plan, Refusal> {
+    let Request { new, old, .. } = request;
+    let key = new.holder.key();
+    let mine = |(_, entry): &(&Space, &Entry)| entry.holder.is(&new.holder) || entry.nonce == request.nonce;
+    let own = index.claims_of(&key).filter(mine).collect();
+    let mut planner = Planner { request, new, old, catalog, index, cursors, own, plan: Plan::default() };
+    planner.check_form()?;
+    planner.check_choices()?;
+    planner.plan.assignment.interfaces = vec![Given::default(); new.interfaces.len()];
+    planner.keep_macs()?;
+    let supplied = planner.keep_ips()?;
+    planner.place(&supplied)?;
+    planner.supply_ips(supplied)?;
+    for (at, interface) in new.interfaces.iter().enumerate() {
+        planner.pick_mac(at).and_then(|()| planner.pick_ips(at)).map_err(|refusal| refusal.at(&place(interface)))?;
+    }
+    Ok(planner.plan)
+}
+
+fn place(interface: &Interface) -> String {
+    format!("interface {}", quote(&interface.slot))
+}
+
+struct Planner<'a> {
+    request: Request<'a>,
+    new: &'a Workload,
+    old: Option<&'a Workload>,
+    catalog: &'a Catalog,
+    index: &'a Index,
+    cursors: &'a mut Cursors,
+    /// The entries that this holder, or this admission, has already.
+    own: Vec<(&'a Space, &'a Entry)>,
+    plan: Plan,
+}
+
+fn choice(choices: &Choices, kind: PoolKind) -> &Choice {
+    match kind {
+        PoolKind::Mac => &choices.mac,
+        PoolKind::Ip => &choices.ip,
+        PoolKind::Domain => &choices.domain,
+    }
+}
+
+impl<'a> Planner<'a> {
+    fn check_form(&self) -> Result<(), Refusal> {
+        let malformed = |message: String| Err(Refusal::new(Cause::Malformed, message));
+        let Workload { holder, interfaces, flaws, .. } = self.new;
+        if !holder.is_valid() {
+            let name = quote(&format!("{}/{}", holder.namespace, holder.name));
+            return malformed(format!(
+                "{name} is not a valid namespace and name; use lower-case letters, digits, - and ."
+            ));
+        }
+        // A request for an interface that this update removes is a flaw whose text is that interface's name.
+        let inherited = |text: &str| {
+            self.old.is_some_and(|old| {
+                old.flaws.iter().any(|flaw| flaw.text == text)
+                    || old.interface(text).is_some_and(|interface| !interface.requested.is_empty())
+            })
+        };
+        if let Some(flaw) = flaws.iter().find(|flaw| !inherited(&flaw.text)) {
+            return malformed(flaw.message.clone());
+        }
+        let count = |workload: &Workload| workload.interfaces.len();
+        if count(self.new) > MAX_INTERFACES.max(self.old.map_or(0, count)) {
+            return malformed(format!("{} interfaces are more than the {MAX_INTERFACES} allowed", count(self.new)));
+        }
+        let uses =
+            |workload: &Workload, slot: &Text| workload.interfaces.iter().filter(|other| other.slot == *slot).count();
+        let doubled = |Interface { slot, .. }: &&Interface| {
+            uses(self.new, slot) > self.old.map_or(0, |old| uses(old, slot)).max(1)
+        };
+        match interfaces.iter().find(doubled) {
+            Some(interface) => malformed(format!("{}: two interfaces have this name", place(interface))),
+            None => Ok(()),
+        }
+    }
+
+    /// A pool that is newly named must be usable. One that was named before may have gone without blocking edits.
+    fn check_choices(&self) -> Result<(), Refusal> {
+        PoolKind::ALL
+            .into_iter()
+            .filter(|kind| self.picks() && self.newly_names(*kind))
+            .try_for_each(|kind| self.check_named(kind))
+    }
+
+    fn check_named(&self, kind: PoolKind) -> Result<(), Refusal> {
+        for name in choice(&self.new.choices, kind).named() {
+            let key = PoolKey { kind, name: name.clone() };
+            let refusal = match (self.catalog.namespaces_of(&key), self.catalog.broken.get(&key)) {
+                (Some(namespaces), _) if namespaces.matches(&self.request.namespace.labels) => continue,
+                (Some(_), _) => Refusal::new(Cause::Forbidden, format!("{key} does not serve this namespace")),
+                (None, Some(why)) => Refusal::new(Cause::UnknownPool, format!("{key} is invalid: {why}")),
+                (None, None) => {
+                    Refusal::new(Cause::UnknownPool, format!("{key} does not exist; create it, or name another"))
+                }
+            };
+            return Err(refusal.at(kind.annotation()));
+        }
+        Ok(())
+    }
+
+    fn picks(&self) -> bool {
+        self.request.namespace.allocate != Allocate::Disabled
+    }
+
+    /// Whether this request starts to name pools of a kind, which asks for what the object so far lacks.
+    fn newly_names(&self, kind: PoolKind) -> bool {
+        let named = choice(&self.new.choices, kind);
+        !named.named().is_empty() && self.old.is_none_or(|old| choice(&old.choices, kind) != named)
+    }
+
+    /// The same interface on the stored object.
+    fn before(&self, interface: &Interface) -> Option<&'a Interface> {
+        self.old?.interface(&interface.slot)
+    }
+
+    fn given(&mut self, at: usize) -> &mut Given {
+        &mut self.plan.assignment.interfaces[at]
+    }
+
+    fn serves_namespace<T>(&self, pool: &Pool<T>) -> bool {
+        pool.namespaces.matches(&self.request.namespace.labels)
+    }
+
+    fn serves<T>(&self, pool: &Pool<T>) -> bool {
+        let chosen = choice(&self.new.choices, pool.key.kind).allows(&pool.key.name);
+        chosen && self.serves_namespace(pool) && pool.selector.matches(&self.new.labels)
+    }
+
+    fn warn(&mut self, warning: String) {
+        if !self.plan.warnings.contains(&warning) {
+            self.plan.warnings.push(warning);
+        }
+    }
+
+    fn claim(&mut self, value: &Value, slot: &Text, pool: Option<&PoolKey>, terms: Terms) {
+        let origin = if terms == Terms::Free && self.old.is_none() { Origin::Picked } else { Origin::Asked };
+        let is_seat = value.space.domain().is_some();
+        let entry = Entry {
+            number: value.number,
+            state: State::Pending(origin),
+            holder: self.new.holder.clone(),
+            slot: slot.clone(),
+            time: self.request.time,
+            nonce: self.request.nonce,
+            // A seat's space names its pool already.
+            pool: pool.filter(|_| !is_seat).map(|key| key.name.clone()).unwrap_or_default(),
+            group: if is_seat { self.new.placement.group.clone() } else { Text::default() },
+        };
+        self.plan.claims.push(Claim { space: value.space.clone(), entry, terms });
+    }
+}
+
+fn check_ready<T>(pool: &Pool<T>) -> Result<(), Refusal> {
+    if pool.ready {
+        return Ok(());
+    }
+    let why = "is not Ready: the reconciler has yet to record the values that are in use; retry in a moment";
+    Err(Refusal::new(Cause::NotReady, format!("{} {why}", pool.key)))
+}
+
+fn check_picking<T>(pool: &Pool<T>) -> Result<(), Refusal> {
+    if pool.paused {
+        return Err(Refusal::new(
+            Cause::Paused,
+            format!("{} is paused; supply the value, or unset spec.paused", pool.key),
+        ));
+    }
+    check_ready(pool)
+}

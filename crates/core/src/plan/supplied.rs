@@ -1,0 +1,92 @@
+//! Checks and records a value that the user supplied.
+
+use super::pick::Source;
+use super::{Planner, check_ready};
+use crate::block::{BlockId, MAX_ENTRIES};
+use crate::change::Terms;
+use crate::entry::Entry;
+use crate::pool::Duplicates;
+use crate::refusal::{Cause, Refusal};
+use crate::text::{Text, quote};
+use crate::value::Value;
+
+impl<'a> Planner<'a> {
+    /// Another holder's entry for the value.
+    pub(super) fn rival(&self, value: &Value) -> Option<&'a Entry> {
+        self.index
+            .claimants(value)
+            .find(|entry| !entry.holder.is(&self.new.holder) && entry.nonce != self.request.nonce)
+    }
+
+    /// Of the pools that cover a value, the first that may give it to this workload.
+    pub(super) fn grantor(&self, value: &Value, covering: &[Source<'a>]) -> Result<Option<Source<'a>>, Refusal> {
+        let zone = self.plan.assignment.zone.as_ref().map(|zone| &zone.name);
+        let objection = |pool: Source<'a>| match &pool.gives.domain {
+            _ if !self.serves_namespace(pool) => {
+                Some(format!("{value} is in {}, which does not serve this namespace", pool.key))
+            }
+            _ if !pool.gives.givable.contains(value.number) => Some(format!(
+                "{value} is never given by {}: it is excluded, a gateway, or otherwise reserved",
+                pool.key
+            )),
+            Some(domain) if Some(domain) != zone => {
+                Some(format!("{value} is in {}, which serves only workloads in the zone {}", pool.key, quote(domain)))
+            }
+            _ => None,
+        };
+        match covering.iter().find(|pool| objection(pool).is_none()) {
+            Some(pool) => Ok(Some(pool)),
+            None => match covering.first().and_then(|pool| objection(pool)) {
+                Some(why) => Err(Refusal::new(Cause::Forbidden, why)),
+                None => Ok(None),
+            },
+        }
+    }
+
+    /// Claims a supplied value. `grantor` is the pool that has it, and `ruler` the one whose policy applies.
+    pub(super) fn supply(
+        &mut self,
+        value: &Value,
+        slot: &Text,
+        grantor: Option<Source<'a>>,
+        ruler: Option<Source<'a>>,
+    ) -> Result<(), Refusal> {
+        ruler.map_or(Ok(()), check_ready)?;
+        let duplicates = ruler.map_or(Duplicates::Deny, |pool| pool.gives.duplicates);
+        let conflict = self.conflict(value);
+        if let Some(conflict) = conflict.clone().filter(|_| duplicates == Duplicates::Deny) {
+            return Err(conflict);
+        }
+        if !self.own.iter().any(|(space, entry)| **space == value.space && entry.number == value.number) {
+            grantor.map_or(Ok(()), |pool| self.check_quota(pool))?;
+            if self.index.get(&BlockId::of(value)).is_some_and(|(_, block)| !block.has_room()) {
+                let why = format!("{value} cannot be recorded: its Block has {MAX_ENTRIES} entries, or a newer format");
+                return Err(Refusal::new(Cause::Held, why));
+            }
+        }
+        // An object is let in beside a holder only if it was told so.
+        let terms = if conflict.is_some() { Terms::Shared } else { Terms::Unheld };
+        if let Some(conflict) = conflict {
+            self.warn(format!("interface {}: {conflict}", quote(slot)));
+        }
+        self.claim(value, slot, grantor.map(|pool| &pool.key), terms);
+        Ok(())
+    }
+
+    /// Says who else has the value, naming them only within the requester's namespace.
+    pub(super) fn conflict(&self, value: &Value) -> Option<Refusal> {
+        let id = BlockId::of(value);
+        let by = match self.rival(value) {
+            Some(entry) if entry.holder.namespace == self.new.holder.namespace => {
+                format!("{} {} ({})", entry.holder.kind, quote(&entry.holder.name.to_string()), entry.state.word())
+            }
+            Some(_) => "an object in another namespace".to_owned(),
+            None if self.index.get(&id)?.1.hides(&id, value.number) => {
+                "an entry of a newer version of Berth".to_owned()
+            }
+            None => return None,
+        };
+        let message = format!("{value} is held by {by}; choose another, or leave it out to have one picked");
+        Some(Refusal { doubt: Some(Box::new(id)), ..Refusal::new(Cause::Held, message) })
+    }
+}

@@ -1,0 +1,119 @@
+//! Pools, which say which values may be given to whom. They own nothing: entries outlive them.
+
+mod addresses;
+mod subnets;
+
+use std::fmt;
+
+pub use addresses::{AddressRules, Addresses, Delivery, Duplicates, NetworkPattern};
+pub use subnets::Subnets;
+
+use crate::holder::Kind;
+use crate::selector::Selector;
+use crate::text::{Text, quote};
+use crate::value::Space;
+
+/// A field of a pool that is wrong.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{field}: {problem}")]
+pub struct FieldError {
+    pub field: String,
+    pub problem: String,
+}
+
+impl FieldError {
+    pub fn new(field: impl Into<String>, problem: impl ToString) -> Self {
+        Self { field: field.into(), problem: problem.to_string() }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum PoolKind {
+    Mac,
+    Ip,
+    Domain,
+}
+
+impl PoolKind {
+    pub const ALL: [Self; 3] = [Self::Mac, Self::Ip, Self::Domain];
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Mac => "MacPool",
+            Self::Ip => "IpPool",
+            Self::Domain => "DomainPool",
+        }
+    }
+
+    /// The annotation in which a workload names pools of this kind.
+    pub const fn annotation(self) -> &'static str {
+        match self {
+            Self::Mac => "berth.dev/mac-pool",
+            Self::Ip => "berth.dev/ip-pool",
+            Self::Domain => "berth.dev/domain-pool",
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct PoolKey {
+    pub kind: PoolKind,
+    pub name: Text,
+}
+
+impl fmt::Display for PoolKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.kind.as_str(), quote(&self.name))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Pool<T> {
+    pub key: PoolKey,
+    /// Seconds since 1970. Of two pools that put one network in different spaces, the older stands.
+    pub created: i64,
+    /// The values already on objects are recorded.
+    pub ready: bool,
+    pub paused: bool,
+    pub priority: i32,
+    pub selector: Selector,
+    pub namespaces: Selector,
+    pub gives: T,
+}
+
+impl<T> Pool<T> {
+    /// A Ready pool that serves everyone.
+    pub fn new(kind: PoolKind, name: &str, gives: T) -> Self {
+        let (key, all) = (PoolKey { kind, name: name.into() }, Selector::default);
+        Self { key, created: 0, ready: true, paused: false, priority: 0, selector: all(), namespaces: all(), gives }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Domain {
+    pub name: Text,
+    pub capacity: Option<u32>,
+    pub cordoned: bool,
+}
+
+/// What a DomainPool gives.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Domains {
+    pub kinds: Vec<Kind>,
+    pub listed: Vec<Domain>,
+}
+
+impl Pool<Domains> {
+    pub fn space(&self, domain: &Text) -> Space {
+        Space::Seat { pool: self.key.name.clone(), domain: domain.clone() }
+    }
+
+    /// Whether a workload in this zone takes a seat.
+    pub(crate) fn counts(&self, zone: &str) -> bool {
+        self.gives.listed.iter().any(|domain| domain.name == zone)
+    }
+
+    pub(crate) fn capacity(&self, zone: &str) -> Option<u32> {
+        self.gives.listed.iter().find(|domain| domain.name == zone)?.capacity
+    }
+}

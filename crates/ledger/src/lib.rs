@@ -1,0 +1,153 @@
+//! The only reader and writer of Blocks.
+//!
+//! The [`Ledger`] is an index that a watch feeds through [`Ledger::observe`], and a queue of changes for each Block.
+//! [`Ledger::write`] drains the queues into a [`Store`]: whatever gathers during one write of a Block shares the next.
+//! [`Ledger::assign`] is a whole admission: plan, store the claims, plan again around those lost, take back the unused.
+
+mod assign;
+mod commit;
+mod metrics;
+mod observe;
+mod store;
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::time::{SystemTime, UNIX_EPOCH};
+
+pub use assign::Admission;
+use berth_core::{BlockId, Change, Cursors, Entry, HolderKey, Index, Moment, Nonce, Outcome, Value};
+pub use metrics::LedgerMetrics;
+use parking_lot::Mutex;
+pub use store::{Store, StoreError, read_all};
+use tokio::sync::{Notify, oneshot, watch};
+use tokio::time::Instant;
+
+/// What became of a change. After an error, the change may or may not have been stored.
+pub type Written = Result<Outcome, StoreError>;
+
+struct Queued {
+    change: Change,
+    /// `None` for a change that is tried until it is stored.
+    deadline: Option<Instant>,
+    reply: oneshot::Sender<Written>,
+}
+
+impl Queued {
+    /// The entry that counts as stored while the change waits.
+    fn reservation(&self) -> Option<&Entry> {
+        if let Change::Claim { entry, .. } | Change::Adopt { entry, .. } = &self.change { Some(entry) } else { None }
+    }
+}
+
+struct State {
+    index: Index,
+    cursors: Cursors,
+    /// A Block has a queue, perhaps empty, exactly while it is in `waiting` or being written.
+    queues: BTreeMap<BlockId, Vec<Queued>>,
+    waiting: VecDeque<BlockId>,
+    /// The Blocks that the list under way has brought so far.
+    listed: BTreeSet<BlockId>,
+    /// The holders whose entries have changed, if anyone has asked for them.
+    touched: Option<BTreeSet<HolderKey>>,
+    admissions: usize,
+    random: fastrand::Rng,
+}
+
+pub struct Ledger {
+    state: Mutex<State>,
+    work: Notify,
+    /// Signals each change of the index. It is true once the first list has ended.
+    synced: watch::Sender<bool>,
+    started: Instant,
+    metrics: LedgerMetrics,
+}
+
+impl Ledger {
+    /// Nonces are drawn from `seed`, so no two processes may share one.
+    pub fn new(seed: u64, metrics: LedgerMetrics) -> Self {
+        let state = State {
+            index: Index::default(),
+            cursors: Cursors::default(),
+            queues: BTreeMap::new(),
+            waiting: VecDeque::new(),
+            listed: BTreeSet::new(),
+            touched: None,
+            admissions: 0,
+            random: fastrand::Rng::with_seed(seed),
+        };
+        Self {
+            state: Mutex::new(state),
+            work: Notify::new(),
+            synced: watch::Sender::new(false),
+            started: Instant::now(),
+            metrics,
+        }
+    }
+
+    pub fn now(&self) -> Moment {
+        Moment(0) + self.started.elapsed()
+    }
+
+    pub fn instant(&self, moment: Moment) -> Instant {
+        self.started + std::time::Duration::from_millis(moment.0)
+    }
+
+    /// A fresh nonce, and the time of day to write beside it.
+    pub fn nonce(&self) -> (Nonce, u64) {
+        let time = SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_secs());
+        (Nonce(self.state.lock().random.u64(..)), time)
+    }
+
+    pub fn is_synced(&self) -> bool {
+        *self.synced.borrow()
+    }
+
+    /// Wakes at each change of the index, and says whether it is synced.
+    pub fn changes(&self) -> watch::Receiver<bool> {
+        self.synced.subscribe()
+    }
+
+    pub fn read<R>(&self, reader: impl FnOnce(&Index) -> R) -> R {
+        reader(&self.state.lock().index)
+    }
+
+    /// The holders whose entries have changed since the last call. The first call starts the record.
+    pub fn touched(&self) -> BTreeSet<HolderKey> {
+        self.state.lock().touched.replace(BTreeSet::new()).unwrap_or_default()
+    }
+
+    /// See [`Index::settle`].
+    pub fn settle(&self, value: &Value, nonce: Nonce) {
+        self.state.lock().index.settle(value, nonce);
+    }
+
+    /// Queues a change now, whether or not the result is awaited.
+    pub fn submit(&self, id: BlockId, change: Change, deadline: Instant) -> impl Future<Output = Written> + use<> {
+        self.enqueue(&mut self.state.lock(), id, change, Some(deadline))
+    }
+
+    fn enqueue(
+        &self,
+        state: &mut State,
+        id: BlockId,
+        change: Change,
+        deadline: Option<Instant>,
+    ) -> impl Future<Output = Written> + use<> {
+        let (reply, written) = oneshot::channel();
+        let queued = Queued { change, deadline, reply };
+        if let Some(entry) = queued.reservation() {
+            state.index.reserve(&id.space, entry);
+        }
+        if !state.queues.contains_key(&id) {
+            state.waiting.push_back(id.clone());
+            self.work.notify_one();
+        }
+        state.queues.entry(id).or_default().push(queued);
+        async move {
+            let written = match deadline {
+                Some(deadline) => tokio::time::timeout_at(deadline, written).await.ok(),
+                None => Some(written.await),
+            };
+            written.and_then(Result::ok).unwrap_or(Err(StoreError::TooSlow))
+        }
+    }
+}

@@ -1,0 +1,83 @@
+//! Full passes: periodically, and whenever a pool is to become Ready.
+
+use std::collections::BTreeMap;
+use std::convert::Infallible;
+
+use berth_api::pools::{AnyPool, PoolObject};
+use berth_cluster::Pools;
+use berth_core::{NetworkPattern, PoolKind, Text};
+use tokio::sync::watch;
+use tokio::time::Instant;
+
+use crate::Term;
+
+/// What decides which values on objects a pool must know of. While it stays the same, no new list is needed.
+#[derive(Clone, Debug, PartialEq, Eq)]
+enum Reach {
+    /// Every MAC is recorded, whatever the pools say.
+    Macs,
+    Networks(Vec<NetworkPattern>),
+    /// Any edit may bring more objects in reach.
+    Generation(i64),
+}
+
+/// The usable pools of one installation, by UID.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Survey {
+    installation: Text,
+    pools: BTreeMap<Text, (i64, Reach)>,
+}
+
+impl Survey {
+    fn of(pools: &Pools) -> Self {
+        let reach = |object: &PoolObject| match &object.pool {
+            _ if object.key.kind == PoolKind::Mac => Reach::Macs,
+            Ok(AnyPool::Addresses(pool)) if !pool.gives.networks.is_empty() => {
+                Reach::Networks(pool.gives.networks.clone())
+            }
+            _ => Reach::Generation(object.meta.generation),
+        };
+        let usable = pools.objects.iter().filter(|object| !pools.catalog.broken.contains_key(&object.key));
+        let entries = usable.map(|object| (object.meta.uid.clone(), (object.meta.generation, reach(object))));
+        Self { installation: pools.installation.clone(), pools: entries.collect() }
+    }
+
+    fn reaches_beyond(&self, before: &Self) -> bool {
+        let known =
+            |(uid, (_, reach)): (&Text, &(i64, Reach))| before.pools.get(uid).is_some_and(|(_, own)| own == reach);
+        self.installation != before.installation || !self.pools.iter().all(known)
+    }
+}
+
+/// The pools as they were when the last finished pass began.
+#[derive(Default)]
+pub(crate) struct Adoption(watch::Sender<Survey>);
+
+impl Adoption {
+    pub fn covers(&self, object: &PoolObject, installation: &str) -> bool {
+        let survey = self.0.borrow();
+        let generation = survey.pools.get(&object.meta.uid).map(|(generation, _)| *generation);
+        survey.installation == installation && generation == Some(object.meta.generation)
+    }
+
+    pub fn changes(&self) -> watch::Receiver<Survey> {
+        self.0.subscribe()
+    }
+}
+
+pub(crate) async fn run(term: &Term<'_>) -> Infallible {
+    let (mut changes, mut resync_at) = (term.directory.pool_changes(), Instant::now());
+    loop {
+        let survey = Survey::of(&term.directory.pools());
+        if Instant::now() >= resync_at || survey.reaches_beyond(&term.adoption.0.borrow()) {
+            term.sources.list_afresh().await;
+            resync_at = Instant::now() + term.options.resync;
+        }
+        term.engine.pass().await;
+        term.adoption.0.send_replace(survey.clone());
+        let _ = tokio::time::timeout_at(resync_at, async {
+            changes.wait_for(|pools| Survey::of(pools) != survey).await.is_ok()
+        })
+        .await;
+    }
+}

@@ -1,0 +1,119 @@
+//! Reports values that several live holders carry. Berth picks no such value, but it can find one or be told to allow one.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::convert::Infallible;
+use std::time::Duration;
+
+use berth_cluster::Subject;
+use berth_core::{Holder, Role, Sighting, Text, Value};
+
+use crate::Term;
+use crate::metrics::RESOURCES;
+
+const PACE: Duration = Duration::from_millis(500);
+const MAX_SERIES: usize = 1000;
+
+/// A holder whose objects carry a value that another has too.
+struct Carrier {
+    holder: Holder,
+    running: bool,
+    migrations: Vec<Text>,
+}
+
+fn carrier(term: &Term<'_>, value: &Value, holder: Holder) -> Option<Carrier> {
+    term.engine.sightings(&holder.key(), |sightings| {
+        let carrying: Vec<&Sighting> =
+            sightings.iter().copied().filter(|sighting| sighting.slot_of(value).is_some()).collect();
+        let running = carrying.iter().any(|sighting| sighting.role != Role::Spec);
+        let migrations = sightings.iter().flat_map(|sighting| sighting.migrations.iter().cloned()).collect();
+        (!carrying.is_empty()).then_some(Carrier { holder, running, migrations })
+    })
+}
+
+fn find(term: &Term<'_>) -> BTreeMap<Value, Vec<Carrier>> {
+    let shared: Vec<(Value, Vec<Holder>)> = term.ledger.read(|index| {
+        let blocks = index.blocks().filter(|(id, ..)| id.space.domain().is_none());
+        let runs = blocks
+            .flat_map(|(id, _, block)| block.entries.chunk_by(|a, b| a.number == b.number).map(move |run| (id, run)));
+        let holders = |run: &[berth_core::Entry]| {
+            run.iter().filter(|entry| entry.is_bound()).map(|entry| entry.holder.clone()).collect()
+        };
+        runs.filter(|(_, run)| run.len() > 1).map(|(id, run)| (id.space.value(run[0].number), holders(run))).collect()
+    });
+    let live = shared.into_iter().filter_map(|(value, holders)| {
+        let carriers: Vec<_> = holders.into_iter().filter_map(|holder| carrier(term, &value, holder)).collect();
+        let migrating =
+            matches!(&carriers[..], [one, other] if one.migrations.iter().any(|uid| other.migrations.contains(uid)));
+        (carriers.len() > 1 && !migrating).then_some((value, carriers))
+    });
+    live.collect()
+}
+
+/// Like a refusal, an Event names another holder only within the reader's own namespace.
+fn announce(term: &Term<'_>, value: &Value, own: &Holder, all: &[Carrier]) {
+    let neighbour =
+        all.iter().map(|other| &other.holder).find(|other| *other != own && other.namespace == own.namespace);
+    let other = neighbour
+        .map_or("an object in another namespace".to_owned(), |other| format!("{} \"{}\"", other.kind, other.name));
+    tracing::warn!(%value, holder = %own, "duplicate");
+    if let Some(subject) = Subject::holder(own) {
+        term.events.warn(
+            subject,
+            "Duplicate",
+            &value.to_string(),
+            format!("{value} is also held by {other}; give one of them another value"),
+        );
+    }
+}
+
+pub(crate) async fn run(term: &Term<'_>) -> Infallible {
+    let (mut progress, mut known) = (term.engine.progress(), BTreeSet::new());
+    let mut series = BTreeSet::new();
+    loop {
+        let found = find(term);
+        let pairs =
+            found.iter().flat_map(|(value, all)| all.iter().map(|own| (value.clone(), own.holder.clone()))).collect();
+        let before: BTreeSet<(Value, Holder)> = std::mem::replace(&mut known, pairs);
+        for (value, holder) in known.difference(&before) {
+            announce(term, value, holder, &found[value]);
+        }
+        for (value, holder) in before.difference(&known) {
+            if let Some(subject) = Subject::holder(holder) {
+                term.events.inform(
+                    subject,
+                    "DuplicateResolved",
+                    &value.to_string(),
+                    format!("{value} is no longer held twice"),
+                );
+            }
+        }
+        for resource in RESOURCES.into_iter().filter(|resource| *resource != "seat") {
+            let count = found.keys().filter(|value| value.space.resource() == resource).count();
+            term.metrics.duplicates.with_label_values(&[resource]).set(count as f64);
+        }
+        if term.options.kubemacpool_metrics {
+            series = export_collisions(term, &found, &series);
+        }
+        tokio::time::sleep(PACE).await;
+        let _ = progress.changed().await;
+    }
+}
+
+/// Returns the MACs that now have a series.
+fn export_collisions(
+    term: &Term<'_>,
+    found: &BTreeMap<Value, Vec<Carrier>>,
+    before: &BTreeSet<String>,
+) -> BTreeSet<String> {
+    let gauge = &term.metrics.kubemacpool_collisions;
+    let running = |(value, all): (&Value, &Vec<Carrier>)| {
+        Some((value.as_mac()?.to_string(), all.iter().filter(|one| one.running).count()))
+    };
+    let collisions: BTreeMap<_, _> =
+        found.iter().filter_map(running).filter(|(_, count)| *count > 1).take(MAX_SERIES).collect();
+    for mac in before.iter().filter(|mac| !collisions.contains_key(*mac)) {
+        let _ = gauge.remove_label_values(&[mac]);
+    }
+    collisions.iter().for_each(|(mac, count)| gauge.with_label_values(&[mac]).set(*count as f64));
+    collisions.into_keys().collect()
+}

@@ -1,0 +1,119 @@
+//! What the watches have shown of each holder's objects.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use berth_core::{HolderKey, Kind, Moment, Role, Sighting, Text};
+
+/// One object, by where it is recorded and its own kind.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct ObjectKey {
+    pub holder: HolderKey,
+    pub kind: Kind,
+}
+
+impl ObjectKey {
+    pub fn new(holder: &Kind, kind: Kind, namespace: &str, name: &Text) -> Self {
+        let holder = if *holder == Kind::STATEFUL_SET { holder.clone() } else { holder.shared() };
+        Self { holder: HolderKey::new(holder, namespace, name), kind }
+    }
+}
+
+#[derive(Debug)]
+struct Known {
+    sighting: Box<Sighting>,
+    /// The list that last brought the object, or that was the latest when an event did.
+    list: u32,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct History {
+    pub changed: Moment,
+    pub ran: bool,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Holders {
+    objects: BTreeMap<ObjectKey, Known>,
+    /// Each VM's launcher pods.
+    launchers: BTreeSet<(HolderKey, HolderKey)>,
+    /// Kept while the holder carries something or has entries.
+    history: BTreeMap<HolderKey, History>,
+    lists: BTreeMap<Kind, u32>,
+}
+
+/// The least key of any kind for a holder.
+fn start(key: &HolderKey) -> ObjectKey {
+    ObjectKey { holder: key.clone(), kind: Kind::new("") }
+}
+
+impl Holders {
+    /// Takes in an object's present state, `None` if it is gone or finished. Returns the holders to judge again.
+    pub fn put(&mut self, key: ObjectKey, new: Option<Sighting>, now: Moment) -> Vec<HolderKey> {
+        let list = self.lists.get(&key.kind).copied().unwrap_or(0);
+        let old = self.objects.remove(&key).map(|known| known.sighting);
+        let differs = old.as_deref().zip(new.as_ref()).is_none_or(|(old, new)| old.differs(new));
+        let mut affected = Vec::new();
+        for (sighting, present) in [(old.as_deref(), false), (new.as_ref(), true)] {
+            let Some(sighting) = sighting.filter(|_| differs) else { continue };
+            affected.push(key.holder.clone());
+            if let Some(guest) = sighting.guest_key() {
+                let pair = (guest.clone(), key.holder.clone());
+                let _ = if present { self.launchers.insert(pair) } else { self.launchers.remove(&pair) };
+                self.history.insert(guest.clone(), History { changed: now, ran: true });
+                affected.push(guest);
+            }
+            if sighting.carries_any() || self.history.contains_key(&key.holder) {
+                let history = self.history.entry(key.holder.clone()).or_default();
+                *history = History { changed: now, ran: history.ran || sighting.role == Role::Guest };
+            }
+        }
+        if let Some(new) = new {
+            self.objects.insert(key, Known { sighting: Box::new(new), list });
+        }
+        affected
+    }
+
+    pub fn begin_list(&mut self, kind: Kind) {
+        *self.lists.entry(kind).or_default() += 1;
+    }
+
+    /// The objects of a kind that its latest list did not bring.
+    pub fn unlisted(&self, kind: &Kind) -> Vec<ObjectKey> {
+        let list = self.lists.get(kind).copied().unwrap_or(0);
+        self.objects
+            .iter()
+            .filter(|(key, known)| key.kind == *kind && known.list != list)
+            .map(|(key, _)| key.clone())
+            .collect()
+    }
+
+    pub fn own<'a>(&'a self, key: &HolderKey) -> impl Iterator<Item = &'a Sighting> {
+        self.objects
+            .range(start(key)..)
+            .take_while(move |(own, _)| own.holder == *key)
+            .map(|(_, known)| &*known.sighting)
+    }
+
+    /// A holder's own objects, its launcher pods and its StatefulSet.
+    pub fn sightings(&self, key: &HolderKey) -> Vec<&Sighting> {
+        let first = (key.clone(), HolderKey::new(Kind::new(""), "", ""));
+        let launchers = self.launchers.range(first..).take_while(|(guest, _)| guest == key).map(|(_, pod)| pod);
+        let set = key.ordinal().map(|(set, _)| set);
+        [key].into_iter().chain(launchers).chain(&set).flat_map(|key| self.own(key)).collect()
+    }
+
+    pub fn history(&self, key: &HolderKey) -> History {
+        self.history.get(key).copied().unwrap_or_default()
+    }
+
+    /// For a holder that has no entries left.
+    pub fn forget_if_gone(&mut self, key: &HolderKey) {
+        if self.own(key).next().is_none() {
+            self.history.remove(key);
+        }
+    }
+
+    pub fn carriers(&self) -> impl Iterator<Item = &HolderKey> {
+        self.objects.iter().filter(|(_, known)| known.sighting.carries_any()).map(|(key, _)| &key.holder)
+    }
+}

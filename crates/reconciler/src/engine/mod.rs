@@ -1,0 +1,173 @@
+//! Judges each holder when its objects or entries change or its hold ends, and writes the verdicts.
+
+mod agenda;
+mod holders;
+mod work;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use berth_cluster::{ApiError, Backoff, Event};
+use berth_core::{Action, Catalog, Change, HolderKey, Kind, Labels, Moment, Nonce, Sighting, Value};
+use berth_ledger::Ledger;
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
+pub use holders::ObjectKey;
+use parking_lot::Mutex;
+use tokio::sync::{Notify, watch};
+
+use self::agenda::Agenda;
+use self::holders::Holders;
+
+/// Holders that change within one beat are judged together, so that their Block is written once.
+const BEAT: u64 = 100;
+/// How many holders are worked on at once.
+const WORKING: usize = 2048;
+const WRITE_LIMIT: Duration = Duration::from_secs(10);
+const TIDY_EVERY: Duration = Duration::from_secs(1);
+
+/// The cluster, as far as the engine needs it.
+pub trait World: Sync {
+    fn catalog(&self) -> Arc<Catalog>;
+
+    fn namespace(&self, name: &str) -> Labels;
+
+    /// Whether all kinds of object that bear on holders of this kind have been listed. If not, they are left alone.
+    fn knows(&self, holder: &Kind) -> bool;
+
+    /// Reads, consistently, all that bears on each of these holders. They are of one kind and one namespace.
+    fn read(&self, keys: &[HolderKey]) -> impl Future<Output = Vec<Result<Vec<Sighting>, ApiError>>> + Send;
+
+    /// An action has been stored, this long after its entry was first seen.
+    fn done(&self, action: &Action, after: Duration);
+
+    /// Something failed, and will be tried again.
+    fn failed(&self, key: &HolderKey, error: &dyn std::error::Error);
+}
+
+#[derive(Default)]
+struct State {
+    holders: Holders,
+    agenda: Agenda,
+    /// Entries with a change under way.
+    busy: BTreeSet<(Value, Nonce)>,
+    failures: BTreeMap<HolderKey, Backoff>,
+    /// The holders that the current pass has yet to find fully recorded.
+    unrecorded: BTreeSet<HolderKey>,
+}
+
+pub struct Engine {
+    ledger: Arc<Ledger>,
+    hold: Duration,
+    state: Mutex<State>,
+    wake: Notify,
+    /// Signals each holder that has been dealt with.
+    progress: watch::Sender<()>,
+}
+
+impl Engine {
+    pub fn new(ledger: Arc<Ledger>, hold: Duration) -> Self {
+        Self { ledger, hold, state: Mutex::default(), wake: Notify::new(), progress: watch::Sender::new(()) }
+    }
+
+    fn next_beat(&self) -> Moment {
+        Moment((self.ledger.now().0 + 1).next_multiple_of(BEAT))
+    }
+
+    /// Takes in one event of the watch on a kind of object.
+    pub fn observe(&self, kind: &Kind, event: Event<(ObjectKey, Option<Sighting>)>) {
+        let state = &mut *self.state.lock();
+        let changes = match event {
+            Event::ListBegins => return state.holders.begin_list(kind.clone()),
+            Event::Listed(change) | Event::Applied(change) => vec![change],
+            Event::Deleted((key, _)) => vec![(key, None)],
+            Event::ListEnds(_) => state.holders.unlisted(kind).into_iter().map(|key| (key, None)).collect(),
+        };
+        for (object, sighting) in changes {
+            let carries = sighting.as_ref().is_some_and(Sighting::carries_any);
+            for key in state.holders.put(object, sighting, self.ledger.now()) {
+                let keys =
+                    self.ledger.read(|index| match key.name.exact().filter(|_| key.kind == Kind::STATEFUL_SET) {
+                        Some(set) => index.holders_named(&key.namespace, &Kind::POD, &format!("{set}-")),
+                        None if carries || index.lines_of(&key).next().is_some() => BTreeSet::from([key.clone()]),
+                        None => BTreeSet::new(),
+                    });
+                if keys.is_empty() {
+                    state.holders.forget_if_gone(&key);
+                }
+                keys.into_iter().for_each(|key| state.agenda.add(key, self.next_beat()));
+            }
+        }
+        self.wake.notify_one();
+    }
+
+    /// Judges every holder, and returns once each value that the watches have shown has an entry.
+    pub async fn pass(&self) {
+        let mut progress = self.progress.subscribe();
+        {
+            let (state, now) = (&mut *self.state.lock(), self.ledger.now());
+            state.unrecorded = state.holders.carriers().cloned().collect();
+            state.unrecorded.iter().for_each(|key| state.agenda.add(key.clone(), now));
+            self.ledger.read(|index| index.lines().for_each(|line| state.agenda.add(line.entry.holder.key(), now)));
+        }
+        self.wake.notify_one();
+        while !self.state.lock().unrecorded.is_empty() {
+            let _ = progress.changed().await;
+        }
+    }
+
+    /// Wakes whenever a holder has been dealt with, which every change of its objects leads to.
+    pub fn progress(&self) -> watch::Receiver<()> {
+        self.progress.subscribe()
+    }
+
+    /// Shows a holder's objects and launcher pods, as the watches have them.
+    pub fn sightings<R>(&self, key: &HolderKey, reader: impl FnOnce(&[&Sighting]) -> R) -> R {
+        reader(&self.state.lock().holders.sightings(key))
+    }
+
+    pub async fn run(&self, world: &impl World) -> Infallible {
+        let (mut jobs, mut changes) = (FuturesUnordered::new(), self.ledger.changes());
+        let mut tidy_at = self.ledger.now();
+        loop {
+            changes.mark_unchanged();
+            let (touched, beat, now) = (self.ledger.touched(), self.next_beat(), self.ledger.now());
+            touched.into_iter().for_each(|key| self.state.lock().agenda.add(key, beat));
+            if now >= tidy_at {
+                self.tidy(now);
+                tidy_at = now + TIDY_EVERY;
+            }
+            jobs.extend(self.start(world, now));
+            let next = {
+                let agenda = &self.state.lock().agenda;
+                agenda.next().filter(|_| agenda.working() < WORKING).map_or(tidy_at, |due| due.min(tidy_at))
+            };
+            tokio::select! {
+                biased;
+                Some(()) = jobs.next() => {}
+                _ = changes.changed() => {}
+                () = self.wake.notified() => {}
+                () = tokio::time::sleep_until(self.ledger.instant(next)) => {}
+            }
+            // A long pass must leave the watches, the writer and the Lease their turns.
+            tokio::task::yield_now().await;
+        }
+    }
+
+    /// Reopens rebuilt Blocks after one hold, and deletes empty ones that their last writer left behind.
+    fn tidy(&self, now: Moment) {
+        let chores: Vec<_> = self.ledger.read(|index| {
+            let over = index.closures().filter(|(.., since)| *since + self.hold <= now);
+            let stale = |id| index.changed(id).is_some_and(|changed| changed + TIDY_EVERY <= now);
+            let empty = index.blocks().filter(|(id, _, block)| block.is_empty() && stale(id));
+            over.map(|(id, nonce, _)| (id.clone(), Change::Reopen(nonce)))
+                .chain(empty.map(|(id, ..)| (id.clone(), Change::Refresh)))
+                .collect()
+        });
+        for (id, change) in chores {
+            drop(self.ledger.submit(id, change, self.ledger.instant(now + TIDY_EVERY)));
+        }
+    }
+}

@@ -1,0 +1,173 @@
+//! The work on one holder: judge from the cache, read if that is not enough, write, and say when to come back.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use berth_core::{Action, Case, HolderKey, Index, Mark, Moment, Outcome, Reason, Sighting, Verdict, judge};
+use berth_ledger::Written;
+use futures::FutureExt;
+use futures::future::{BoxFuture, join_all};
+
+use super::{Engine, State, WORKING, WRITE_LIMIT, World};
+
+/// How many holders are judged before other work gets a turn.
+const TURN: usize = 512;
+/// A Block that changed this recently is probably being filled by a webhook, whose writes a confirmation would spoil.
+const QUIET: Duration = Duration::from_millis(60);
+/// How long a confirmation waits for its Block to go quiet.
+const PATIENCE: Duration = Duration::from_millis(800);
+/// When a read has contradicted the cache, the holder is judged again after this, in case no event comes.
+const RECHECK: Duration = Duration::from_secs(5);
+const RETRY_LIMIT: Duration = Duration::from_secs(2);
+
+/// An action on its way to the store, and when its entry was first seen.
+type Writing = (Action, Moment, BoxFuture<'static, Written>);
+
+fn first_seen(index: &Index, action: &Action) -> Option<Moment> {
+    index.holding(&action.value).find(|line| line.entry.nonce == action.entry.nonce).map(|line| line.stamp.since)
+}
+
+impl Engine {
+    /// Judges the holders that are due. Returns the writes and reads that this leads to.
+    pub(super) fn start<'a>(&'a self, world: &'a impl World, now: Moment) -> Vec<BoxFuture<'a, ()>> {
+        let (mut jobs, mut looks) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
+        let state = &mut *self.state.lock();
+        for _ in 0..TURN.min(WORKING.saturating_sub(state.agenda.working())) {
+            let Some(key) = state.agenda.start(now) else { break };
+            if !world.knows(&key.kind) {
+                self.finish(state, &key, Some(now + RECHECK));
+                continue;
+            }
+            let verdict = self.judge(world, state, &key, None);
+            if self.can_wait(&verdict, now) {
+                self.finish(state, &key, Some(self.next_beat()));
+            } else if !verdict.actions.is_empty() {
+                let writing = self.write(state, verdict.actions);
+                jobs.push(self.conclude(world, key, writing).boxed());
+            } else if verdict.look {
+                looks.entry((key.namespace.clone(), key.kind.clone())).or_default().push(key);
+            } else {
+                state.failures.remove(&key);
+                self.finish(state, &key, verdict.again);
+            }
+        }
+        jobs.extend(looks.into_values().map(|keys| self.look(world, keys).boxed()));
+        jobs
+    }
+
+    fn judge(
+        &self,
+        world: &impl World,
+        state: &mut State,
+        key: &HolderKey,
+        read: Option<(Mark, &[Sighting])>,
+    ) -> Verdict {
+        let sightings = read.map_or_else(|| state.holders.sightings(key), |(_, sightings)| sightings.iter().collect());
+        let (history, (nonce, time)) = (state.holders.history(key), self.ledger.nonce());
+        let (catalog, namespace) = (world.catalog(), world.namespace(&key.namespace));
+        let (verdict, has_entries) = self.ledger.read(|index| {
+            let case = Case {
+                key,
+                sightings: &sightings,
+                read: read.map(|(mark, _)| mark),
+                changed: history.changed,
+                ran: history.ran,
+                busy: &state.busy,
+                namespace: &namespace,
+                catalog: &catalog,
+                index,
+                hold: self.hold,
+                now: self.ledger.now(),
+                nonce,
+                time,
+            };
+            (judge(case), index.lines_of(key).next().is_some())
+        });
+        if !has_entries {
+            state.holders.forget_if_gone(key);
+        }
+        if !verdict.unrecorded {
+            state.unrecorded.remove(key);
+        }
+        verdict
+    }
+
+    /// Whether the verdict only confirms young entries, some in a Block that is still being written to.
+    fn can_wait(&self, verdict: &Verdict, now: Moment) -> bool {
+        self.ledger.read(|index| {
+            let young = |action: &Action| first_seen(index, action).is_some_and(|since| now < since + PATIENCE);
+            let lively = |action: &Action| index.changed(&action.block()).is_some_and(|changed| now < changed + QUIET);
+            verdict.actions.iter().all(|action| action.reason == Reason::Confirm && young(action))
+                && verdict.actions.iter().any(lively)
+        })
+    }
+
+    fn write(&self, state: &mut State, actions: Vec<Action>) -> Vec<Writing> {
+        let now = self.ledger.now();
+        let submit = |action: Action| {
+            state.busy.insert((action.value.clone(), action.entry.nonce));
+            if action.settles {
+                self.ledger.settle(&action.value, action.entry.nonce);
+            }
+            let since = self.ledger.read(|index| first_seen(index, &action)).unwrap_or(now);
+            let written =
+                self.ledger.submit(action.block(), action.change.clone(), self.ledger.instant(now + WRITE_LIMIT));
+            (action, since, written.boxed())
+        };
+        actions.into_iter().map(submit).collect()
+    }
+
+    /// Waits for a holder's writes, and then has it judged again.
+    async fn conclude(&self, world: &impl World, key: HolderKey, writing: Vec<Writing>) {
+        let mut advanced = true;
+        for (action, since, written) in writing {
+            let written = written.await;
+            self.state.lock().busy.remove(&(action.value.clone(), action.entry.nonce));
+            advanced &= matches!(written, Ok(Outcome::Changed));
+            match written {
+                Ok(Outcome::Changed) => world.done(&action, Duration::from_millis(self.ledger.now().0 - since.0)),
+                Ok(Outcome::Unchanged | Outcome::Refused) => {}
+                Err(error) => world.failed(&key, &error),
+            }
+        }
+        let state = &mut *self.state.lock();
+        let again = if advanced { self.next_beat() } else { self.retry(state, &key) };
+        self.finish(state, &key, Some(again));
+    }
+
+    /// Marks the index, then reads the holders, then judges them by that read.
+    async fn look(&self, world: &impl World, keys: Vec<HolderKey>) {
+        let mark = self.ledger.read(|index| index.mark(self.ledger.now()));
+        let evidence = world.read(&keys).await;
+        let mut writes = Vec::new();
+        for (key, sightings) in keys.into_iter().zip(evidence) {
+            let state = &mut *self.state.lock();
+            let again = match sightings.map(|sightings| self.judge(world, state, &key, Some((mark, &sightings)))) {
+                Ok(verdict) if !verdict.actions.is_empty() => {
+                    writes.push(self.conclude(world, key, self.write(state, verdict.actions)));
+                    continue;
+                }
+                Ok(verdict) if verdict.look => self.next_beat(),
+                Ok(verdict) => verdict.again.unwrap_or(Moment(u64::MAX)).min(mark.at + RECHECK),
+                Err(error) => {
+                    world.failed(&key, &error);
+                    self.retry(state, &key)
+                }
+            };
+            self.finish(state, &key, Some(again));
+        }
+        join_all(writes).await;
+    }
+
+    fn retry(&self, state: &mut State, key: &HolderKey) -> Moment {
+        self.ledger.now() + state.failures.entry(key.clone()).or_default().next(RETRY_LIMIT)
+    }
+
+    fn finish(&self, state: &mut State, key: &HolderKey, again: Option<Moment>) {
+        if let Some(again) = again {
+            state.agenda.add(key.clone(), again);
+        }
+        state.agenda.finish(key);
+        self.progress.send_replace(());
+    }
+}

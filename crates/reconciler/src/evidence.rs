@@ -1,0 +1,129 @@
+//! The real cluster as the engine's world: consistent reads, and reports of what was done.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use berth_api::adapter::{ADAPTERS, Adapter, POD, STATEFUL_SET};
+use berth_api::names;
+use berth_cluster::{ApiError, Scope, Subject};
+use berth_core::{Action, Catalog, HolderKey, Kind, Labels, Reason, Sighting};
+use futures::{StreamExt, stream};
+
+use crate::Term;
+use crate::engine::World;
+
+/// Reads under way at once, for the holders of one kind in one namespace.
+const READERS: usize = 8;
+
+/// The kinds of object that hold values for holders of a kind, in the order to read them in.
+fn own_adapters(holder: &Kind) -> impl Iterator<Item = &'static Adapter> {
+    ADAPTERS
+        .iter()
+        .copied()
+        .filter(move |adapter| adapter.holder != Kind::STATEFUL_SET && adapter.holder.shared() == *holder)
+}
+
+impl Term<'_> {
+    async fn get(&self, adapter: &Adapter, key: &HolderKey) -> Result<Option<Sighting>, ApiError> {
+        let Some(name) = key.name.exact() else { return Ok(None) };
+        let json = self.cluster.get(Scope::within(adapter.resource, &key.namespace), name).await?;
+        Ok(json.map(|json| adapter.sight(&json)).transpose()?.and_then(|seen| seen.sighting))
+    }
+
+    async fn named(&self, key: HolderKey) -> Result<Vec<Sighting>, ApiError> {
+        let mut sightings = Vec::new();
+        for adapter in own_adapters(&key.kind) {
+            sightings.extend(self.get(adapter, &key).await?);
+        }
+        let sticky =
+            self.ledger.read(|index| index.lines_of(&key).any(|line| line.entry.holder.kind == Kind::STATEFUL_SET));
+        if let Some((set, _)) = key.ordinal().filter(|_| sticky) {
+            sightings.extend(self.get(&STATEFUL_SET, &set).await?);
+        }
+        Ok(sightings)
+    }
+
+    /// What no name leads to: the objects of nameless holders, and launcher pods.
+    async fn unnamed(&self, keys: &[HolderKey]) -> Result<Vec<Sighting>, ApiError> {
+        let Some(HolderKey { kind, namespace, .. }) = keys.first() else { return Ok(Vec::new()) };
+        let scope = |adapter: &'static Adapter| (adapter, Scope::within(adapter.resource, namespace));
+        let mut lists = Vec::new();
+        if keys.iter().any(|key| key.name.exact().is_none()) {
+            lists.extend(own_adapters(kind).map(scope));
+        }
+        if *kind == Kind::VM {
+            lists.push((&POD, scope(&POD).1.labelled(names::LAUNCHER)));
+        }
+        let (mut sightings, mut unreadable) = (Vec::new(), None);
+        for (adapter, scope) in lists {
+            let wanted = |sighting: &Sighting| {
+                [sighting.nameless_key(), sighting.guest_key()].iter().flatten().any(|key| keys.contains(key))
+            };
+            let each = |json: &str| match adapter.sight(json) {
+                Ok(seen) => sightings.extend(seen.sighting.filter(wanted)),
+                Err(error) => unreadable = Some(error),
+            };
+            self.cluster.list(&scope, each).await?;
+        }
+        unreadable.map_or(Ok(sightings), |error| Err(error.into()))
+    }
+}
+
+impl World for Term<'_> {
+    fn catalog(&self) -> Arc<Catalog> {
+        self.directory.pools().catalog.clone()
+    }
+
+    fn namespace(&self, name: &str) -> Labels {
+        self.directory.namespace(name).unwrap_or_default()
+    }
+
+    fn knows(&self, holder: &Kind) -> bool {
+        own_adapters(holder).next().is_some() && own_adapters(holder).all(|adapter| self.sources.has_listed(adapter))
+    }
+
+    async fn read(&self, keys: &[HolderKey]) -> Vec<Result<Vec<Sighting>, ApiError>> {
+        let named: Vec<_> = stream::iter(keys.to_vec()).map(|key| self.named(key)).buffered(READERS).collect().await;
+        // Launcher pods come last, as values pass to them last.
+        let unnamed = self.unnamed(keys).await;
+        let join = |(key, named): (&HolderKey, Result<Vec<Sighting>, ApiError>)| {
+            let bears = |sighting: &&Sighting| {
+                [sighting.nameless_key(), sighting.guest_key()].iter().flatten().any(|own| own == key)
+            };
+            Ok(named?
+                .into_iter()
+                .chain(unnamed.as_ref().map_err(Clone::clone)?.iter().filter(bears).cloned())
+                .collect())
+        };
+        keys.iter().zip(named).map(join).collect()
+    }
+
+    fn done(&self, Action { reason, value, entry, .. }: &Action, after: Duration) {
+        let (holder, resource) = (&entry.holder, value.space.resource());
+        if let Some(counter) = self.metrics.counter(*reason) {
+            counter.with_label_values(&[resource]).inc();
+        }
+        match reason {
+            Reason::Confirm | Reason::Rebind => tracing::debug!(%value, %holder, "confirmed"),
+            Reason::Adopt => tracing::info!(%value, %holder, "adopted"),
+            Reason::Release => tracing::info!(%value, %holder, "released"),
+            Reason::RollBack => tracing::info!(%value, %holder, "rolled back"),
+        }
+        if *reason == Reason::Confirm {
+            self.metrics.confirmation_delay.with_label_values::<&str>(&[]).observe(after.as_secs_f64());
+        }
+        if let Some(subject) = Subject::holder(holder).filter(|_| *reason == Reason::RollBack) {
+            let message = format!("{value} is free again: it was given at admission, but no object was stored with it");
+            self.events.warn(subject, "RolledBack", "", message);
+        }
+    }
+
+    fn failed(&self, key: &HolderKey, error: &dyn std::error::Error) {
+        self.metrics.errors.inc();
+        // In an outage every holder fails, every two seconds.
+        let count = self.metrics.errors.get();
+        if count < 100 || count.is_multiple_of(100) {
+            tracing::warn!(holder = %key, %error, "cannot reconcile; retrying");
+        }
+    }
+}

@@ -1,0 +1,143 @@
+//! Makes the ledger agree with the objects that exist.
+//!
+//! The [`engine`] is the heart of it: watches feed it what objects carry, and it confirms, adopts, releases and rolls
+//! back. It knows the cluster only as a [`engine::World`], which `evidence` provides. `sources` are its watches,
+//! `adoption` makes the full passes that let a pool become Ready, and each other module is one more loop.
+//!
+//! Only the leader runs any of this, but that merely saves work: every write is conditional.
+
+mod adoption;
+mod duplicates;
+pub mod engine;
+mod evidence;
+mod lease;
+mod metrics;
+mod sources;
+mod status;
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use berth_cluster::{Cluster, Directory, Events, Metrics};
+use berth_ledger::{Ledger, LedgerMetrics};
+use futures::FutureExt;
+
+use crate::adoption::Adoption;
+use crate::engine::Engine;
+use crate::lease::Lease;
+use crate::metrics::ReconcilerMetrics;
+use crate::sources::Sources;
+
+#[derive(Clone, Debug)]
+pub struct Options {
+    /// Where the Lease is.
+    pub namespace: String,
+    pub webhook_config: String,
+    pub hold: Duration,
+    /// The time between full passes.
+    pub resync: Duration,
+    /// Also export duplicate MACs under KubeMacPool's metric name.
+    pub kubemacpool_metrics: bool,
+}
+
+pub struct Reconciler {
+    options: Options,
+    lease: Lease,
+    metrics: ReconcilerMetrics,
+    ledger_metrics: LedgerMetrics,
+}
+
+/// What the loops of one term of leadership share. None of it survives the term.
+struct Term<'a> {
+    cluster: &'a Cluster,
+    options: &'a Options,
+    metrics: &'a ReconcilerMetrics,
+    ledger: Arc<Ledger>,
+    engine: Engine,
+    directory: Directory,
+    sources: Sources,
+    adoption: Adoption,
+    events: Events,
+}
+
+/// Registers the reconciler's metrics without a reconciler, to describe them.
+pub fn describe_metrics(metrics: &Metrics) {
+    ReconcilerMetrics::new(metrics);
+}
+
+impl Reconciler {
+    pub fn new(options: Options, metrics: &Metrics) -> Self {
+        let lease = Lease::new(&options.namespace);
+        Self { options, lease, metrics: ReconcilerMetrics::new(metrics), ledger_metrics: LedgerMetrics::new(metrics) }
+    }
+
+    /// A replica is ready while it can reach its Lease, and so could lead.
+    pub fn readiness(&self) -> Result<(), String> {
+        self.lease.readiness()
+    }
+
+    /// Leads whenever it has the Lease. On `stop` it hands the Lease on and returns.
+    pub async fn run(&self, cluster: &Cluster, stop: impl Future<Output = ()>) {
+        let terms = async {
+            loop {
+                self.lease.acquire(cluster).await;
+                tracing::info!(hold = ?self.options.hold, "leading");
+                self.metrics.leader.set(1.0);
+                tokio::select! {
+                    biased;
+                    why = self.lease.keep(cluster) => tracing::warn!(why, "no longer leading"),
+                    never = self.lead(cluster) => match never {},
+                }
+                self.metrics.stand_down();
+            }
+        };
+        tokio::select! {
+            () = stop => self.lease.release(cluster).await,
+            () = terms => {}
+        }
+    }
+
+    async fn lead(&self, cluster: &Cluster) -> Infallible {
+        let ledger = Arc::new(Ledger::new(fastrand::u64(..), self.ledger_metrics.clone()));
+        let term = &Term {
+            cluster,
+            options: &self.options,
+            metrics: &self.metrics,
+            engine: Engine::new(ledger.clone(), self.options.hold),
+            ledger,
+            directory: Directory::default(),
+            sources: Sources::default(),
+            adoption: Adoption::default(),
+            events: Events::default(),
+        };
+        let informed = async {
+            term.directory.synced().await;
+            let _ = term.ledger.changes().wait_for(|synced| *synced).await;
+            run_all(vec![
+                term.engine.run(term).boxed(),
+                sources::run(term).boxed(),
+                adoption::run(term).boxed(),
+                status::run(term).boxed(),
+                duplicates::run(term).boxed(),
+            ])
+            .await
+        };
+        run_all(vec![
+            term.ledger.run(cluster).boxed(),
+            term.directory.follow(cluster, &self.options.webhook_config).boxed(),
+            term.events.send(cluster, "berth-reconciler").boxed(),
+            informed.boxed(),
+        ])
+        .await
+    }
+}
+
+/// Runs loops side by side in the caller's task, so that dropping the result stops them all at once.
+async fn run_all<F: Future<Output = Infallible>>(loops: impl IntoIterator<Item = F>) -> Infallible {
+    let mut loops: futures::stream::FuturesUnordered<F> = loops.into_iter().collect();
+    match futures::StreamExt::next(&mut loops).await {
+        Some(never) => never,
+        None => std::future::pending().await,
+    }
+}

@@ -1,0 +1,118 @@
+//! Reports on each pool, in its status and in metrics.
+
+use std::collections::BTreeSet;
+use std::convert::Infallible;
+use std::time::Duration;
+
+use berth_api::pools::{self, PoolObject, PoolStatus, READY};
+use berth_cluster::{PatchKind, Pools};
+use berth_core::{PoolKey, Usage};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
+use k8s_openapi::jiff::Timestamp;
+use serde_json::json;
+
+use crate::Term;
+
+/// Counts are written at most this often. A change of readiness does not wait.
+const PACE: Duration = Duration::from_secs(1);
+
+pub(crate) async fn run(term: &Term<'_>) -> Infallible {
+    let (mut entries, mut adoption) = (term.ledger.changes(), term.adoption.changes());
+    let (mut reported, mut usages) = (BTreeSet::<PoolKey>::new(), Vec::new());
+    let (mut counted, mut oldest) = (None, None);
+    loop {
+        let pools = term.directory.pools();
+        // Counting reads every entry, so an idle ledger is not counted again.
+        if entries.borrow_and_update().has_changed()
+            || counted.as_ref() != Some(&pools.catalog)
+            || usages.len() != pools.objects.len()
+        {
+            usages = pools.objects.iter().map(|object| usage(term, &pools, &object.key)).collect();
+            oldest = term
+                .ledger
+                .read(|index| index.lines().filter(|line| !line.entry.is_bound()).map(|line| line.stamp.since).min());
+            counted = Some(pools.catalog.clone());
+        }
+        term.metrics.oldest_pending.set(oldest.map_or(0.0, |since| (term.ledger.now().0 - since.0) as f64 / 1000.0));
+        let present = pools.objects.iter().map(|object| object.key.clone()).collect();
+        for gone in reported.difference(&present) {
+            for gauge in term.metrics.pool_gauges() {
+                let _ = gauge.remove_label_values(&[gone.kind.as_str(), &gone.name]);
+            }
+        }
+        reported = present;
+        for (object, usage) in pools.objects.iter().zip(&usages) {
+            report(term, &pools, object, usage).await;
+        }
+        let _ = tokio::time::timeout(PACE, adoption.changed()).await;
+    }
+}
+
+fn usage(term: &Term<'_>, pools: &Pools, key: &PoolKey) -> Usage {
+    term.ledger.read(|index| Usage::of(key, &pools.catalog, index))
+}
+
+/// A condition that keeps its time of transition while its status stays.
+fn condition(object: &PoolObject, name: &str, holds: bool, reason: &str, message: String) -> Condition {
+    let status = if holds { "True" } else { "False" };
+    let since =
+        object.status.condition(name).filter(|old| old.status == status).map(|old| old.last_transition_time.clone());
+    Condition {
+        type_: name.to_owned(),
+        status: status.to_owned(),
+        reason: reason.to_owned(),
+        message,
+        observed_generation: Some(object.meta.generation),
+        last_transition_time: since.unwrap_or_else(|| Time(Timestamp::now())),
+    }
+}
+
+fn readiness(term: &Term<'_>, pools: &Pools, object: &PoolObject) -> Condition {
+    if let Some(why) = pools.catalog.broken.get(&object.key) {
+        return condition(object, READY, false, "Invalid", why.clone());
+    }
+    if object.is_ready(&pools.installation) || term.adoption.covers(object, &pools.installation) {
+        return condition(object, READY, true, "Adopted", "the values already on objects are recorded".to_owned());
+    }
+    let message = match term.sources.awaited().join(", ") {
+        kinds if kinds.is_empty() => "recording the values already on objects".to_owned(),
+        kinds => format!("waiting for a list of every {kinds}"),
+    };
+    condition(object, READY, false, "Adopting", message)
+}
+
+async fn report(term: &Term<'_>, pools: &Pools, object: &PoolObject, usage: &Usage) {
+    let ready = readiness(term, pools, object);
+    let labels = [object.key.kind.as_str(), &object.key.name];
+    let counts =
+        [usage.pending, usage.bound, usage.outside, (ready.status == "True").into()].map(|count| Some(count.into()));
+    for (gauge, count) in term.metrics.pool_gauges().into_iter().zip([usage.size, usage.free].into_iter().chain(counts))
+    {
+        match count {
+            Some(count) => gauge.with_label_values(&labels).set(count as f64),
+            None => drop(gauge.remove_label_values(&labels)),
+        }
+    }
+    let status = PoolStatus {
+        size: usage.size.map(|size| size.to_string()),
+        free: usage.free.map(|free| free.to_string()),
+        pending: usage.pending as i64,
+        bound: usage.bound as i64,
+        outside: usage.outside as i64,
+        installation: Some(pools.installation.to_string()).filter(|uid| !uid.is_empty()),
+        conditions: vec![ready],
+    };
+    if status == object.status {
+        return;
+    }
+    // The conditions name their generation, so the only harm would be to write them to a namesake.
+    let patch = json!([{"op": "test", "path": "/metadata/uid", "value": object.meta.uid}, {"op": "add", "path": "/status", "value": status}]);
+    let written = term
+        .cluster
+        .patch(pools::resource(object.key.kind), &[&object.key.name, "status"], PatchKind::Json, &patch)
+        .await;
+    if let Err(error) = written {
+        term.metrics.errors.inc();
+        tracing::warn!(pool = %object.key, %error, "cannot write a pool's status; retrying");
+    }
+}

@@ -1,0 +1,66 @@
+//! The VMIs and launcher pods that KubeVirt makes. Their values are their VM's, so they never wait for the ledger.
+
+use berth_api::adapter::launcher::{Guest, owning_vm, owning_vmi};
+use berth_api::adapter::{Review, VM, VMI};
+use berth_api::{Meta, Owner};
+use berth_cluster::{ApiError, Scope};
+use berth_core::{Cause, Kind, Refusal};
+use tokio::time::Instant;
+
+use crate::Webhook;
+use crate::mutate::read_by;
+use crate::review::{Allowed, Answer, Request};
+
+impl Webhook {
+    /// `None` for any other object, and for one that merely looks the part.
+    pub(crate) async fn serve_kubevirt(
+        &self,
+        request: &Request<'_>,
+        review: &Review,
+        json: &str,
+        deadline: Instant,
+    ) -> Option<Answer> {
+        if !self.options.kubevirt_users.iter().any(|user| *user == request.user_info.username) {
+            return None;
+        }
+        if review.new.holder.kind == Kind::VMI {
+            owning_vm(&review.meta)?;
+            let patch = async { Ok(self.with_plugged(Guest::read(json)?).await?.patch_vmi()) };
+            let patch = if review.old.is_some() { read_by(deadline, "the VM", patch).await } else { Ok(Vec::new()) };
+            return Some(patch.map(|patch| Allowed { patch, warnings: Vec::new() }));
+        }
+        let owner = owning_vmi(&review.meta).filter(|_| review.new.holder.kind == Kind::POD)?;
+        Some(self.serve_launcher(&review.meta, owner, deadline).await)
+    }
+
+    async fn serve_launcher(&self, pod: &Meta, owner: &Owner, deadline: Instant) -> Answer {
+        let read = async {
+            let vmi = self.cluster.get(Scope::within(VMI.resource, &pod.namespace), &owner.name).await?;
+            match vmi.map(|json| Guest::read(&json)).transpose()?.filter(|guest| guest.meta().uid == owner.uid) {
+                Some(guest) => self.with_plugged(guest).await.map(Some),
+                None => Ok(None),
+            }
+        };
+        let Some(guest) = read_by(deadline, "the VMI", read).await? else {
+            return Ok(Allowed {
+                patch: Vec::new(),
+                warnings: vec!["the pod's VMI does not exist, so it gets no address".to_owned()],
+            });
+        };
+        let patch = guest
+            .patch_launcher(pod, &self.directory.pools().catalog)
+            .map_err(|why| Refusal::new(Cause::Malformed, why))?;
+        Ok(Allowed { patch, warnings: Vec::new() })
+    }
+
+    /// Adds the addresses of interfaces that were plugged in since the guest started.
+    async fn with_plugged(&self, mut guest: Guest) -> Result<Guest, ApiError> {
+        if guest.may_inherit()
+            && let Some(vm) =
+                self.cluster.get(Scope::within(VM.resource, &guest.meta().namespace), &guest.meta().name).await?
+        {
+            guest.inherit(&vm)?;
+        }
+        Ok(guest)
+    }
+}

@@ -1,0 +1,125 @@
+//! The admission webhook.
+//!
+//! `http` turns requests into reviews and answers into responses. `mutate` decides on a workload, through the ledger;
+//! `kubevirt` serves the objects that KubeVirt makes from a VM, without it; `validate` checks a pool. `tls` keeps a
+//! certificate current. Replicas share nothing but the cluster, and all are active.
+
+mod http;
+mod kubevirt;
+mod metrics;
+mod mutate;
+mod review;
+mod tls;
+mod validate;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use berth_api::KubeMacPool;
+use berth_cluster::{Cluster, Directory, Events, Metrics};
+use berth_ledger::{Ledger, LedgerMetrics};
+pub use tls::{Certificate, TlsError, TlsOptions, TlsVersion};
+use tokio::sync::Semaphore;
+
+use crate::metrics::WebhookMetrics;
+use crate::tls::Tls;
+
+#[derive(Clone, Debug)]
+pub struct Options {
+    pub webhook_config: String,
+    /// The users whose word is taken that a pod is a launcher, or that a VMI is a VM's.
+    pub kubevirt_users: Vec<String>,
+    pub kubemacpool: KubeMacPool,
+    pub max_waiting: usize,
+    /// How long to go on serving after being told to stop, while the Service learns of it.
+    pub drain: Duration,
+    pub tls: TlsOptions,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ServeError {
+    #[error(transparent)]
+    Tls(#[from] TlsError),
+    #[error("cannot listen on {0}: {1}")]
+    Listen(SocketAddr, std::io::Error),
+}
+
+pub struct Webhook {
+    options: Options,
+    cluster: Cluster,
+    ledger: Ledger,
+    directory: Directory,
+    events: Events,
+    tls: Tls,
+    metrics: WebhookMetrics,
+    /// Bytes of large request bodies that may be in memory at once.
+    bodies: Semaphore,
+    draining: AtomicBool,
+}
+
+/// Registers the webhook's metrics without a webhook, to describe them.
+pub fn describe_metrics(metrics: &Metrics) {
+    WebhookMetrics::new(metrics);
+}
+
+impl Webhook {
+    pub fn new(options: Options, cluster: Cluster, seed: u64, metrics: &Metrics) -> Result<Arc<Self>, TlsError> {
+        let own = WebhookMetrics::new(metrics);
+        Ok(Arc::new(Self {
+            tls: Tls::new(options.tls.clone(), own.certificate_expiry.clone())?,
+            options,
+            cluster,
+            ledger: Ledger::new(seed, LedgerMetrics::new(metrics)),
+            directory: Directory::default(),
+            events: Events::default(),
+            metrics: own,
+            bodies: Semaphore::new(http::BODY_BUDGET),
+            draining: AtomicBool::new(false),
+        }))
+    }
+
+    fn is_synced(&self) -> bool {
+        self.ledger.is_synced() && self.directory.is_synced()
+    }
+
+    /// A replica that has synced once stays ready without the API server: refusing clearly beats being unreachable.
+    pub fn readiness(&self) -> Result<(), String> {
+        if self.draining.load(Ordering::Relaxed) {
+            return Err("is shutting down".to_owned());
+        }
+        if !self.is_synced() {
+            return Err("has yet to list the pools, namespaces and Blocks".to_owned());
+        }
+        self.tls.readiness()
+    }
+
+    /// Serves until `stop`, then drains.
+    pub async fn serve(self: &Arc<Self>, listen: SocketAddr, stop: impl Future<Output = ()>) -> Result<(), ServeError> {
+        let handle = axum_server::Handle::new();
+        let acceptor = self.tls.acceptor().acceptor(axum_server::accept::NoDelayAcceptor::new());
+        let server = axum_server::bind(listen).acceptor(acceptor).handle(handle.clone());
+        let drain = async {
+            stop.await;
+            tracing::info!(drain = ?self.options.drain, "draining");
+            self.draining.store(true, Ordering::Relaxed);
+            tokio::time::sleep(self.options.drain).await;
+            handle.graceful_shutdown(Some(Duration::from_secs(15)));
+            std::future::pending().await
+        };
+        // The ledger is on every admission's path, so it has a task of its own.
+        let mut ledger = tokio::task::JoinSet::new();
+        let this = self.clone();
+        ledger.spawn(async move { this.ledger.run(&this.cluster).await });
+        let (cluster, config) = (&self.cluster, &self.options.webhook_config);
+        tokio::select! {
+            served = server.serve(http::router(self.clone()).into_make_service()) => served.map_err(|error| ServeError::Listen(listen, error)),
+            never = drain => never,
+            Some(Err(panic)) = ledger.join_next() => std::panic::resume_unwind(panic.into_panic()),
+            never = self.directory.follow(cluster, config) => match never {},
+            never = self.events.send(cluster, "berth-webhook") => match never {},
+            never = self.tls.run(cluster, config, listen.ip()) => match never {},
+        }
+    }
+}

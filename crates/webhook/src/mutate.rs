@@ -1,0 +1,96 @@
+//! Admits a workload: reads it, has the ledger assign its values, and patches them in.
+
+use std::time::Duration;
+
+use berth_api::adapter::{self, Review};
+use berth_cluster::{ApiError, Subject};
+use berth_core::{Cause, Plan, Refusal};
+use berth_ledger::Admission;
+use tokio::time::{Instant, timeout_at};
+
+use crate::Webhook;
+use crate::review::{Allowed, Answer, Request, malformed};
+
+/// How long a pool that was applied just before the workload is given to arrive by the watch.
+const POOL_LAG: Duration = Duration::from_millis(300);
+
+/// Runs reads that an admission depends on. If they fail, or outlast it, it is refused.
+pub(crate) async fn read_by<T>(
+    deadline: Instant,
+    what: &str,
+    read: impl Future<Output = Result<T, ApiError>>,
+) -> Result<T, Refusal> {
+    let limit = deadline.saturating_duration_since(Instant::now());
+    let result = timeout_at(deadline, read).await.unwrap_or(Err(ApiError::Timeout(limit)));
+    result.map_err(|error| Refusal::new(Cause::Busy, format!("Berth cannot read {what}: {error}; retry in a moment")))
+}
+
+impl Webhook {
+    pub(crate) async fn mutate(&self, request: &Request<'_>, deadline: Instant) -> Answer {
+        let (Some((new, old)), Some(adapter)) =
+            (request.objects()?, adapter::find(&request.kind.group, &request.kind.kind))
+        else {
+            return Ok(Allowed::default());
+        };
+        let review =
+            adapter.review(new, old, &request.namespace).map_err(|error| malformed(format!("the object: {error}")))?;
+        if !self.is_synced() {
+            return Err(Refusal::new(Cause::NotReady, "this replica of Berth is still starting; retry in a moment"));
+        }
+        if let Some(answer) = self.serve_kubevirt(request, &review, new, deadline).await {
+            return answer;
+        }
+        let plan =
+            self.assign(request, &review, deadline).await.map_err(|refusal| self.explain(request, &review, refusal))?;
+        for claim in plan.claims.iter().filter(|_| request.dry_run != Some(true)) {
+            tracing::debug!(value = %claim.value(), slot = ?claim.entry.slot, "pending");
+        }
+        Ok(Allowed { patch: review.patch(&plan.assignment), warnings: plan.warnings })
+    }
+
+    async fn assign(&self, request: &Request<'_>, review: &Review, deadline: Instant) -> Result<Plan, Refusal> {
+        let Review { new, old, .. } = review;
+        let labels = match new.holder.is_valid() {
+            true => {
+                read_by(deadline, "the namespace", self.directory.find_namespace(&self.cluster, &request.namespace))
+                    .await?
+            }
+            false => None,
+        };
+        let namespace =
+            &berth_api::namespace(labels.unwrap_or_default(), &new.holder.key().kind, self.options.kubemacpool);
+        let (mut changes, wait_until) = (self.directory.pool_changes(), deadline.min(Instant::now() + POOL_LAG));
+        let (dry_run, max_waiting) = (request.dry_run == Some(true), self.options.max_waiting);
+        loop {
+            let catalog = &changes.borrow_and_update().catalog.clone();
+            match self
+                .ledger
+                .assign(Admission { new, old: old.as_ref(), namespace, catalog, dry_run, deadline, max_waiting })
+                .await
+            {
+                Err(refusal)
+                    if refusal.cause == Cause::UnknownPool
+                        && timeout_at(wait_until, changes.changed()).await.is_ok() => {}
+                result => return result,
+            }
+        }
+    }
+
+    /// Tells the operator of a full pool, and the user of a likely cause that the decision cannot know.
+    fn explain(&self, request: &Request<'_>, review: &Review, mut refusal: Refusal) -> Refusal {
+        if let Some(key) = refusal.pool.as_ref().filter(|_| request.dry_run != Some(true)) {
+            let uid = self
+                .directory
+                .pools()
+                .objects
+                .iter()
+                .find(|object| object.key == *key)
+                .map(|object| object.meta.uid.clone());
+            self.events.warn(Subject::pool(key, uid), "Exhausted", "", format!("a workload was refused: {refusal}"));
+        }
+        if refusal.cause == Cause::Held && adapter::launcher::owning_vmi(&review.meta).is_some() {
+            refusal.message += ". If KubeVirt made this pod, its user is missing from Berth's --kubevirt-user";
+        }
+        refusal
+    }
+}

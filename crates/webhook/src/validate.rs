@@ -1,0 +1,34 @@
+//! Refuses a bad pool when it is applied.
+
+use berth_api::pools::{self, AnyPool, PoolObject};
+use berth_core::{Cause, FieldError, Refusal};
+
+use crate::Webhook;
+use crate::review::{Allowed, Answer, Request};
+
+impl Webhook {
+    pub(crate) fn validate(&self, request: &Request<'_>) -> Answer {
+        let (Some((new, old)), Some(kind)) = (request.objects()?, pools::kind_named(&request.kind.kind)) else {
+            return Ok(Allowed::default());
+        };
+        let object = PoolObject::read(kind, new);
+        // A pool that is invalid already can still lose a finalizer or gain a label.
+        if old.is_some_and(|old| PoolObject::read(kind, old).meta.generation == object.meta.generation) {
+            return Ok(Allowed::default());
+        }
+        let invalid = |error: &FieldError| Refusal::new(Cause::Malformed, format!("{}: {error}", object.key));
+        let mut warnings = Vec::new();
+        if let AnyPool::Addresses(pool) = object.pool.as_ref().map_err(invalid)? {
+            if kind == berth_core::PoolKind::Ip {
+                self.directory.pools().catalog.check_space(pool).map_err(|error| invalid(&error))?;
+            }
+            warnings.extend(
+                pool.gives
+                    .subnets
+                    .assumed
+                    .map(|net| format!("spec.prefix is not set, so the subnet is taken to be {net}")),
+            );
+        }
+        Ok(Allowed { patch: Vec::new(), warnings })
+    }
+}

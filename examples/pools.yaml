@@ -1,0 +1,29 @@
+# MACs for every VM.
+apiVersion: berth.dev/v1
+kind: MacPool
+metadata:
+  name: default
+spec:
+  ranges: ["02:b7:00:00:00:00-02:b7:00:ff:ff:ff"]
+---
+# An address for every interface on the Multus network default/blue.
+apiVersion: berth.dev/v1
+kind: IpPool
+metadata:
+  name: blue
+spec:
+  ranges: ["192.0.2.0/24"]
+  gateway: 192.0.2.1
+  networks: [default/blue]
+---
+# A zone for every VM.
+apiVersion: berth.dev/v1
+kind: DomainPool
+metadata:
+  name: zones
+spec:
+  kinds: [VirtualMachine]
+  domains:
+    - {name: zone-a, capacity: 40}
+    - {name: zone-b, capacity: 40}
+    - {name: zone-c, capacity: 40}

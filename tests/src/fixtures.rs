@@ -1,0 +1,157 @@
+//! Objects to create, and ways to read back what Berth gave them. All are in the namespace `default`.
+
+use serde_json::{Value, json};
+
+use crate::merge;
+
+pub const MULTUS: &str = "k8s.v1.cni.cncf.io/networks";
+pub const ZONE: &str = "topology.kubernetes.io/zone";
+
+pub fn pool(kind: &str, name: &str, spec: Value) -> Value {
+    json!({"apiVersion": "berth.dev/v1", "kind": kind, "metadata": {"name": name}, "spec": spec})
+}
+
+pub fn mac_pool(name: &str, range: &str) -> Value {
+    pool("MacPool", name, json!({"ranges": [range]}))
+}
+
+/// The pool `default`, of this many MACs.
+pub fn macs(count: u16) -> Value {
+    mac_pool("default", &format!("{}-{}", mac(0), mac(count - 1)))
+}
+
+/// The nth MAC of [`macs`].
+pub fn mac(nth: u16) -> String {
+    format!("02:b7:00:00:{:02x}:{:02x}", nth >> 8, nth & 0xff)
+}
+
+/// A pool for the network `blue` in every namespace.
+pub fn ip_pool(name: &str, range: &str, more: Value) -> Value {
+    pool("IpPool", name, merge(json!({"ranges": [range], "networks": ["*/blue"]}), more))
+}
+
+pub fn namespace(name: &str, labels: Value) -> Value {
+    json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": labels}})
+}
+
+/// A guest's spec with an interface for each name: `default` is masquerade, and the others are on the network `blue`.
+pub fn guest(interfaces: &[&str]) -> Value {
+    let interface = |name: &&str| {
+        if *name == "default" { json!({"name": name, "masquerade": {}}) } else { json!({"name": name, "bridge": {}}) }
+    };
+    let network = |name: &&str| {
+        if *name == "default" {
+            json!({"name": name, "pod": {}})
+        } else {
+            json!({"name": name, "multus": {"networkName": "blue"}})
+        }
+    };
+    json!({
+        "domain": {"devices": {"interfaces": Value::from_iter(interfaces.iter().map(interface))}, "memory": {"guest": "128Mi"}},
+        "networks": Value::from_iter(interfaces.iter().map(network)),
+    })
+}
+
+/// A stopped VM.
+pub fn vm(name: &str, interfaces: &[&str]) -> Value {
+    json!({
+        "apiVersion": "kubevirt.io/v1", "kind": "VirtualMachine", "metadata": {"name": name, "namespace": "default"},
+        "spec": {"runStrategy": "Halted", "template": {"spec": guest(interfaces)}},
+    })
+}
+
+/// A VM with one interface, `n1`, that has this MAC.
+pub fn vm_with_mac(name: &str, mac: &str) -> Value {
+    let mut vm = vm(name, &["n1"]);
+    vm["spec"]["template"]["spec"]["domain"]["devices"]["interfaces"][0]["macAddress"] = mac.into();
+    vm
+}
+
+pub fn plain_pod(name: &str) -> Value {
+    let metadata = if name.ends_with('-') { json!({"generateName": name}) } else { json!({"name": name}) };
+    let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": {"containers": [{"name": "main", "image": "none"}]}});
+    within("default", pod)
+}
+
+/// A pod with this Multus annotation. A name that ends in a dash is a `generateName`.
+pub fn pod(name: &str, networks: &str) -> Value {
+    annotated(plain_pod(name), MULTUS, networks)
+}
+
+pub fn within(namespace: &str, object: Value) -> Value {
+    merge(object, json!({"metadata": {"namespace": namespace}}))
+}
+
+pub fn annotated(object: Value, key: &str, value: &str) -> Value {
+    merge(object, json!({"metadata": {"annotations": {key: value}}}))
+}
+
+pub fn labelled(object: Value, key: &str, value: &str) -> Value {
+    merge(object, json!({"metadata": {"labels": {key: value}}}))
+}
+
+/// An object that passes Berth and is then refused by the API server's own validation.
+pub fn doomed(object: Value) -> Value {
+    labelled(object, "doomed", "not a label value")
+}
+
+pub fn owned_by(owner: &Value, object: Value) -> Value {
+    let (name, uid) = (&owner["metadata"]["name"], &owner["metadata"]["uid"]);
+    let reference =
+        json!({"apiVersion": owner["apiVersion"], "kind": owner["kind"], "name": name, "uid": uid, "controller": true});
+    merge(object, json!({"metadata": {"ownerReferences": [reference]}}))
+}
+
+fn strings<'a>(values: impl IntoIterator<Item = &'a Value>) -> Vec<String> {
+    values.into_iter().filter_map(Value::as_str).map(String::from).collect()
+}
+
+fn annotation(metadata: &Value, key: &str) -> Value {
+    metadata["annotations"][key].as_str().and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default()
+}
+
+/// The part of an object that has the guest or the containers: a VM's template, else the object.
+fn template(object: &Value) -> &Value {
+    if object["kind"] == "VirtualMachine" { &object["spec"]["template"] } else { object }
+}
+
+/// A pod's Multus annotation.
+pub fn attachments(pod: &Value) -> Vec<Value> {
+    annotation(&pod["metadata"], MULTUS).as_array().cloned().unwrap_or_default()
+}
+
+/// The MACs of a VM, a VMI or a pod, in the order of its interfaces.
+pub fn macs_of(object: &Value) -> Vec<String> {
+    match template(object)["spec"]["domain"]["devices"]["interfaces"].as_array() {
+        Some(interfaces) => strings(interfaces.iter().map(|interface| &interface["macAddress"])),
+        None => strings(attachments(object).iter().map(|attachment| &attachment["mac"])),
+    }
+}
+
+/// The addresses of a VM, a VMI or a pod, with their prefix lengths.
+pub fn ips_of(object: &Value) -> Vec<String> {
+    let lists: Vec<Value> = match object["kind"] == "Pod" {
+        true => attachments(object).iter().map(|attachment| attachment["ips"].clone()).collect(),
+        false => annotation(&template(object)["metadata"], "berth.dev/ips")
+            .as_object()
+            .into_iter()
+            .flat_map(|map| map.values().cloned())
+            .collect(),
+    };
+    strings(lists.iter().filter_map(Value::as_array).flatten())
+}
+
+pub fn zone_of(object: &Value) -> Option<String> {
+    template(object)["spec"]["nodeSelector"][ZONE]
+        .as_str()
+        .or(object["spec"]["failureDomain"].as_str())
+        .map(String::from)
+}
+
+/// All that some objects hold, as the ledger writes it.
+pub fn values_of<'a>(objects: impl IntoIterator<Item = &'a Value>) -> Vec<String> {
+    let bare = |ip: String| ip.split('/').next().unwrap_or_default().to_owned();
+    let values =
+        |object| macs_of(object).into_iter().chain(ips_of(object).into_iter().map(bare)).chain(zone_of(object));
+    objects.into_iter().flat_map(values).collect()
+}

@@ -1,0 +1,70 @@
+//! The ledger as a user of kubectl sees it: lines of words.
+
+use anyhow::{Result, ensure};
+
+use crate::Testbed;
+use crate::wait::eventually;
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Line {
+    /// An address, or a seat's domain.
+    pub value: String,
+    pub state: String,
+    /// Such as `VirtualMachine/default/web`.
+    pub holder: String,
+    pub text: String,
+}
+
+impl Testbed {
+    /// Every entry, in order of value.
+    pub async fn lines(&self) -> Result<Vec<Line>> {
+        let mut lines = Vec::new();
+        for block in self.api.list("blocks", "").await? {
+            let domain =
+                block["spec"]["space"].as_str().and_then(|space| space.strip_prefix("seat/")?.split('/').nth(1));
+            for text in block["spec"]["entries"].as_array().into_iter().flatten().filter_map(|line| line.as_str()) {
+                let word = |at| text.split(' ').nth(at).unwrap_or_default().to_owned();
+                lines.push(Line {
+                    value: domain.map_or_else(|| word(0), String::from),
+                    state: word(1),
+                    holder: word(2),
+                    text: text.into(),
+                });
+            }
+        }
+        lines.sort();
+        Ok(lines)
+    }
+
+    /// Checks that the ledger has exactly these values, all in this state.
+    pub async fn check_ledger(&self, state: &str, values: &[impl AsRef<str>]) -> Result<()> {
+        let (lines, mut expected) =
+            (self.lines().await?, values.iter().map(|value| (value.as_ref(), state)).collect::<Vec<_>>());
+        expected.sort();
+        let texts = || lines.iter().take(20).map(|line| format!("\n  {}", line.text)).collect::<String>();
+        let same = lines.iter().map(|line| (&*line.value, &*line.state)).eq(expected.iter().copied());
+        ensure!(
+            same,
+            "expected {:?}, but the ledger has {} entries:{}",
+            &expected[..expected.len().min(20)],
+            lines.len(),
+            texts()
+        );
+        Ok(())
+    }
+
+    /// Waits until the ledger has exactly these values, all bound.
+    pub async fn await_bound(&self, values: &[impl AsRef<str>]) -> Result<()> {
+        eventually("the ledger settles", async || self.check_ledger("bound", values).await).await
+    }
+
+    /// Waits until the ledger has no Block at all.
+    pub async fn await_empty(&self) -> Result<()> {
+        self.await_bound(&[""; 0]).await?;
+        let gone = async || {
+            ensure!(self.api.list("blocks", "").await?.is_empty(), "some are left");
+            Ok(())
+        };
+        eventually("empty Blocks are deleted", gone).await
+    }
+}

@@ -1,0 +1,120 @@
+//! A real control plane on loopback, with Berth installed by its chart. Tests, the demo and the benchmarks share it.
+//!
+//! Nothing here can run a container. So [`Testbed::start_pod`] plays the kubelet: it runs a Deployment's own command as
+//! a process, with a loopback address as its pod IP and its ServiceAccount's token. A proxy plays kube-proxy.
+
+mod api;
+mod certs;
+mod control_plane;
+mod crds;
+pub mod fixtures;
+mod gate;
+mod install;
+mod ledger;
+mod pod;
+mod process;
+mod proxy;
+pub mod tools;
+mod wait;
+
+use std::net::{Ipv4Addr, TcpListener};
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU8, Ordering};
+
+use anyhow::{Context, Result};
+pub use api::{Api, Reply};
+pub use certs::TestCa;
+pub use control_plane::Setup;
+pub use gate::Gate;
+pub use install::{NAMESPACE, merge};
+pub use ledger::Line;
+use parking_lot::Mutex;
+pub use pod::{Pod, http_get};
+pub use process::{Process, Signal, output};
+pub use wait::{eventually, eventually_within, never_within};
+
+use crate::control_plane::ControlPlane;
+use crate::proxy::Proxy;
+
+/// The checkout.
+pub fn root() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap_or(Path::new("."))
+}
+
+/// The addresses 127.A.B.x, which no other testbed on this machine has.
+pub struct Net {
+    base: Ipv4Addr,
+    next: AtomicU8,
+    _lock: TcpListener,
+}
+
+impl Net {
+    fn reserve() -> Result<Self> {
+        let candidates =
+            std::iter::repeat_with(|| Ipv4Addr::new(127, fastrand::u8(64..128), fastrand::u8(..), 1)).take(100);
+        let mut bound = candidates.filter_map(|base| Some((base, TcpListener::bind((base, 26000)).ok()?)));
+        let (base, lock) = bound.next().context("cannot bind any address of 127.64.0.0/10")?;
+        Ok(Self { base, next: AtomicU8::new(0), _lock: lock })
+    }
+
+    fn host(&self, last: u8) -> Ipv4Addr {
+        Ipv4Addr::from_bits(self.base.to_bits() - 1 + u32::from(last))
+    }
+
+    /// An address for one more process. The upper half of the range is for Services.
+    pub fn next(&self) -> Ipv4Addr {
+        self.host(2 + self.next.fetch_add(1, Ordering::Relaxed) % 120)
+    }
+}
+
+/// Dropping it ends every process that it started, and removes its files.
+pub struct Testbed {
+    pub api: Api,
+    /// The `berth` that pods run.
+    pub binary: PathBuf,
+    /// The chart that is installed: a directory or a package.
+    pub chart: PathBuf,
+    pods: Mutex<Vec<Pod>>,
+    proxy: Proxy,
+    control_plane: ControlPlane,
+    pub net: Net,
+    directory: tempfile::TempDir,
+}
+
+impl Testbed {
+    /// A cluster with the CRDs of other projects, and nothing of Berth's.
+    pub async fn start(setup: Setup) -> Result<Self> {
+        let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
+        let (net, directory) = (Net::reserve()?, tempfile::Builder::new().prefix("berth-").tempdir()?);
+        let control_plane = ControlPlane::start(&net, directory.path(), &setup).await?;
+        let api = Api::new(&directory.path().join("kubeconfig")).await?;
+        let (binary, chart) = (tools::berth()?, root().join("charts/berth"));
+        let bed =
+            Self { api, binary, chart, pods: Mutex::default(), proxy: Proxy::default(), control_plane, net, directory };
+        bed.await_api_server().await?;
+        if setup.controllers {
+            bed.control_plane.start_controllers()?;
+        }
+        bed.install_crds(setup.crds).await?;
+        Ok(bed)
+    }
+
+    pub fn directory(&self) -> &Path {
+        self.directory.path()
+    }
+
+    /// An administrator's.
+    pub fn kubeconfig(&self) -> PathBuf {
+        self.directory().join("kubeconfig")
+    }
+
+    /// The end of what each of Berth's processes has logged.
+    pub fn logs(&self) -> String {
+        let mut files: Vec<_> =
+            std::fs::read_dir(self.directory()).into_iter().flatten().flatten().map(|entry| entry.path()).collect();
+        files.retain(|path| path.extension().is_some_and(|extension| extension == "log"));
+        files.retain(|path| path.file_name().is_some_and(|name| name.to_string_lossy().starts_with("berth-")));
+        files.sort();
+        files.iter().map(|path| format!("--- {}\n{}\n", path.display(), process::tail(path))).collect()
+    }
+}

@@ -1,0 +1,92 @@
+//! The whole story on a real control plane. Every value printed is read back from the API server.
+
+use anyhow::{Context, Result};
+use berth_testbed::fixtures::{doomed, ips_of, macs_of, values_of, vm, zone_of};
+use berth_testbed::{Setup, Testbed, eventually, root, tools};
+use serde_json::json;
+
+const HOLD: &str = "5s";
+
+async fn show_ledger(bed: &Testbed) -> Result<()> {
+    let lines = bed.lines().await?;
+    for line in &lines {
+        println!("     {:<18} {:<8} {}", line.value, line.state, line.holder);
+    }
+    if lines.is_empty() {
+        println!("     (no entries)");
+    }
+    Ok(())
+}
+
+async fn install(bed: &Testbed) -> Result<()> {
+    println!("Installing the chart: two webhooks and two reconcilers, with a hold of {HOLD} in place of 60s.");
+    bed.install(&json!({"reconciler": {"hold": HOLD}})).await?;
+    bed.kubectl(&["apply", "-f", &root().join("examples/pools.yaml").to_string_lossy()], "").await?;
+    for kind in ["macpools", "ippools", "domainpools"] {
+        for pool in bed.api.list(kind, "").await? {
+            bed.await_ready(&pool).await?;
+        }
+    }
+    println!("Applied examples/pools.yaml.");
+    Ok(())
+}
+
+async fn story(bed: &Testbed) -> Result<()> {
+    // Pending lasts a tenth of a second. Holding the VM at a later admission step makes it visible.
+    let gate = bed.gate().await?;
+    let web = berth_testbed::fixtures::labelled(vm("web", &["default", "n1"]), "gate", "");
+    let watch = async {
+        let (admitted, verdict) = gate.next().await?;
+        println!("\n1. The VM \"web\" is created without a MAC, an address or a zone. It leaves admission with");
+        println!(
+            "     MACs {}, address {}, zone {}",
+            macs_of(&admitted).join(" and "),
+            ips_of(&admitted).join(" "),
+            zone_of(&admitted).unwrap_or_default()
+        );
+        println!("   Until it is stored, its entries are pending:");
+        show_ledger(bed).await?;
+        verdict.send(true).ok().context("the create was abandoned")
+    };
+    let (web, ()) = tokio::try_join!(bed.api.create(&web), watch)?;
+    bed.api.delete(&bed.api.get("validators", "", "gate").await?).await?;
+    bed.await_bound(&values_of([&web])).await?;
+    println!("\n2. The reconciler sees it stored, and confirms them:");
+    show_ledger(bed).await?;
+
+    let refused = bed.api.try_create(&doomed(vm("typo", &["default"]))).await?;
+    refused.refused(422, "metadata.labels")?;
+    println!(
+        "\n3. The VM \"typo\" passes Berth, and then the API server refuses it for a bad label. Nobody tells Berth:"
+    );
+    show_ledger(bed).await?;
+    bed.await_bound(&values_of([&web])).await?;
+    let event = eventually("the rollback is reported", async || {
+        bed.api.events("RolledBack", "typo").await?.pop().context("it is not")
+    })
+    .await?;
+    println!("   When the hold ends, its entries are rolled back:\n     Event: {event}");
+
+    bed.api.delete(&web).await?;
+    bed.await_empty().await?;
+    println!("\n4. \"web\" is deleted, which frees its values:");
+    show_ledger(bed).await
+}
+
+pub async fn run(keep: bool) -> Result<()> {
+    println!("Starting etcd and kube-apiserver on loopback.");
+    let bed = Testbed::start(Setup::default()).await?;
+    install(&bed).await.with_context(|| bed.logs())?;
+    story(&bed).await.with_context(|| bed.logs())?;
+    if !keep {
+        println!("\nDone. With --keep, the cluster stays up to play with.");
+        return Ok(());
+    }
+    let directory =
+        |program: &std::path::Path| program.parent().map(|path| path.display().to_string()).unwrap_or_default();
+    println!("\nThe cluster stays up until Ctrl-C. In another terminal:\n");
+    println!("  export KUBECONFIG={}", bed.kubeconfig().display());
+    println!("  export PATH={}:{}:$PATH", directory(&tools::path("kubectl")?), directory(&bed.binary));
+    println!("  kubectl apply -f examples/vm.yaml -o yaml\n  kubectl get berth");
+    std::future::pending().await
+}

@@ -1,0 +1,68 @@
+//! Development commands, run as `cargo xtask`.
+
+mod cargo;
+mod demo;
+mod generate;
+mod tools;
+
+use anyhow::Result;
+use berth_testbed::tools::{CONTROL_PLANE, FOR_TESTS};
+use clap::Parser;
+use tokio::signal::unix::{SignalKind, signal};
+
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Run Berth on a throwaway control plane, and show what it does
+    Demo {
+        /// Stay up afterwards, until Ctrl-C
+        #[arg(long)]
+        keep: bool,
+    },
+    /// Fetch what the tests need, and run them all
+    Test {
+        /// Run only the tests whose names have this in them
+        filter: Option<String>,
+    },
+    /// Rewrite the chart's CRDs and the reference pages from the code
+    Generate {
+        /// Fail if one is stale, and write nothing
+        #[arg(long)]
+        check: bool,
+    },
+}
+
+/// Runs a task that starts processes. On a signal the task is dropped, which ends them.
+fn run(task: impl Future<Output = Result<()>>) -> Result<()> {
+    tokio::runtime::Runtime::new()?.block_on(async {
+        let mut signals = [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()].map(signal);
+        let received = signals.iter_mut().flatten().map(|signal| Box::pin(signal.recv()));
+        tokio::select! {
+            result = task => result,
+            _ = futures::future::select_all(received) => Ok(()),
+        }
+    })
+}
+
+fn test(filter: Option<String>) -> Result<()> {
+    for package in CONTROL_PLANE.iter().chain(&FOR_TESTS) {
+        tools::fetch_or_skip(package)?;
+    }
+    cargo::run(&["build", "--bin", "berth"])?;
+    // Each end-to-end test has a control plane of its own, and spends much of its time waiting out a hold.
+    let threads =
+        format!("--test-threads={}", std::thread::available_parallelism().map_or(2, |cores| cores.get() + 1).min(8));
+    cargo::run(&[&["test", "--workspace", "--no-fail-fast", "--", &threads][..], filter.as_deref().as_slice()].concat())
+}
+
+fn main() -> Result<()> {
+    match Task::parse() {
+        Task::Demo { keep } => {
+            CONTROL_PLANE.iter().try_for_each(tools::fetch)?;
+            cargo::run(&["build", "--quiet", "--bin", "berth"])?;
+            run(demo::run(keep))
+        }
+        Task::Test { filter } => test(filter),
+        Task::Generate { check } => generate::run(check),
+    }
+}
