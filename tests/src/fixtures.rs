@@ -52,10 +52,15 @@ pub fn guest(interfaces: &[&str]) -> Value {
     })
 }
 
+/// Metadata in `default`. A name that ends in a dash is a `generateName`.
+pub fn metadata(name: &str) -> Value {
+    json!({if name.ends_with('-') { "generateName" } else { "name" }: name, "namespace": "default"})
+}
+
 /// A stopped VM.
 pub fn vm(name: &str, interfaces: &[&str]) -> Value {
     json!({
-        "apiVersion": "kubevirt.io/v1", "kind": "VirtualMachine", "metadata": {"name": name, "namespace": "default"},
+        "apiVersion": "kubevirt.io/v1", "kind": "VirtualMachine", "metadata": metadata(name),
         "spec": {"runStrategy": "Halted", "template": {"spec": guest(interfaces)}},
     })
 }
@@ -68,12 +73,11 @@ pub fn vm_with_mac(name: &str, mac: &str) -> Value {
 }
 
 pub fn plain_pod(name: &str) -> Value {
-    let metadata = if name.ends_with('-') { json!({"generateName": name}) } else { json!({"name": name}) };
-    let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": {"containers": [{"name": "main", "image": "none"}]}});
-    within("default", pod)
+    let spec = json!({"containers": [{"name": "main", "image": "none"}]});
+    json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata(name), "spec": spec})
 }
 
-/// A pod with this Multus annotation. A name that ends in a dash is a `generateName`.
+/// A pod with this Multus annotation.
 pub fn pod(name: &str, networks: &str) -> Value {
     annotated(plain_pod(name), MULTUS, networks)
 }

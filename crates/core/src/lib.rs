@@ -21,6 +21,8 @@ mod range;
 mod refusal;
 mod selector;
 mod sighting;
+#[cfg(test)]
+mod testing;
 mod text;
 mod usage;
 mod value;

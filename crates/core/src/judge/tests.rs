@@ -1,1 +1,118 @@
+use std::collections::BTreeSet;
+use std::time::Duration;
 
+use crate::testing::*;
+use crate::*;
+
+const HOLD: Duration = Duration::from_secs(60);
+const MAC: &str = "02:00:00:00:00:0a";
+
+fn desk() -> Desk {
+    Desk::new([macs("a", MAC)])
+}
+
+/// The workload, stored now under this name.
+fn store(desk: &mut Desk, mut workload: Workload, name: &str) -> Sighting {
+    let version = desk.next();
+    let uid = Text::from(format!("uid-{version}"));
+    let generate_name = if let Name::Prefix(prefix) = &workload.holder.name { Some(prefix.clone()) } else { None };
+    (workload.holder.name, workload.holder.uid) = (Name::Exact(name.into()), Some(uid.clone()));
+    Sighting { generate_name, ..Sighting::new(Kind::VM, uid, Version(version), workload) }
+}
+
+impl Desk {
+    fn mark(&self) -> Option<Mark> {
+        Some(self.index.mark(self.now))
+    }
+
+    /// Judges the VM `web`, and stores the verdict. Returns it in words.
+    fn judge(&mut self, sightings: &[&Sighting], read: Option<Mark>) -> String {
+        let verdict = judge(Case {
+            key: &HolderKey::new(Kind::VM, "default", "web"),
+            sightings,
+            read,
+            changed: Moment(0),
+            ran: false,
+            busy: &BTreeSet::new(),
+            nonce: Nonce(self.next()),
+            namespace: &Labels::default(),
+            catalog: &self.catalog,
+            index: &self.index,
+            hold: HOLD,
+            now: self.now,
+            time: 0,
+        });
+        for action in &verdict.actions {
+            if action.settles {
+                self.index.settle(&action.value, action.entry.nonce);
+            }
+            self.write(&action.block(), &action.change);
+        }
+        let actions = verdict.actions.iter().map(|action| format!("{:?}", action.reason));
+        let wait = verdict.again.map(|again| format!("wait until {}", again.0 / 1000));
+        actions.chain(verdict.look.then(|| "look".to_owned())).chain(wait).collect::<Vec<_>>().join(", ")
+    }
+}
+
+#[test]
+fn a_rollback_needs_the_hold_to_end_and_a_read_that_began_after_that() {
+    let mut desk = desk();
+    desk.create(&vm("web")).unwrap();
+    let early = desk.mark();
+    assert_eq!(desk.judge(&[], early), "wait until 60");
+    desk.now = desk.now + HOLD;
+    assert_eq!([desk.judge(&[], None), desk.judge(&[], early)], ["look", "look"]);
+
+    // A retry starts the hold again, even if it comes between the read and the write.
+    let before_retry = desk.mark();
+    desk.create(&vm("web")).unwrap();
+    assert_eq!(desk.judge(&[], before_retry), "wait until 120");
+    desk.now = desk.now + HOLD;
+    assert_eq!(desk.judge(&[], desk.mark()), "RollBack");
+}
+
+#[test]
+fn only_an_entry_that_one_create_picked_is_released_before_its_hold_ends() {
+    let mut supplied = vm("web");
+    supplied.interfaces[0].mac = MacField::Set(MAC.parse().unwrap());
+    for (tries, on_delete) in
+        [(vec![vm("web")], "Release"), (vec![vm("web"); 2], "wait until 60"), (vec![supplied], "wait until 60")]
+    {
+        let mut desk = desk();
+        let admitted = tries.iter().map(|new| desk.admit(new, None).unwrap()).reduce(|_, last| last).unwrap();
+        let web = store(&mut desk, admitted, "web");
+        assert_eq!([desk.judge(&[&web], None), desk.judge(&[&web], None)], ["Confirm", ""]);
+        assert_eq!(desk.judge(&[], desk.mark()), on_delete);
+    }
+}
+
+#[test]
+fn a_dead_namesake_confirms_nothing() {
+    let (mut desk, mut old) = (desk(), vm("web"));
+    old.interfaces[0].mac = MacField::Set(MAC.parse().unwrap());
+    let dead = store(&mut desk, old, "web");
+    desk.create(&vm("web")).unwrap();
+    assert_eq!([desk.judge(&[&dead], None), desk.judge(&[], desk.mark())], ["look", "wait until 60"]);
+}
+
+#[test]
+fn a_nameless_entry_passes_to_the_object_that_carries_its_value() {
+    let mut desk = desk();
+    let admitted = desk.admit(&vm("w*"), None).unwrap();
+    let web = store(&mut desk, admitted, "web");
+    assert_eq!(desk.judge(&[&web], None), "Confirm");
+    assert_eq!(desk.index.lines().map(|line| &line.entry.holder).collect::<Vec<_>>(), [&web.holder]);
+}
+
+#[test]
+fn an_unreadable_object_frees_nothing_and_a_duplicate_is_adopted_only_on_a_fresh_read() {
+    let mut desk = desk();
+    let admitted = desk.admit(&vm("other"), None).unwrap();
+    let web = store(&mut desk, admitted, "web");
+    assert_eq!([desk.judge(&[&web], None), desk.judge(&[&web], desk.mark())], ["look", "Adopt"]);
+    desk.now = desk.now + HOLD;
+    let blank = Sighting { carried: Box::default(), ..web };
+    assert_eq!(desk.judge(&[&Sighting { opaque: true, ..blank.clone() }], desk.mark()), "");
+    assert_eq!(desk.judge(&[&blank], desk.mark()), "Release");
+    assert_eq!(desk.index.lines().count(), 1);
+}

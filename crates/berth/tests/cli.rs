@@ -1,0 +1,24 @@
+//! The command line, without a cluster.
+#![cfg(test)]
+
+use std::process::Command;
+
+/// The exit code, and all that the command printed.
+fn berth(arguments: &str) -> (Option<i32>, String) {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_berth"));
+    let output = command.args(arguments.split(' ')).env_clear().env("KUBECONFIG", "/nonexistent").output().unwrap();
+    (output.status.code(), String::from_utf8([output.stdout, output.stderr].concat()).unwrap())
+}
+
+#[test]
+fn a_mistake_is_named() {
+    for (arguments, reason) in [
+        ("reconciler --hold 60", "write a time such as 90s"),
+        ("webhook --listen 9443", "expected an address and a port"),
+        ("webhook --tls-cert tls.crt", "--tls-key"),
+        ("reconciler", "berth: cannot find a cluster"),
+    ] {
+        let (code, text) = berth(arguments);
+        assert!(code == Some(2) && text.contains(reason), "{arguments}: {text}");
+    }
+}

@@ -1,0 +1,81 @@
+//! A ledger without a store, and short ways to write pools and workloads.
+
+use std::collections::BTreeMap;
+
+use crate::*;
+
+pub(crate) fn macs(name: &str, range: &str) -> Pool<Addresses> {
+    let rules = AddressRules { ranges: &[range.to_owned()], ..AddressRules::default() };
+    Pool::new(PoolKind::Mac, name, Addresses::macs(rules).unwrap())
+}
+
+/// A pool for the network `blue`.
+pub(crate) fn ips(name: &str, range: &str) -> Pool<Addresses> {
+    let rules =
+        AddressRules { ranges: &[range.to_owned()], networks: &["*/blue".to_owned()], ..AddressRules::default() };
+    Pool::new(PoolKind::Ip, name, Addresses::ips(rules, "default", None, None).unwrap())
+}
+
+/// A VM with one interface on `blue`.
+pub(crate) fn vm(name: &str) -> Workload {
+    let mut workload = Workload::new(format!("VirtualMachine/default/{name}").parse().unwrap());
+    let interface = Interface::new("n1", Link::Network(Network::new("blue", "default")));
+    workload.interfaces.push(Interface { mac_want: MacWant::Always, ip_want: IpWant::EachFamily, ..interface });
+    (workload.ips_are_record, workload.placement.open) = (true, true);
+    workload
+}
+
+#[derive(Default)]
+pub(crate) struct Desk {
+    pub catalog: Catalog,
+    pub index: Index,
+    pub namespace: Namespace,
+    pub now: Moment,
+    cursors: Cursors,
+    /// Numbers nonces and versions alike.
+    serial: u64,
+}
+
+impl Desk {
+    pub fn new(pools: impl IntoIterator<Item = Pool<Addresses>>) -> Self {
+        Self { catalog: Catalog::new(pools.into_iter().collect(), Vec::new(), BTreeMap::new()), ..Self::default() }
+    }
+
+    pub fn next(&mut self) -> u64 {
+        self.serial += 1;
+        self.serial
+    }
+
+    pub fn write(&mut self, id: &BlockId, change: &Change) {
+        let mut block = self.index.get(id).map(|(_, block)| block.clone()).unwrap_or_default();
+        assert_eq!(change.apply(id, &mut block), Outcome::Changed, "{change:?}");
+        let version = Version(self.next());
+        self.index.put(id, version, block, self.now);
+    }
+
+    /// Plans, stores the claims, and returns the workload as it would be stored.
+    pub fn admit(&mut self, new: &Workload, old: Option<&Workload>) -> Result<Workload, Refusal> {
+        let request = Request { new, old, nonce: Nonce(self.next()), namespace: &self.namespace, time: 0 };
+        let Plan { claims, assignment, .. } = plan(request, &self.catalog, &self.index, &mut self.cursors)?;
+        for claim in claims {
+            self.write(&BlockId::of(&claim.value()), &Change::Claim { entry: claim.entry, terms: claim.terms });
+        }
+        let mut stored = new.clone();
+        for (interface, given) in stored.interfaces.iter_mut().zip(assignment.interfaces) {
+            (interface.mac, interface.ips) = (given.mac.map_or(MacField::Empty, MacField::Set), given.ips);
+        }
+        stored.placement.zone = assignment.zone;
+        Ok(stored)
+    }
+
+    /// The values that a create is given, or why it is refused.
+    pub fn create(&mut self, new: &Workload) -> Result<String, Cause> {
+        self.admit(new, None).map(|stored| values(&stored)).map_err(|refusal| refusal.cause)
+    }
+}
+
+pub(crate) fn values(workload: &Workload) -> String {
+    let macs = workload.interfaces.iter().filter_map(|interface| Some(interface.mac.get()?.text.as_str()));
+    let ips = workload.interfaces.iter().flat_map(|interface| &interface.ips).map(|ip| ip.text.as_str());
+    macs.chain(ips).chain(workload.placement.zone.iter().map(|zone| zone.name.as_str())).collect::<Vec<_>>().join(" ")
+}

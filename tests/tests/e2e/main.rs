@@ -1,0 +1,13 @@
+//! End-to-end tests. Each has a real control plane of its own, and most install Berth with its chart.
+#![cfg(test)]
+
+mod adoption;
+mod bad_input;
+mod pools;
+mod processes;
+mod rollback;
+mod supplied;
+mod uniqueness;
+mod updates;
+
+use berth_testbed::harness;
