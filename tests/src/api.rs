@@ -42,7 +42,11 @@ const KINDS: &str = "
     virtualmachines kubevirt.io v1 virtualmachines VirtualMachine
     virtualmachineinstances kubevirt.io v1 virtualmachineinstances VirtualMachineInstance
     networks k8s.cni.cncf.io v1 network-attachment-definitions NetworkAttachmentDefinition
-    clusters cluster.x-k8s.io v1beta2 clusters Cluster
+    certificates cert-manager.io v1 certificates Certificate
+issuers cert-manager.io v1 issuers Issuer
+servicemonitors monitoring.coreos.com v1 servicemonitors ServiceMonitor
+prometheusrules monitoring.coreos.com v1 prometheusrules PrometheusRule
+clusters cluster.x-k8s.io v1beta2 clusters Cluster
     machines cluster.x-k8s.io v1beta2 machines Machine
     clusters.v1beta1 cluster.x-k8s.io v1beta1 clusters Cluster
     machines.v1beta1 cluster.x-k8s.io v1beta1 machines Machine

@@ -103,3 +103,33 @@ pub async fn stays_bound(bed: &Testbed, values: &[String]) -> Result<()> {
     bed.await_bound(values).await?;
     never_within(HOLD.as_secs() + 2, "the ledger changed", async || bed.check_ledger("bound", values).await).await
 }
+
+/// Creates VMs one after another while `work` runs, and fails if any is refused even once. Returns them.
+pub async fn under_creates(bed: &Testbed, work: impl Future<Output = Result<()>>) -> Result<Vec<Value>> {
+    let (mut stored, done) = (Vec::new(), std::cell::Cell::new(false));
+    let creates = async {
+        while !done.get() {
+            ensure!(stored.len() < 3000, "the work did not end");
+            stored.push(bed.api.post(&vm("steady-", &["default"]), "").await?.object()?);
+            tokio::time::sleep(Duration::from_millis(60)).await;
+        }
+        Ok(())
+    };
+    tokio::try_join!(creates, async { work.await.map(|()| done.set(true)) })?;
+    Ok(stored)
+}
+
+/// Waits until the API server answers a read of the object with 404.
+pub async fn await_gone(bed: &Testbed, object: &Value) -> Result<()> {
+    eventually("the object is gone", async || bed.api.reread(object).await?.refused(404, "not found")).await
+}
+
+/// Waits until a check of the object as it is now holds, and returns that object.
+pub async fn await_object(bed: &Testbed, object: &Value, what: &str, holds: impl Fn(&Value) -> bool) -> Result<Value> {
+    let check = async || {
+        let now = bed.api.reread(object).await?.object()?;
+        ensure!(holds(&now), "it is {now}");
+        Ok(now)
+    };
+    eventually(what, check).await
+}

@@ -59,6 +59,11 @@ pub fn target() -> PathBuf {
     own.unwrap_or_else(|| root().join("target"))
 }
 
+/// The build directory of the image and of `cargo install`, whose `berth` must not replace the one under test.
+pub fn packaging() -> PathBuf {
+    target().join("packaging")
+}
+
 /// Where programs that have no pinned package are put.
 pub fn unpinned() -> PathBuf {
     target().join("tools/unpinned")

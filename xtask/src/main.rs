@@ -1,8 +1,10 @@
 //! Development commands, run as `cargo xtask`.
 
 mod cargo;
+mod dashboard;
 mod demo;
 mod generate;
+mod image;
 mod tools;
 
 use anyhow::Result;
@@ -24,7 +26,9 @@ enum Task {
         /// Run only the tests whose names have this in them
         filter: Option<String>,
     },
-    /// Rewrite the chart's CRDs and the reference pages from the code
+    /// Build the container image, without a base image or a container engine
+    Image(image::Flags),
+    /// Rewrite the chart's CRDs, the dashboard and the reference pages from the code
     Generate {
         /// Fail if one is stale, and write nothing
         #[arg(long)]
@@ -46,8 +50,9 @@ fn run(task: impl Future<Output = Result<()>>) -> Result<()> {
 
 fn test(filter: Option<String>) -> Result<()> {
     for package in CONTROL_PLANE.iter().chain(&FOR_TESTS) {
-        tools::fetch_or_skip(package)?;
+        tools::or_skip(tools::fetch(package))?;
     }
+    tools::or_skip(tools::fetch_promtool())?;
     cargo::run(&["build", "--bin", "berth"])?;
     // Each end-to-end test has a control plane of its own, and spends much of its time waiting out a hold.
     let threads =
@@ -63,6 +68,7 @@ fn main() -> Result<()> {
             run(demo::run(keep))
         }
         Task::Test { filter } => test(filter),
-        Task::Generate { check } => generate::run(check),
+        Task::Image(flags) => image::run(flags),
+Task::Generate { check } => generate::run(check),
     }
 }

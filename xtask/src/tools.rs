@@ -31,9 +31,22 @@ pub fn fetch(package: &Package) -> Result<()> {
     status.success().then_some(()).with_context(|| format!("cannot fetch {programs}"))
 }
 
+/// conda-forge's Prometheus comes without promtool. The system's package has it, and apt checks that one's signature.
+pub fn fetch_promtool() -> Result<()> {
+    if tools::find("promtool").is_some() {
+        return Ok(());
+    }
+    eprintln!("Fetching promtool");
+    std::fs::create_dir_all(tools::unpinned())?;
+    let script = "apt-get download promtool 2>/dev/null || apt-get download prometheus
+        dpkg-deb --fsys-tarfile prom*.deb | tar -x --strip-components=3 ./usr/bin/promtool; rm -f prom*.deb";
+    std::process::Command::new("sh").args(["-c", script]).current_dir(tools::unpinned()).status()?;
+    tools::find("promtool").map(drop).context("cannot fetch promtool with apt; put it on PATH")
+}
+
 /// On a user's machine the tests that need a missing program are skipped. In CI that is a failure.
-pub fn fetch_or_skip(package: &Package) -> Result<()> {
-    match fetch(package) {
+pub fn or_skip(fetched: Result<()>) -> Result<()> {
+    match fetched {
         Err(error) if std::env::var_os("CI").is_none() => {
             eprintln!("WARNING: {error:#}. The tests that need it will be SKIPPED.")
         }

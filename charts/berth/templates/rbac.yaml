@@ -59,6 +59,12 @@ subjects:
 {{- define "berth.rules.reconciler" }}
 {{- include "berth.rules.both" . }}
 - {apiGroups: [berth.dev], resources: [macpools/status, ippools/status, domainpools/status], verbs: [patch]}
+- {apiGroups: [berth.dev], resources: [macpools, ippools, domainpools], verbs: [delete]}
+{{- range $kind, $pools := .Values.pools }}
+{{- with $pools }}
+- {apiGroups: [berth.dev], resources: [{{ $kind }}pools], resourceNames: {{ keys . | sortAlpha | toJson }}, verbs: [create, patch]}
+{{- end }}
+{{- end }}
 - {apiGroups: [""], resources: [pods], verbs: [get, list, watch]}
 - {apiGroups: [apps], resources: [statefulsets], verbs: [get, list, watch]}
 - {apiGroups: [kubevirt.io], resources: [virtualmachines, virtualmachineinstances], verbs: [get, list, watch]}
@@ -67,6 +73,7 @@ subjects:
 {{- define "berth.rules.reconciler.own" }}
 - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [berth-reconciler], verbs: [get, update]}
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+- {apiGroups: [""], resources: [configmaps], resourceNames: [berth-pools], verbs: [list, watch]}
 {{- end }}
 
 {{- range $name := list "webhook" "reconciler" }}

@@ -1,4 +1,4 @@
-{{- $args := list (printf "--hold=%s" .Values.reconciler.hold) (printf "--resync=%s" .Values.reconciler.resync) }}
+{{- $args := list (printf "--hold=%s" .Values.reconciler.hold) (printf "--resync=%s" .Values.reconciler.resync) "--pools-config-map=berth-pools" }}
 {{- if .Values.kubemacpool.metrics }}
 {{- $args = append $args "--kubemacpool-metrics" }}
 {{- end }}

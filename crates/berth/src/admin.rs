@@ -16,6 +16,7 @@ pub async fn serve(
     readiness: impl Fn() -> Result<(), String> + Send + Sync + 'static,
 ) -> Result<()> {
     let (metrics, readiness) = (Arc::new(metrics), Arc::new(readiness));
+    let refresh = readiness.clone();
     let ready = move || async move {
         readiness().map_or_else(
             |why| (StatusCode::SERVICE_UNAVAILABLE, format!("not ready: {why}\n")),
@@ -23,7 +24,10 @@ pub async fn serve(
         )
     };
     let scrape =
-        move || async move { ([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], metrics.render()) };
+        move || async move {
+        // Readiness is a metric too.
+        let _ = refresh();
+        ([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], metrics.render()) };
     let router = Router::new()
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(ready))

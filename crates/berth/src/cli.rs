@@ -123,6 +123,9 @@ pub struct ReconcilerFlags {
     /// Also export duplicate MACs as KubeMacPool's kmp_mac_collisions
     #[arg(long)]
     pub kubemacpool_metrics: bool,
+    /// A ConfigMap whose pools.json declares pools to apply, by kind and name
+    #[arg(long, value_name = "NAME")]
+    pub pools_config_map: Option<String>,
     #[command(flatten)]
     pub install: InstallFlags,
     #[command(flatten)]

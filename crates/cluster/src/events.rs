@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::convert::Infallible;
 use std::time::Duration;
 
-use berth_api::{Resource, adapter, pools};
+use berth_api::{Meta, Resource, adapter, pools};
 use berth_core::{Holder, Name, PoolKey, Text};
 use k8s_openapi::jiff::Timestamp;
 use parking_lot::Mutex;
@@ -29,6 +29,10 @@ pub struct Subject {
 }
 
 impl Subject {
+    pub fn of(resource: Resource, meta: &Meta) -> Self {
+        Self { resource, namespace: meta.namespace.clone(), name: meta.name.clone(), uid: Some(meta.uid.clone()) }
+    }
+
     pub fn pool(key: &PoolKey, uid: Option<Text>) -> Self {
         Self { resource: pools::resource(key.kind), namespace: Text::default(), name: key.name.clone(), uid }
     }

@@ -7,6 +7,7 @@
 //! Only the leader runs any of this, but that merely saves work: every write is conditional.
 
 mod adoption;
+mod declared;
 mod duplicates;
 pub mod engine;
 mod evidence;
@@ -39,6 +40,8 @@ pub struct Options {
     pub resync: Duration,
     /// Also export duplicate MACs under KubeMacPool's metric name.
     pub kubemacpool_metrics: bool,
+    /// A ConfigMap in `namespace` that declares pools.
+    pub pools_config_map: Option<String>,
 }
 
 pub struct Reconciler {
@@ -69,7 +72,9 @@ pub fn describe_metrics(metrics: &Metrics) {
 impl Reconciler {
     pub fn new(options: Options, metrics: &Metrics) -> Self {
         let lease = Lease::new(&options.namespace);
-        Self { options, lease, metrics: ReconcilerMetrics::new(metrics), ledger_metrics: LedgerMetrics::new(metrics) }
+        let own = ReconcilerMetrics::new(metrics);
+own.hold.set(options.hold.as_secs_f64());
+Self { options, lease, metrics: own, ledger_metrics: LedgerMetrics::new(metrics) }
     }
 
     /// A replica is ready while it can reach its Lease, and so could lead.
@@ -120,6 +125,7 @@ impl Reconciler {
                 adoption::run(term).boxed(),
                 status::run(term).boxed(),
                 duplicates::run(term).boxed(),
+declared::run(term).boxed(),
             ])
             .await
         };

@@ -9,6 +9,7 @@ const POOL: &[&str] = &["kind", "pool"];
 
 pub(crate) struct ReconcilerMetrics {
     pub leader: Gauge,
+    pub hold: Gauge,
     confirmations: IntCounterVec,
     rollbacks: IntCounterVec,
     adoptions: IntCounterVec,
@@ -35,6 +36,7 @@ impl ReconcilerMetrics {
         };
         Self {
             leader: metrics.gauge_alone("berth_leader", "1 on the reconciler that holds the Lease, else 0."),
+            hold: metrics.gauge_alone("berth_hold_seconds", "The value of --hold."),
             confirmations: by_resource("berth_confirmations_total", "Pending entries that became bound."),
             rollbacks: by_resource(
                 "berth_rollbacks_total",

@@ -84,8 +84,15 @@ impl Webhook {
         self.ledger.is_synced() && self.directory.is_synced()
     }
 
-    /// A replica that has synced once stays ready without the API server: refusing clearly beats being unreachable.
+    /// Also updates the gauge that says the same.
     pub fn readiness(&self) -> Result<(), String> {
+        let readiness = self.check_ready();
+        self.metrics.ready.set(readiness.is_ok().into());
+        readiness
+    }
+
+    /// A replica that has synced once stays ready without the API server: refusing clearly beats being unreachable.
+    fn check_ready(&self) -> Result<(), String> {
         if self.draining.load(Ordering::Relaxed) {
             return Err("is shutting down".to_owned());
         }

@@ -2,12 +2,13 @@
 
 use berth_api::adapter::{POD, VM};
 use berth_cluster::Metrics;
-use prometheus::{GaugeVec, HistogramVec, IntCounterVec};
+use prometheus::{Gauge, GaugeVec, HistogramVec, IntCounterVec};
 
 pub(crate) struct WebhookMetrics {
     pub admissions: IntCounterVec,
     pub duration: HistogramVec,
     pub certificate_expiry: GaugeVec,
+    pub ready: Gauge,
 }
 
 impl WebhookMetrics {
@@ -34,6 +35,7 @@ impl WebhookMetrics {
             &[],
             "When the certificate that the webhook serves expires, in seconds since 1970.",
         );
-        Self { admissions, duration, certificate_expiry }
+        let ready = metrics.gauge_alone("berth_webhook_ready", "1 if this replica is ready to serve, else 0.");
+Self { admissions, duration, certificate_expiry, ready }
     }
 }

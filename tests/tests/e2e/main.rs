@@ -3,6 +3,10 @@
 
 mod adoption;
 mod bad_input;
+mod certificates;
+mod chart;
+mod monitoring;
+mod outage;
 mod pools;
 mod processes;
 mod rollback;
