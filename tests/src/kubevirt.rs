@@ -14,7 +14,9 @@ pub fn launcher_networks(vmi: &Value) -> String {
     let element = |(network, interface): (Value, Value)| {
         let hash = format!("{:x}", Sha256::digest(network["name"].as_str()?));
         let (name, namespace) = (network["multus"]["networkName"].as_str()?, &vmi["metadata"]["namespace"]);
-        Some(json!({"name": name, "namespace": namespace, "mac": interface["macAddress"], "interface": format!("pod{hash:.11}")}))
+        Some(
+            json!({"name": name, "namespace": namespace, "mac": interface["macAddress"], "interface": format!("pod{hash:.11}")}),
+        )
     };
     Value::from_iter(pairs.filter_map(element)).to_string()
 }

@@ -13,7 +13,8 @@ fn an_installed_binary_and_a_packaged_chart_do_the_main_job() -> Result<()> {
         return skip("this is not a git checkout");
     }
     on_cluster(Setup::default(), async |bed| {
-        let mut install = cargo(&["install", "berth", "--locked", "--debug", "--git", &format!("file://{}", root().display())]);
+        let mut install =
+            cargo(&["install", "berth", "--locked", "--debug", "--git", &format!("file://{}", root().display())]);
         install.arg("--root").arg(bed.directory()).arg("--target-dir").arg(tools::packaging());
         output(install, "").await?;
         bed.helm(&["package", &bed.chart.to_string_lossy()], "").await?;
@@ -43,7 +44,12 @@ fn the_image_has_one_file_and_serves_without_root() -> Result<()> {
         output(build, "").await?;
         let buildah = async |arguments: &[&str]| {
             let mut command = Command::new(tools::path("buildah")?);
-            command.args(["--storage-driver", "vfs", "--root"]).arg(&store).arg("--runroot").arg(store.join("run")).args(arguments);
+            command
+                .args(["--storage-driver", "vfs", "--root"])
+                .arg(&store)
+                .arg("--runroot")
+                .arg(store.join("run"))
+                .args(arguments);
             output(command, "").await.map(|text| text.trim().to_owned())
         };
         buildah(&["from", &format!("oci-archive:{}", archive.display())]).await?;
@@ -58,7 +64,12 @@ fn the_image_has_one_file_and_serves_without_root() -> Result<()> {
         std::fs::write(files.join("kubeconfig"), bed.kubectl(&["config", "view", "--flatten"], "").await?)?;
         let admin = std::net::SocketAddr::from((bed.net.next(), 9464));
         let mut command = Command::new(tools::path("chroot")?);
-        command.arg(format!("--userspec={user}")).arg(&files).args(["/berth", "webhook"]).env_clear().env("KUBECONFIG", "/kubeconfig");
+        command
+            .arg(format!("--userspec={user}"))
+            .arg(&files)
+            .args(["/berth", "webhook"])
+            .env_clear()
+            .env("KUBECONFIG", "/kubeconfig");
         command.args([format!("--admin-listen={admin}"), format!("--listen={}:9443", admin.ip())]);
         let _webhook = Process::start(&mut command, bed.directory().join("berth-image.log"))?;
         let ready = async || {

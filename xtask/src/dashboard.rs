@@ -52,7 +52,8 @@ const PANELS: &[Panel] = &[
 
 pub fn dashboard(description: &str) -> Value {
     let panel = |(at, (title, unit, queries)): (usize, &Panel)| {
-        let target = |((legend, query), id): (&(&str, &str), char)| json!({"refId": id, "legendFormat": legend, "expr": query});
+        let target =
+            |((legend, query), id): (&(&str, &str), char)| json!({"refId": id, "legendFormat": legend, "expr": query});
         json!({
             "id": at + 1, "type": "timeseries", "title": title,
             "datasource": {"type": "prometheus", "uid": "${datasource}"},

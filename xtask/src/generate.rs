@@ -62,9 +62,12 @@ fn metrics() -> Result<String> {
 
 pub fn run(check: bool) -> Result<()> {
     let crds = format!("# {NOTICE}\n{}", berth::crds()?);
-    for (name, text) in
-        [("charts/berth/files/crds.yaml", crds), ("charts/berth/files/dashboard.json", format!("{:#}\n", crate::dashboard::dashboard(NOTICE))), ("docs/commands.md", commands()?), ("docs/metrics.md", metrics()?)]
-    {
+    for (name, text) in [
+        ("charts/berth/files/crds.yaml", crds),
+        ("charts/berth/files/dashboard.json", format!("{:#}\n", crate::dashboard::dashboard(NOTICE))),
+        ("docs/commands.md", commands()?),
+        ("docs/metrics.md", metrics()?),
+    ] {
         let path = berth_testbed::root().join(name);
         if std::fs::read_to_string(&path).ok().as_ref() != Some(&text) {
             ensure!(!check, "{name} is stale; run `cargo xtask generate`");

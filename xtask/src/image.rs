@@ -50,7 +50,9 @@ fn static_binary(debug: bool) -> Result<Vec<u8>> {
     let (profile, folder) = if debug { ("dev", "debug") } else { ("release", "release") };
     let target = tools::packaging();
     let build = ["rustc", "--locked", "-p", "berth", "--bin", "berth", "--profile", profile, "--target-dir"];
-    cargo::run(&[&build[..], &[&target.to_string_lossy(), "--", "-Ctarget-feature=+crt-static", "-Cstrip=symbols"]].concat())?;
+    cargo::run(
+        &[&build[..], &[&target.to_string_lossy(), "--", "-Ctarget-feature=+crt-static", "-Cstrip=symbols"]].concat(),
+    )?;
     Ok(std::fs::read(target.join(folder).join("berth"))?)
 }
 

@@ -69,6 +69,6 @@ fn main() -> Result<()> {
         }
         Task::Test { filter } => test(filter),
         Task::Image(flags) => image::run(flags),
-Task::Generate { check } => generate::run(check),
+        Task::Generate { check } => generate::run(check),
     }
 }

@@ -2,7 +2,7 @@
   (printf "--listen=[$(POD_IP)]:%v" .Values.webhook.port)
   (printf "--max-waiting=%v" .Values.webhook.maxWaiting)
   (printf "--drain=%vs" .Values.webhook.drainSeconds)
-  (printf "--tls-min-version=%v" .Values.tls.minVersion)
+  (printf "--tls-min-version=%s" .Values.tls.minVersion)
   (printf "--kubevirt-user=%s" (join "," .Values.kubevirt.users))
   (printf "--kubemacpool-vms=%s" .Values.kubemacpool.vms)
   (printf "--kubemacpool-pods=%s" .Values.kubemacpool.pods) }}

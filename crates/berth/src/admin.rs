@@ -23,11 +23,11 @@ pub async fn serve(
             |()| (StatusCode::OK, "ok\n".into()),
         )
     };
-    let scrape =
-        move || async move {
+    let scrape = move || async move {
         // Readiness is a metric too.
         let _ = refresh();
-        ([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], metrics.render()) };
+        ([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], metrics.render())
+    };
     let router = Router::new()
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(ready))

@@ -76,7 +76,7 @@ pub async fn reconciler(flags: ReconcilerFlags) -> Result<()> {
         hold: flags.hold,
         resync: flags.resync,
         kubemacpool_metrics: flags.kubemacpool_metrics,
-pools_config_map: flags.pools_config_map,
+        pools_config_map: flags.pools_config_map,
     };
     let metrics = Metrics::default();
     let reconciler = Arc::new(Reconciler::new(options, &metrics));

@@ -63,7 +63,8 @@ pub(crate) async fn run(term: &Term<'_>) -> Infallible {
             }
         }
     };
-    let read = |meta: &_, json: &str| Some(Declared { source: Subject::of(Resource::CONFIG_MAP, meta), specs: specs(json) });
+    let read =
+        |meta: &_, json: &str| Some(Declared { source: Subject::of(Resource::CONFIG_MAP, meta), specs: specs(json) });
     tokio::select! {
         never = mirror.follow(term.cluster, scope, read) => never,
         never = steps => never,
@@ -84,7 +85,8 @@ async fn converge(term: &Term<'_>, Declared { source, specs }: &Declared, applie
         });
         let stored = pools.objects.iter().find(|stored| stored.key == *key);
         let stands = |(last, uid, generation): &(Value, Text, i64)| {
-            *last == object && stored.is_some_and(|stored| stored.meta.uid == *uid && stored.meta.generation == *generation)
+            *last == object
+                && stored.is_some_and(|stored| stored.meta.uid == *uid && stored.meta.generation == *generation)
         };
         if !applied.get(key).is_some_and(stands) {
             match apply(term, key, &object).await {
@@ -97,7 +99,8 @@ async fn converge(term: &Term<'_>, Declared { source, specs }: &Declared, applie
     if !problems.is_empty() {
         return problems;
     }
-    let dropped = |pool: &&PoolObject| pool.meta.label(DECLARED_IN) == source.uid.as_deref() && !specs.contains_key(&pool.key);
+    let dropped =
+        |pool: &&PoolObject| pool.meta.label(DECLARED_IN) == source.uid.as_deref() && !specs.contains_key(&pool.key);
     for PoolObject { key, meta, .. } in pools.objects.iter().map(|pool| &**pool).filter(dropped) {
         match term.cluster.delete(pools::resource(key.kind), &key.name, meta.version()).await {
             Ok(()) => tracing::info!(pool = %key, "deleted a pool that is no longer declared"),
@@ -109,5 +112,7 @@ async fn converge(term: &Term<'_>, Declared { source, specs }: &Declared, applie
 }
 
 async fn apply(term: &Term<'_>, key: &PoolKey, object: &Value) -> Result<Head, ApiError> {
-    Ok(serde_json::from_str(&term.cluster.patch(pools::resource(key.kind), &[&key.name], PatchKind::Apply, object).await?)?)
+    Ok(serde_json::from_str(
+        &term.cluster.patch(pools::resource(key.kind), &[&key.name], PatchKind::Apply, object).await?,
+    )?)
 }

@@ -73,8 +73,8 @@ impl Reconciler {
     pub fn new(options: Options, metrics: &Metrics) -> Self {
         let lease = Lease::new(&options.namespace);
         let own = ReconcilerMetrics::new(metrics);
-own.hold.set(options.hold.as_secs_f64());
-Self { options, lease, metrics: own, ledger_metrics: LedgerMetrics::new(metrics) }
+        own.hold.set(options.hold.as_secs_f64());
+        Self { options, lease, metrics: own, ledger_metrics: LedgerMetrics::new(metrics) }
     }
 
     /// A replica is ready while it can reach its Lease, and so could lead.
@@ -125,7 +125,7 @@ Self { options, lease, metrics: own, ledger_metrics: LedgerMetrics::new(metrics)
                 adoption::run(term).boxed(),
                 status::run(term).boxed(),
                 duplicates::run(term).boxed(),
-declared::run(term).boxed(),
+                declared::run(term).boxed(),
             ])
             .await
         };

@@ -36,6 +36,6 @@ impl WebhookMetrics {
             "When the certificate that the webhook serves expires, in seconds since 1970.",
         );
         let ready = metrics.gauge_alone("berth_webhook_ready", "1 if this replica is ready to serve, else 0.");
-Self { admissions, duration, certificate_expiry, ready }
+        Self { admissions, duration, certificate_expiry, ready }
     }
 }

@@ -43,14 +43,20 @@ fn no_create_fails_while_replicas_are_replaced_and_the_ca_rotates() -> Result<()
         for kind in ["mutators", "validators"] {
             let wipe = json!([{"op": "remove", "path": "/webhooks/0/clientConfig/caBundle"}]);
             let wiped = bed.api.patch(&bed.api.get(kind, "", "berth").await?, &wipe).await?;
-            await_object(bed, &wiped, "the caBundle is back", |now| now["webhooks"][0]["clientConfig"]["caBundle"].is_string()).await?;
+            await_object(bed, &wiped, "the caBundle is back", |now| {
+                now["webhooks"][0]["clientConfig"]["caBundle"].is_string()
+            })
+            .await?;
         }
         eventually("a create passes", async || bed.api.create(&vm("after", &["default"])).await).await.map(drop)
     })
 }
 
 fn secret(name: &str, (cert, key): (String, String)) -> Value {
-    within(NAMESPACE, json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "stringData": {"tls.crt": cert, "tls.key": key}}))
+    within(
+        NAMESPACE,
+        json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "stringData": {"tls.crt": cert, "tls.key": key}}),
+    )
 }
 
 #[test]
@@ -68,7 +74,9 @@ fn your_own_secret_is_reloaded_and_callers_can_be_held_to_a_ca_and_a_version() -
         bed.api.patch(&own, &secret("own", (ca.issue(WEBHOOK_HOST)?.0, ca.issue(WEBHOOK_HOST)?.1))).await?;
         bed.sync_volumes(pod).await?;
         let noticed = async || {
-            ensure!(std::fs::read_to_string(&pod.process.log)?.contains("keeping the certificates that were loaded before"));
+            ensure!(
+                std::fs::read_to_string(&pod.process.log)?.contains("keeping the certificates that were loaded before")
+            );
             Ok(())
         };
         eventually("a key that does not match is noticed", noticed).await?;
@@ -83,10 +91,18 @@ fn your_own_secret_is_reloaded_and_callers_can_be_held_to_a_ca_and_a_version() -
 
         let map = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "clients"}, "data": {"ca.crt": clients.pem()}});
         bed.api.create(&within(NAMESPACE, map)).await?;
-        bed.release("upgrade", &merge(values, json!({"tls": {"minVersion": "1.3", "clientCAConfigMap": "clients"}}))).await?;
+        bed.release("upgrade", &merge(values, json!({"tls": {"minVersion": "1.3", "clientCAConfigMap": "clients"}})))
+            .await?;
         let strict = bed.start_pod("webhook").await?;
-        for (version, identity, served) in [(&TLS13, Some(&clients), true), (&TLS12, Some(&clients), false), (&TLS13, Some(&ca), false), (&TLS13, None, false)] {
-            let reply = Caller::new(&ca.pem(), &[version], identity)?.post(&strict, "/mutate", &review_of(&vm("web", &[]))).await;
+        for (version, identity, served) in [
+            (&TLS13, Some(&clients), true),
+            (&TLS12, Some(&clients), false),
+            (&TLS13, Some(&ca), false),
+            (&TLS13, None, false),
+        ] {
+            let reply = Caller::new(&ca.pem(), &[version], identity)?
+                .post(&strict, "/mutate", &review_of(&vm("web", &[])))
+                .await;
             assert_eq!(reply.is_ok(), served, "{version:?}: {reply:?}");
         }
         Ok(())
@@ -106,7 +122,12 @@ fn what_the_chart_asks_of_cert_manager_is_what_the_webhook_needs() -> Result<()>
             let spec = bed.api.get("certificates", namespace, name).await?["spec"].take();
             bed.api.get("issuers", namespace, spec["issuerRef"]["name"].as_str().unwrap()).await?;
             if !std::mem::replace(&mut issued, true) {
-                bed.api.create(&secret(spec["secretName"].as_str().unwrap(), ca.issue(spec["dnsNames"][0].as_str().unwrap())?)).await?;
+                bed.api
+                    .create(&secret(
+                        spec["secretName"].as_str().unwrap(),
+                        ca.issue(spec["dnsNames"][0].as_str().unwrap())?,
+                    ))
+                    .await?;
             }
             let inject = |at| json!({"op": "add", "path": format!("/webhooks/{at}/clientConfig/caBundle"), "value": STANDARD.encode(ca.pem())});
             bed.api.patch(&config, &(0..config["webhooks"].as_array().unwrap().len()).map(inject).collect()).await?;
@@ -115,7 +136,10 @@ fn what_the_chart_asks_of_cert_manager_is_what_the_webhook_needs() -> Result<()>
 
         let values = std::fs::read_to_string(root().join("certs/cert-manager.yaml"))?;
         bed.release("upgrade", &serde_saphyr::from_str(&values)?).await?;
-        assert_eq!(bed.api.get("certificates", NAMESPACE, "berth-webhook").await?["spec"]["issuerRef"]["kind"], "ClusterIssuer");
+        assert_eq!(
+            bed.api.get("certificates", NAMESPACE, "berth-webhook").await?["spec"]["issuerRef"]["kind"],
+            "ClusterIssuer"
+        );
         assert_eq!(bed.ca_bundle().await?, ca.pem());
         Ok(())
     })

@@ -10,7 +10,8 @@ fn ranging(last: u16) -> Value {
 fn nothing_is_lost_or_blocked_from_install_through_upgrade_and_uninstall_to_install() -> Result<()> {
     let spare = json!({"spare": {"ranges": ["10.0.0.0/24"]}});
     on_berth(Setup::default(), json!({"pools": {"mac": {"default": ranging(0)}, "ip": spare}}), async |bed| {
-        let (pool, spare) = (bed.await_ready(&macs(1)).await?, bed.await_ready(&ip_pool("spare", "", json!({}))).await?);
+        let (pool, spare) =
+            (bed.await_ready(&macs(1)).await?, bed.await_ready(&ip_pool("spare", "", json!({}))).await?);
         let (first, bundle) = (bed.api.create(&vm("first", &["default"])).await?, bed.ca_bundle().await?);
         bed.await_bound(&[mac(0)]).await?;
 
@@ -73,14 +74,23 @@ fn the_default_install_is_redundant_restricted_and_narrow_in_its_rights() -> Res
         }
 
         bed.api.create(&namespace(NAMESPACE, json!({"pod-security.kubernetes.io/enforce": "restricted"}))).await?;
-        let notes = bed.release("install", &json!({"networkPolicy": {"enabled": true, "apiServerCIDRs": ["192.0.2.0/24"]}})).await?;
+        let notes = bed
+            .release("install", &json!({"networkPolicy": {"enabled": true, "apiServerCIDRs": ["192.0.2.0/24"]}}))
+            .await?;
         let admitted = async || {
             let pods = bed.api.list("pods", NAMESPACE).await?;
-            ensure!(pods.iter().filter(|pod| pod["spec"]["priority"] == 1_000_000_000).count() == 4, "there are {}", pods.len());
+            ensure!(
+                pods.iter().filter(|pod| pod["spec"]["priority"] == 1_000_000_000).count() == 4,
+                "there are {}",
+                pods.len()
+            );
             Ok(())
         };
         eventually("the Deployments' four pods pass Pod Security, with Berth down", admitted).await?;
-        assert_eq!(bed.kubectl(&["get", "pdb,networkpolicy", "-n", NAMESPACE, "-o", "name"], "").await?.lines().count(), 3);
+        assert_eq!(
+            bed.kubectl(&["get", "pdb,networkpolicy", "-n", NAMESPACE, "-o", "name"], "").await?.lines().count(),
+            3
+        );
 
         bed.start_pods().await?;
         let pool = notes.split("EOF").nth(1).context("the notes have no pool")?;
@@ -101,7 +111,10 @@ fn the_default_install_is_redundant_restricted_and_narrow_in_its_rights() -> Res
             ("reconciler", "delete virtualmachines -n default", false),
         ] {
             let question = format!("auth can-i {request} --as=system:serviceaccount:{NAMESPACE}:berth-{component}");
-            let answer = bed.kubectl(&question.split(' ').collect::<Vec<_>>(), "").await.unwrap_or_else(|error| error.to_string());
+            let answer = bed
+                .kubectl(&question.split(' ').collect::<Vec<_>>(), "")
+                .await
+                .unwrap_or_else(|error| error.to_string());
             assert!(answer.lines().any(|line| line == if allowed { "yes" } else { "no" }), "{question}: {answer}");
         }
         Ok(())

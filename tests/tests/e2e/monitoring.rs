@@ -23,7 +23,9 @@ fn prometheus_scrapes_every_metric_that_a_query_names() -> Result<()> {
     let test = async |bed: &Testbed| {
         bed.add_pool(&macs(10)).await?;
         bed.await_bound(&values_of([&bed.api.create(&vm("web", &["default"])).await?])).await?;
-        let promtool = async |arguments: &[&str], input: &str| output(bed.command(&tools::path("promtool")?, arguments), input).await;
+        let promtool = async |arguments: &[&str], input: &str| {
+            output(bed.command(&tools::path("promtool")?, arguments), input).await
+        };
 
         // The test plays the Prometheus Operator: from the ServiceMonitor to Services, and on to pods.
         let monitor = bed.api.get("servicemonitors", NAMESPACE, "berth").await?;
@@ -39,15 +41,20 @@ fn prometheus_scrapes_every_metric_that_a_query_names() -> Result<()> {
             }
         }
         let rules = bed.api.get("prometheusrules", NAMESPACE, "berth").await?["spec"].take();
-        let job = json!({"job_name": "berth", "metrics_path": endpoint["path"], "static_configs": [{"targets": targets}]});
-        let config = json!({"global": {"scrape_interval": "1s"}, "rule_files": ["rules.json"], "scrape_configs": [job]});
+        let job =
+            json!({"job_name": "berth", "metrics_path": endpoint["path"], "static_configs": [{"targets": targets}]});
+        let config =
+            json!({"global": {"scrape_interval": "1s"}, "rule_files": ["rules.json"], "scrape_configs": [job]});
         std::fs::write(bed.directory().join("rules.json"), rules.to_string())?;
         std::fs::write(bed.directory().join("prometheus.yml"), config.to_string())?;
         let address = SocketAddr::from((bed.net.next(), 29090));
         let mut command = bed.command(&tools::path("prometheus")?, &[&format!("--web.listen-address={address}")]);
         let _prometheus = Process::start(&mut command, bed.directory().join("berth-prometheus.log"))?;
         let scraped = async || {
-            ensure!(query(address, "up == 1").await?.len() == 2 && query(address, "berth_pool_bound == 1").await?.len() == 1);
+            ensure!(
+                query(address, "up == 1").await?.len() == 2
+                    && query(address, "berth_pool_bound == 1").await?.len() == 1
+            );
             Ok(())
         };
         eventually("both components are scraped", scraped).await?;
@@ -55,7 +62,8 @@ fn prometheus_scrapes_every_metric_that_a_query_names() -> Result<()> {
         let dashboard = bed.api.get("configmaps", NAMESPACE, "berth-dashboard").await?;
         let dashboard: Value = serde_json::from_str(dashboard["data"]["berth.json"].as_str().unwrap())?;
         let alerts: Vec<_> = list(&rules["groups"][0]["rules"]).collect();
-        for source in list(&dashboard["panels"]).flat_map(|panel| list(&panel["targets"])).chain(alerts.iter().copied()) {
+        for source in list(&dashboard["panels"]).flat_map(|panel| list(&panel["targets"])).chain(alerts.iter().copied())
+        {
             let expression = source["expr"].as_str().unwrap().replace("$__rate_interval", "1m");
             query(address, &expression).await?;
             // A word with an underscore is a metric, unless it is called.
@@ -70,7 +78,10 @@ fn prometheus_scrapes_every_metric_that_a_query_names() -> Result<()> {
         let cases = root().join("tests/alerts.yaml");
         promtool(&["test", "rules", &cases.to_string_lossy()], "").await?;
         for alert in alerts {
-            assert!(std::fs::read_to_string(&cases)?.contains(&format!("alertname={}", alert["alert"])), "{alert} is untested");
+            assert!(
+                std::fs::read_to_string(&cases)?.contains(&format!("alertname={}", alert["alert"])),
+                "{alert} is untested"
+            );
             assert!(alert["annotations"]["description"].is_string(), "{alert} does not say what to do");
         }
         Ok(())

@@ -9,7 +9,10 @@ fn with_berth_down_only_what_needs_a_value_waits() -> Result<()> {
     with_berth(async |bed| {
         bed.add_pool(&macs(10)).await?;
         bed.api.create(&namespace("off", json!({"berth.dev/allocate": "disabled"}))).await?;
-        let web = bed.api.create(&merge(vm("web", &["default", "n1"]), json!({"metadata": {"finalizers": ["test/keep"]}}))).await?;
+        let web = bed
+            .api
+            .create(&merge(vm("web", &["default", "n1"]), json!({"metadata": {"finalizers": ["test/keep"]}})))
+            .await?;
         let job = bed.api.create(&pod("job", "blue")).await?;
         bed.kill_all("webhook");
         bed.kill_all("reconciler");
@@ -55,10 +58,15 @@ fn a_stalled_api_server_gets_prompt_refusals_in_bounded_memory_and_service_resum
                 let sent = Instant::now();
                 let (_, response) = caller.post(webhook, "/mutate?timeout=5s", &review_of(&object)).await?;
                 assert!(sent.elapsed() < Duration::from_secs(5), "{:?}", sent.elapsed());
-                assert_eq!((&response["status"]["code"], &response["status"]["details"]["retryAfterSeconds"]), (&json!(429), &json!(1)));
+                assert_eq!(
+                    (&response["status"]["code"], &response["status"]["details"]["retryAfterSeconds"]),
+                    (&json!(429), &json!(1))
+                );
                 anyhow::Ok(())
             };
-            let padded = vms(&format!("vm-{round}"), 100, &["default"]).into_iter().map(|vm| annotated(vm, "padding", &"x".repeat(50_000)));
+            let padded = vms(&format!("vm-{round}"), 100, &["default"])
+                .into_iter()
+                .map(|vm| annotated(vm, "padding", &"x".repeat(50_000)));
             try_join_all(padded.map(admit)).await?;
             webhook.process.memory("VmRSS")
         };

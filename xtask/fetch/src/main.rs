@@ -24,7 +24,10 @@ fn unpack(tar: impl Read, directory: &Path, programs: &[String]) -> Result<()> {
     for entry in tar::Archive::new(tar).entries()? {
         let mut entry = entry?;
         let path = entry.path()?.into_owned();
-        if let Some(program) = programs.iter().find(|program| path == Path::new("bin").join(program)) {
+        if let Some(program) = programs
+            .iter()
+            .find(|program| ["bin", "lib/cni"].iter().any(|folder| path == Path::new(folder).join(program)))
+        {
             // A program appears whole or not at all, even if this is interrupted.
             let partial = directory.join(format!(".{program}.{}", std::process::id()));
             std::io::copy(&mut entry, &mut File::create(&partial)?)?;
