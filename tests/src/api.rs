@@ -213,9 +213,12 @@ impl Api {
     }
 
     pub async fn set_status(&self, object: &Value, status: Value) -> Result<Value> {
-        self.patiently("PATCH", &format!("{}/status", path_of(object)?), &serde_json::json!({"status": status}))
-            .await?
-            .object()
+        let patch = serde_json::json!({"status": status});
+        match self.patiently("PATCH", &format!("{}/status", path_of(object)?), &patch).await? {
+            // The kind has no such subresource.
+            Reply { code: 404, .. } => self.patch(object, &patch).await,
+            reply => reply.object(),
+        }
     }
 
     /// Deletes at once: no kubelet is there to end a pod.

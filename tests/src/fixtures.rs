@@ -159,3 +159,19 @@ pub fn values_of<'a>(objects: impl IntoIterator<Item = &'a Value>) -> Vec<String
         |object| macs_of(object).into_iter().chain(ips_of(object).into_iter().map(bare)).chain(zone_of(object));
     objects.into_iter().flat_map(values).collect()
 }
+
+/// A Cluster API Cluster of a version, `v1beta1` or `v1beta2`.
+pub fn cluster(version: &str, name: &str) -> Value {
+    json!({"apiVersion": format!("cluster.x-k8s.io/{version}"), "kind": "Cluster", "metadata": metadata(name), "spec": {"paused": false}})
+}
+
+pub fn claim(name: &str, pool: &str) -> Value {
+    let spec = json!({"poolRef": {"apiGroup": "berth.dev", "kind": "IpPool", "name": pool}});
+    json!({"apiVersion": "ipam.cluster.x-k8s.io/v1beta2", "kind": "IPAddressClaim", "metadata": metadata(name), "spec": spec})
+}
+
+/// A CloudStackMachine with these networks.
+pub fn cloud_stack(name: &str, networks: Value) -> Value {
+    let spec = json!({"offering": {"name": "small"}, "template": {"name": "linux"}, "networks": networks});
+    json!({"apiVersion": "infrastructure.cluster.x-k8s.io/v1beta3", "kind": "CloudStackMachine", "metadata": metadata(name), "spec": spec})
+}

@@ -31,8 +31,31 @@ impl Gate {
 }
 
 impl Testbed {
+    /// Registers a `Mutating` or `Validating` webhook for VMs and pods. It serves until the result is dropped.
+    pub async fn serve_hook(
+        &self,
+        kind: &str,
+        name: &str,
+        router: Router,
+        more: Value,
+    ) -> Result<JoinSet<std::io::Result<()>>> {
+        let (ip, ca, mut server) = (self.net.next(), TestCa::new()?, JoinSet::new());
+        let tls = RustlsConfig::from_config(ca.server(&ip.to_string())?);
+        server.spawn(
+            axum_server::bind_rustls(std::net::SocketAddr::from((ip, 29443)), tls).serve(router.into_make_service()),
+        );
+        let hook = json!({
+            "name": format!("{name}.berth.test"), "admissionReviewVersions": ["v1"], "sideEffects": "None", "timeoutSeconds": 30,
+            "clientConfig": {"url": format!("https://{ip}:29443/"), "caBundle": base64::engine::general_purpose::STANDARD.encode(ca.pem())},
+            "rules": [{"apiGroups": ["", "kubevirt.io"], "apiVersions": ["*"], "resources": ["pods", "virtualmachines"], "operations": ["CREATE", "UPDATE"]}],
+        });
+        let kind = format!("{kind}WebhookConfiguration");
+        let config = json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": {"name": name}, "webhooks": [merge(hook, more)]});
+        self.api.create(&config).await.map(|_| server)
+    }
+
     pub async fn gate(&self) -> Result<Gate> {
-        let (ip, ca, (sender, held)) = (self.net.next(), TestCa::new()?, mpsc::unbounded_channel());
+        let (sender, held) = mpsc::unbounded_channel();
         let sender = Arc::new(sender);
         let review = move |Json(mut review): Json<Value>| async move {
             let (verdict, decided) = oneshot::channel();
@@ -44,22 +67,8 @@ impl Testbed {
             let response = json!({"uid": review["request"]["uid"], "allowed": decided.await.unwrap_or(false), "status": {"message": "the gate says no"}});
             Json(json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}))
         };
-        let mut server = JoinSet::new();
-        let tls = RustlsConfig::from_config(ca.server(&ip.to_string())?);
-        server.spawn(
-            axum_server::bind_rustls(std::net::SocketAddr::from((ip, 29443)), tls)
-                .serve(Router::new().route("/", post(review)).into_make_service()),
-        );
-        let config = json!({
-            "apiVersion": "admissionregistration.k8s.io/v1", "kind": "ValidatingWebhookConfiguration", "metadata": {"name": "gate"},
-            "webhooks": [{
-                "name": "gate.berth.test", "admissionReviewVersions": ["v1"], "sideEffects": "None", "timeoutSeconds": 30,
-                "clientConfig": {"url": format!("https://{ip}:29443/"), "caBundle": base64::engine::general_purpose::STANDARD.encode(ca.pem())},
-                "objectSelector": {"matchExpressions": [{"key": "gate", "operator": "Exists"}]},
-                "rules": [{"apiGroups": ["", "kubevirt.io"], "apiVersions": ["*"], "resources": ["pods", "virtualmachines"], "operations": ["CREATE", "UPDATE"]}],
-            }],
-        });
-        self.api.create(&config).await?;
+        let selector = json!({"objectSelector": {"matchExpressions": [{"key": "gate", "operator": "Exists"}]}});
+        let server = self.serve_hook("Validating", "gate", Router::new().route("/", post(review)), selector).await?;
         let probe = merge(fixtures::plain_pod("probe"), json!({"metadata": {"labels": {"gate": ""}}}));
         eventually("the gate is in force", async || {
             self.api.post(&probe, "?dryRun=All").await?.refused(400, "the gate says no")

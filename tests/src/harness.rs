@@ -133,3 +133,12 @@ pub async fn await_object(bed: &Testbed, object: &Value, what: &str, holds: impl
     };
     eventually(what, check).await
 }
+
+pub fn example(name: &str) -> Result<String> {
+    Ok(std::fs::read_to_string(root().join("examples").join(name))?)
+}
+
+/// Checks that `berth audit` finds nothing.
+pub async fn audit(bed: &Testbed) -> Result<()> {
+    bed.berth(&["audit", "--settle=30s"]).await.map(drop)
+}

@@ -14,9 +14,11 @@ mod https;
 mod install;
 mod kubevirt;
 mod ledger;
+mod mac_only;
 mod pod;
 mod process;
 mod proxy;
+mod sandbox;
 pub mod tools;
 mod wait;
 
@@ -33,9 +35,11 @@ pub use https::{Caller, WEBHOOK_HOST, review_of};
 pub use install::{NAMESPACE, merge};
 pub use kubevirt::{launcher, launcher_networks};
 pub use ledger::Line;
+pub use mac_only::mac_only;
 use parking_lot::Mutex;
 pub use pod::{Pod, http_get};
 pub use process::{Process, Signal, cargo, output};
+pub use sandbox::Sandbox;
 pub use wait::{eventually, eventually_within, never_within};
 
 use crate::control_plane::ControlPlane;

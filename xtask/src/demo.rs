@@ -21,7 +21,9 @@ async fn show_ledger(bed: &Testbed) -> Result<()> {
 async fn install(bed: &Testbed) -> Result<()> {
     println!("Installing the chart: two webhooks and two reconcilers, with a hold of {HOLD} in place of 60s.");
     bed.install(&json!({"reconciler": {"hold": HOLD}})).await?;
-    bed.kubectl(&["apply", "-f", &root().join("examples/pools.yaml").to_string_lossy()], "").await?;
+    for example in ["examples/network.yaml", "examples/pools.yaml"] {
+        bed.kubectl(&["apply", "-f", &root().join(example).to_string_lossy()], "").await?;
+    }
     for kind in ["macpools", "ippools", "domainpools"] {
         for pool in bed.api.list(kind, "").await? {
             bed.await_ready(&pool).await?;
@@ -75,7 +77,9 @@ async fn story(bed: &Testbed) -> Result<()> {
 
 pub async fn run(keep: bool) -> Result<()> {
     println!("Starting etcd and kube-apiserver on loopback.");
-    let bed = Testbed::start(Setup::default()).await?;
+    let bed =
+        Testbed::start(Setup { crds: &["virtualmachines", "virtualmachineinstances", "networks"], ..Setup::default() })
+            .await?;
     install(&bed).await.with_context(|| bed.logs())?;
     story(&bed).await.with_context(|| bed.logs())?;
     if !keep {

@@ -53,7 +53,7 @@ fn test(filter: Option<String>) -> Result<()> {
         tools::or_skip(tools::fetch(package))?;
     }
     tools::or_skip(tools::fetch_promtool())?;
-    cargo::run(&["build", "--bin", "berth"])?;
+    cargo::run(&["build", "--bin", "berth", "--bin", "kubectl-berth"])?;
     // Each end-to-end test has a control plane of its own, and spends much of its time waiting out a hold.
     let threads =
         format!("--test-threads={}", std::thread::available_parallelism().map_or(2, |cores| cores.get() + 1).min(8));
@@ -64,7 +64,7 @@ fn main() -> Result<()> {
     match Task::parse() {
         Task::Demo { keep } => {
             CONTROL_PLANE.iter().try_for_each(tools::fetch)?;
-            cargo::run(&["build", "--quiet", "--bin", "berth"])?;
+            cargo::run(&["build", "--quiet", "--bin", "berth", "--bin", "kubectl-berth"])?;
             run(demo::run(keep))
         }
         Task::Test { filter } => test(filter),

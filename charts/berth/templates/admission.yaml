@@ -37,6 +37,8 @@
   (dict "name" "vmi-update" "group" "kubevirt.io" "resource" "virtualmachineinstances" "on" (list "UPDATE") "if" $vmiChanged)
   (dict "name" "pod-create" "group" "" "resource" "pods" "on" (list "CREATE") "if" $podAsks)
   (dict "name" "pod-update" "group" "" "resource" "pods" "on" (list "UPDATE") "if" $podChanged)
+  (dict "name" "cloudstack-create" "group" "infrastructure.cluster.x-k8s.io" "resource" "cloudstackmachines" "on" (list "CREATE") "if" "object.?spec.?networks.hasValue()")
+  (dict "name" "cloudstack-update" "group" "infrastructure.cluster.x-k8s.io" "resource" "cloudstackmachines" "on" (list "UPDATE") "if" (include "berth.changed" ".?spec.?networks"))
   (dict "name" "launcher" "group" "" "resource" "pods" "on" (list "CREATE" "UPDATE") "if" $launcherAsks) }}
 
 {{- /* Takes the root context and a path. A self-managed caBundle is left out, so that an upgrade leaves it alone. */}}

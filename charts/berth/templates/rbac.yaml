@@ -35,6 +35,7 @@ subjects:
 - {apiGroups: [""], resources: [events], verbs: [create]}
 - {apiGroups: [admissionregistration.k8s.io], resources: [mutatingwebhookconfigurations], resourceNames: [berth], verbs: [list, watch]}
 - {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], verbs: [get, watch]}
+- {apiGroups: [k8s.cni.cncf.io], resources: [network-attachment-definitions], verbs: [list, watch]}
 {{- end }}
 
 {{- define "berth.rules.webhook" }}
@@ -68,6 +69,15 @@ subjects:
 - {apiGroups: [""], resources: [pods], verbs: [get, list, watch]}
 - {apiGroups: [apps], resources: [statefulsets], verbs: [get, list, watch]}
 - {apiGroups: [kubevirt.io], resources: [virtualmachines, virtualmachineinstances], verbs: [get, list, watch]}
+- {apiGroups: [kubevirt.io], resources: [virtualmachines], verbs: [patch]}
+- {apiGroups: [vm.neon.tech], resources: [virtualmachines], verbs: [get, list, watch]}
+- {apiGroups: [infrastructure.cluster.x-k8s.io], resources: [cloudstackmachines], verbs: [get, list, watch]}
+- {apiGroups: [cluster.x-k8s.io], resources: [clusters], verbs: [list, watch]}
+- {apiGroups: [ipam.cluster.x-k8s.io], resources: [ipaddressclaims], verbs: [get, list, watch, patch]}
+- {apiGroups: [ipam.cluster.x-k8s.io], resources: [ipaddressclaims/status], verbs: [patch]}
+- {apiGroups: [ipam.cluster.x-k8s.io], resources: [ipaddresses], verbs: [get, list, watch, create, patch, delete]}
+{{- /* An IPAddress blocks the deletion of its two owners, which takes this verb on each. */}}
+- {apiGroups: [ipam.cluster.x-k8s.io, berth.dev], resources: [ipaddressclaims/finalizers, ippools/finalizers], verbs: [update]}
 {{- end }}
 
 {{- define "berth.rules.reconciler.own" }}

@@ -5,15 +5,19 @@
 
 pub mod adapter;
 pub mod block;
+pub mod claim;
+mod cluster;
 mod crds;
 mod meta;
 mod multus;
 pub mod names;
 mod namespace;
+pub mod network;
 mod patch;
 pub mod pools;
 mod resource;
 
+pub use cluster::WorkloadCluster;
 pub use crds::crds;
 pub use meta::{Head, Meta, Owner};
 pub use namespace::{KubeMacPool, Mode, namespace};

@@ -19,3 +19,10 @@ pub const CALICO: &str = "cni.projectcalico.org/ipAddrs";
 pub const KUBE_OVN: &str = "ovn.kubernetes.io/ip_address";
 /// Selects KubeVirt's launcher pods.
 pub const LAUNCHER: (&str, &str) = ("kubevirt.io", "virt-launcher");
+
+/// On a VM that KubeMacPool admitted long ago. Only KubeMacPool would remove it.
+pub const KUBEMACPOOL_FINALIZER: &str = "k8s.v1.cni.cncf.io/kubeMacPool";
+
+/// On any object of Cluster API: its controllers are to leave it alone.
+pub const PAUSED: &str = "cluster.x-k8s.io/paused";
+pub const CLUSTER_NAME: &str = "cluster.x-k8s.io/cluster-name";

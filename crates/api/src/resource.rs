@@ -22,6 +22,11 @@ impl Resource {
     pub const VALIDATORS: Self =
         Self::v1("admissionregistration.k8s.io", "ValidatingWebhookConfiguration", "validatingwebhookconfigurations");
     pub const BLOCK: Self = Self::v1("berth.dev", "Block", "blocks");
+    pub const NETWORK: Self =
+        Self::optional("k8s.cni.cncf.io", "NetworkAttachmentDefinition", "network-attachment-definitions");
+    pub const CLUSTER: Self = Self::optional("cluster.x-k8s.io", "Cluster", "clusters");
+    pub const CLAIM: Self = Self::optional("ipam.cluster.x-k8s.io", "IPAddressClaim", "ipaddressclaims");
+    pub const IP_ADDRESS: Self = Self::optional("ipam.cluster.x-k8s.io", "IPAddress", "ipaddresses");
 
     pub const fn v1(group: &'static str, kind: &'static str, plural: &'static str) -> Self {
         Self { group, version: Some("v1"), kind, plural }

@@ -3,6 +3,7 @@
 mod admin;
 mod cli;
 mod daemons;
+mod operator;
 mod output;
 
 use std::process::ExitCode;
@@ -10,7 +11,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::FromArgMatches;
 pub use cli::command;
-use cli::{Cli, Command};
+use cli::{Cli, Command, Source};
 pub use daemons::metrics;
 
 /// The CRDs as one YAML stream.
@@ -23,6 +24,18 @@ async fn run(command: Command) -> Result<ExitCode> {
         Command::Webhook(flags) => daemons::webhook(flags).await?,
         Command::Reconciler(flags) => daemons::reconciler(flags).await?,
         Command::Crds => output::print(&crds()?)?,
+        Command::Status(flags) => operator::status(flags).await?,
+        Command::List(flags) => operator::list(flags).await?,
+        Command::Who { value, reader } => return operator::who(&value, reader).await,
+        Command::Audit { settle, reader } => return operator::audit(settle, reader).await,
+        Command::Import(Source::Kubemacpool { namespace, cluster }) => {
+            operator::kubemacpool(&namespace, cluster).await?
+        }
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut cli::command(), "berth", &mut script);
+            output::print(&String::from_utf8(script)?)?;
+        }
     }
     Ok(ExitCode::SUCCESS)
 }

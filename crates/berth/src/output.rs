@@ -15,3 +15,20 @@ pub fn print(text: &str) -> Result<()> {
 pub fn yaml(object: &impl serde::Serialize) -> Result<String> {
     Ok(serde_saphyr::to_string(object)?)
 }
+
+pub fn json(object: &impl serde::Serialize) -> Result<String> {
+    Ok(serde_json::to_string_pretty(object)? + "\n")
+}
+
+/// Aligned columns. Cells may be anyone's text, so whatever a terminal would act on is escaped.
+pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
+    let tame = |cell: String| if cell.is_empty() { "-".to_owned() } else { cell.escape_debug().to_string() };
+    let rows: Vec<_> = [header.map(String::from)].into_iter().chain(rows).map(|row| row.map(tame)).collect();
+    let widths: [usize; N] =
+        std::array::from_fn(|at| rows.iter().map(|row| row[at].chars().count()).max().unwrap_or(0));
+    let line = |row: &[String; N]| {
+        let cells: String = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  ")).collect();
+        format!("{}\n", cells.trim_end())
+    };
+    rows.iter().map(line).collect()
+}

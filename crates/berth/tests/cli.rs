@@ -17,8 +17,18 @@ fn a_mistake_is_named() {
         ("webhook --listen 9443", "expected an address and a port"),
         ("webhook --tls-cert tls.crt", "--tls-key"),
         ("reconciler", "berth: cannot find a cluster"),
+        ("status", "berth: cannot find a cluster"),
+        ("who 02:b7", r#""02:b7" is neither a MAC nor an IP address"#),
     ] {
         let (code, text) = berth(arguments);
         assert!(code == Some(2) && text.contains(reason), "{arguments}: {text}");
     }
+}
+
+#[test]
+fn bash_completes_a_command() {
+    let script =
+        berth("completions bash").1 + "\nCOMP_WORDS=(berth au); COMP_CWORD=1; _berth berth au berth; echo $COMPREPLY";
+    let output = Command::new("bash").args(["-c", &script]).output().unwrap();
+    assert_eq!(String::from_utf8(output.stdout).unwrap(), "audit\n");
 }

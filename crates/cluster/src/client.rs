@@ -1,6 +1,7 @@
 //! Single calls to the API server.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,6 +12,7 @@ use http_body_util::BodyExt;
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use kube::client::{Body, ConfigExt};
+use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 use parking_lot::Mutex;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
@@ -91,6 +93,17 @@ impl Cluster {
     /// Uses the usual kubeconfig, or the pod's service account.
     pub async fn connect() -> Result<Self, ApiError> {
         Self::new(kube::Config::infer().await.map_err(|error| ApiError::Config(chain(&error)))?)
+    }
+
+    /// Uses this kubeconfig, or this context of the usual one.
+    pub async fn connect_to(kubeconfig: Option<&Path>, context: Option<String>) -> Result<Self, ApiError> {
+        if kubeconfig.is_none() && context.is_none() {
+            return Self::connect().await;
+        }
+        let bad = |error: KubeconfigError| ApiError::Config(error.to_string());
+        let file = kubeconfig.map_or_else(Kubeconfig::read, Kubeconfig::read_from).map_err(bad)?;
+        let options = KubeConfigOptions { context, ..KubeConfigOptions::default() };
+        Self::new(kube::Config::from_custom_kubeconfig(file, &options).await.map_err(bad)?)
     }
 
     /// kube's own stack would retry behind the caller's deadline, and leaves Nagle's algorithm on.

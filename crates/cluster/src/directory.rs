@@ -1,11 +1,12 @@
-//! The pools and namespaces of the cluster, kept current.
+//! What decisions consult, kept current: pools, namespaces and networks.
 
 use std::convert::Infallible;
 use std::sync::Arc;
 
+use berth_api::network::{self, Obstacle};
 use berth_api::pools::{self, PoolObject};
 use berth_api::{Head, Resource};
-use berth_core::{Catalog, Labels, PoolKind, Text};
+use berth_core::{Catalog, Labels, Network, NetworkPattern, PoolKey, PoolKind, Text};
 use tokio::sync::watch;
 
 use crate::client::{Cluster, Scope};
@@ -23,10 +24,18 @@ pub struct Pools {
     pub synced: bool,
 }
 
+impl Pools {
+    pub fn get(&self, key: &PoolKey) -> Option<&PoolObject> {
+        self.objects.iter().find(|object| object.key == *key).map(|object| &**object)
+    }
+}
+
 #[derive(Debug, Default)]
 pub struct Directory {
     pools: watch::Sender<Arc<Pools>>,
     namespaces: Mirror<Labels>,
+    /// Only advice rests on these, so nothing waits for them.
+    networks: Mirror<Result<(), Obstacle>>,
 }
 
 impl Directory {
@@ -60,6 +69,19 @@ impl Directory {
         Ok(json.map(|json| serde_json::from_str::<Head>(&json)).transpose()?.map(|head| head.metadata.label_set()))
     }
 
+    /// The first of these networks that would not deliver an address, and why. `None` until networks are listed.
+    pub fn obstacle(&self, patterns: &[NetworkPattern]) -> Option<Result<(), (String, Obstacle)>> {
+        let networks = self.networks.now();
+        let check = |pattern: &NetworkPattern| {
+            let all = networks.items.iter().filter(|((_, name), _)| *name == pattern.name);
+            let all = all.map(|((namespace, name), state)| (Network::new(name, namespace), state));
+            let mut matching = all.filter(|(network, _)| pattern.matches(network)).peekable();
+            matching.peek().ok_or((pattern.to_string(), Obstacle::Missing))?;
+            matching.try_for_each(|(network, state)| state.map_err(|why| (network.to_string(), why)))
+        };
+        networks.synced.then(|| patterns.iter().try_for_each(check))
+    }
+
     pub async fn follow(&self, cluster: &Cluster, webhook_config: &str) -> Infallible {
         let mirrors = PoolKind::ALL.map(|kind| (kind, Mirror::default()));
         let installation = Mirror::default();
@@ -74,6 +96,7 @@ impl Directory {
             (never, ..) = futures::future::select_all(pools) => never,
             never = installation.follow(cluster, config, |meta, _| Some(meta.uid.clone())) => never,
             never = self.namespaces.follow(cluster, namespaces, |meta, _| Some(meta.label_set())) => never,
+            never = self.networks.follow(cluster, Resource::NETWORK.into(), |_, json| Some(network::check(json))) => never,
             never = self.combine(&mirrors, &installation) => never,
         }
     }
@@ -94,9 +117,7 @@ impl Directory {
             }
             let synced = installation.now().synced && mirrors.iter().all(|(_, mirror)| mirror.now().synced);
             let installation = installation.now().items.values().next().cloned().unwrap_or_default();
-            let objects =
-                mirrors.iter().flat_map(|(_, mirror)| mirror.now().items.values().cloned().collect::<Vec<_>>());
-            let objects: Vec<_> = objects.collect();
+            let objects: Vec<_> = mirrors.iter().flat_map(|(_, mirror)| mirror.all()).collect();
             let catalog = Arc::new(pools::catalog(objects.iter().map(|object| &**object), &installation));
             self.pools.send_replace(Arc::new(Pools { objects, catalog, installation, synced }));
         }

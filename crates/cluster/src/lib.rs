@@ -2,14 +2,16 @@
 //!
 //! A [`Cluster`] makes single calls, each with a deadline and no hidden retry. Objects travel as JSON text, so that
 //! one that cannot be decoded fails alone. [`follow`] turns a list and a watch into a stream of [`Event`]s, a
-//! [`Mirror`] keeps a map of them, and the [`Directory`] is the mirrors of pools and namespaces.
+//! [`Mirror`] keeps a map of them, and the [`Directory`] is the mirrors that decisions consult.
 
 mod client;
 mod directory;
+mod edit;
 mod error;
 mod events;
 mod metrics;
 mod mirror;
+mod wakeups;
 mod watch;
 
 pub use client::{Cluster, PatchKind, Scope};
@@ -18,4 +20,5 @@ pub use error::ApiError;
 pub use events::{Events, Subject};
 pub use metrics::{Described, Metrics};
 pub use mirror::{Mirror, Mirrored};
+pub use wakeups::Wakeups;
 pub use watch::{Backoff, Event, follow};

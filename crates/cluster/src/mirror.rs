@@ -5,6 +5,7 @@ use std::convert::Infallible;
 
 use berth_api::{Head, Meta};
 use berth_core::Text;
+use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use crate::client::{Cluster, Scope};
@@ -25,60 +26,76 @@ impl<T> Mirrored<T> {
 }
 
 #[derive(Debug)]
-pub struct Mirror<T>(watch::Sender<Mirrored<T>>);
+pub struct Mirror<T> {
+    state: watch::Sender<Mirrored<T>>,
+    /// What the list under way has brought so far.
+    listed: Mutex<BTreeMap<(Text, Text), T>>,
+}
 
 impl<T> Default for Mirror<T> {
     fn default() -> Self {
-        Self(watch::Sender::new(Mirrored { items: BTreeMap::new(), synced: false }))
+        Self { state: watch::Sender::new(Mirrored { items: BTreeMap::new(), synced: false }), listed: Mutex::default() }
     }
 }
 
 impl<T: PartialEq> Mirror<T> {
     /// Hold the result only briefly, and never across an await.
     pub fn now(&self) -> watch::Ref<'_, Mirrored<T>> {
-        self.0.borrow()
+        self.state.borrow()
+    }
+
+    /// A copy of all that is kept.
+    pub fn all(&self) -> Vec<T>
+    where
+        T: Clone,
+    {
+        self.now().items.values().cloned().collect()
     }
 
     /// Wakes when what was kept of an object changes, not at each event.
     pub fn changes(&self) -> watch::Receiver<Mirrored<T>> {
-        self.0.subscribe()
+        self.state.subscribe()
     }
 
     pub async fn synced(&self) {
         let _ = self.changes().wait_for(|state| state.synced).await;
     }
 
-    /// Keeps the map current. An object for which `read` has no value is left out.
-    pub async fn follow(&self, cluster: &Cluster, scope: Scope, read: impl Fn(&Meta, &str) -> Option<T>) -> Infallible {
-        let read = |json: &str| {
-            let meta = serde_json::from_str::<Head>(json).ok()?.metadata;
-            let item = read(&meta, json);
-            Some(((meta.namespace, meta.name), item))
-        };
-        let mut listed = BTreeMap::new();
-        follow(cluster, &scope, |event| {
-            self.0.send_if_modified(|state| match event.read(read) {
-                Some(Event::ListBegins) => {
-                    listed.clear();
-                    false
-                }
-                Some(Event::Listed((key, item))) => {
-                    listed.extend(item.map(|item| (key, item)));
-                    false
-                }
-                Some(Event::ListEnds(_)) => {
-                    *state = Mirrored { items: std::mem::take(&mut listed), synced: true };
+    /// Takes in one event. An object for which `read` has no value is left out.
+    pub fn observe(&self, event: Event<(&Meta, &str)>, read: impl Fn(&Meta, &str) -> Option<T>) {
+        let key = |meta: &Meta| (meta.namespace.clone(), meta.name.clone());
+        self.state.send_if_modified(|state| match event {
+            Event::ListBegins => {
+                self.listed.lock().clear();
+                false
+            }
+            Event::Listed((meta, json)) => {
+                self.listed.lock().extend(read(meta, json).map(|item| (key(meta), item)));
+                false
+            }
+            Event::ListEnds(_) => {
+                *state = Mirrored { items: std::mem::take(&mut self.listed.lock()), synced: true };
+                true
+            }
+            Event::Applied((meta, json)) => match read(meta, json) {
+                Some(item) if state.items.get(&key(meta)) == Some(&item) => false,
+                Some(item) => {
+                    state.items.insert(key(meta), item);
                     true
                 }
-                Some(Event::Applied((key, Some(item)))) => {
-                    let changed = state.items.get(&key) != Some(&item);
-                    state.items.insert(key, item);
-                    changed
-                }
-                Some(Event::Applied((key, None)) | Event::Deleted((key, _))) => state.items.remove(&key).is_some(),
-                None => false,
-            });
-        })
-        .await
+                None => state.items.remove(&key(meta)).is_some(),
+            },
+            Event::Deleted((meta, _)) => state.items.remove(&key(meta)).is_some(),
+        });
+    }
+
+    /// Keeps the map current, with a watch of its own.
+    pub async fn follow(&self, cluster: &Cluster, scope: Scope, read: impl Fn(&Meta, &str) -> Option<T>) -> Infallible {
+        let sink = |event: Event<&str>| {
+            if let Some(event) = event.read(|json| Some((serde_json::from_str::<Head>(json).ok()?.metadata, json))) {
+                self.observe(event.view(|(meta, json)| (meta, *json)), &read);
+            }
+        };
+        follow(cluster, &scope, sink).await
     }
 }

@@ -29,6 +29,17 @@ pub enum Event<T> {
 }
 
 impl<T> Event<T> {
+    /// The same event, about a part of its object.
+    pub fn view<'a, U>(&'a self, part: impl FnOnce(&'a T) -> U) -> Event<U> {
+        match self {
+            Self::ListBegins => Event::ListBegins,
+            Self::Listed(object) => Event::Listed(part(object)),
+            Self::ListEnds(version) => Event::ListEnds(*version),
+            Self::Applied(object) => Event::Applied(part(object)),
+            Self::Deleted(object) => Event::Deleted(part(object)),
+        }
+    }
+
     /// Reads the event's object. `None` if `read` has no use for it.
     pub fn read<U>(self, read: impl FnOnce(T) -> Option<U>) -> Option<Event<U>> {
         match self {

@@ -111,7 +111,7 @@ impl Catalog {
     }
 
     /// The DomainPools that serve a workload.
-    pub(crate) fn domains_for(
+    pub fn domains_for(
         &self,
         kind: &Kind,
         labels: &Labels,

@@ -17,6 +17,9 @@ impl Kind {
     /// One ordinal of a StatefulSet. The holder's name is that of its pod.
     pub const STATEFUL_SET: Self = Self::new("StatefulSet");
 
+    /// The answer to a Cluster API claim of the same name.
+    pub const IP_ADDRESS: Self = Self::new("IPAddress");
+
     pub const fn new(name: &'static str) -> Self {
         Self(Text::new_static(name))
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use berth_api::pools::{self, PoolObject};
 use berth_api::{Head, Resource};
-use berth_cluster::{ApiError, Backoff, Mirror, PatchKind, Scope, Subject};
+use berth_cluster::{ApiError, Mirror, PatchKind, Scope, Subject, Wakeups};
 use berth_core::{PoolKey, Text};
 use k8s_openapi::api::core::v1::ConfigMap;
 use serde_json::{Value, json};
@@ -42,8 +42,9 @@ pub(crate) async fn run(term: &Term<'_>) -> Infallible {
     let Some(name) = &term.options.pools_config_map else { return std::future::pending().await };
     let (mirror, scope) = (Mirror::default(), Scope::within(Resource::CONFIG_MAP, &term.options.namespace).named(name));
     let steps = async {
-        let (mut declarations, mut pools) = (mirror.changes(), term.directory.pool_changes());
-        let (mut applied, mut backoff) = (Applied::new(), Backoff::default());
+        let mut wakeups =
+            Wakeups::paced(Duration::from_millis(100)).on(mirror.changes()).on(term.directory.pool_changes());
+        let mut applied = Applied::new();
         loop {
             let (declared, mut failed): (Option<Declared>, _) = (mirror.now().items.values().next().cloned(), false);
             if let Some(declared) = &declared {
@@ -53,14 +54,7 @@ pub(crate) async fn run(term: &Term<'_>) -> Infallible {
                     failed = true;
                 }
             }
-            if !failed {
-                backoff = Backoff::default();
-            }
-            tokio::select! {
-                _ = declarations.changed() => backoff = Backoff::default(),
-                _ = pools.changed(), if !failed => {}
-                () = tokio::time::sleep(backoff.next(Duration::from_secs(10))), if failed => {}
-            }
+            wakeups.wait(failed, term.options.resync).await;
         }
     };
     let read =

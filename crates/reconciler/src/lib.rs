@@ -7,10 +7,12 @@
 //! Only the leader runs any of this, but that merely saves work: every write is conditional.
 
 mod adoption;
+mod claims;
 mod declared;
 mod duplicates;
 pub mod engine;
 mod evidence;
+mod kubemacpool;
 mod lease;
 mod metrics;
 mod sources;
@@ -20,7 +22,8 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use berth_cluster::{Cluster, Directory, Events, Metrics};
+use berth_api::{Meta, Resource, WorkloadCluster};
+use berth_cluster::{ApiError, Cluster, Directory, Events, Metrics, Mirror};
 use berth_ledger::{Ledger, LedgerMetrics};
 use futures::FutureExt;
 
@@ -62,6 +65,21 @@ struct Term<'a> {
     sources: Sources,
     adoption: Adoption,
     events: Events,
+    clusters: Mirror<WorkloadCluster>,
+    /// VMs that are being deleted and still have KubeMacPool's finalizer.
+    stranded: Mirror<Meta>,
+}
+
+impl Term<'_> {
+    /// Whether a step on an object is to be tried again. A conflict is no cause for a warning.
+    fn went_wrong<T>(&self, step: &str, object: &Meta, result: Result<T, ApiError>) -> bool {
+        let Err(error) = result else { return false };
+        if !error.is_conflict_on(&object.name) {
+            self.metrics.errors.inc();
+            tracing::warn!(namespace = %object.namespace, name = %object.name, %error, "cannot {step}; retrying");
+        }
+        true
+    }
 }
 
 /// Registers the reconciler's metrics without a reconciler, to describe them.
@@ -115,25 +133,32 @@ impl Reconciler {
             sources: Sources::default(),
             adoption: Adoption::default(),
             events: Events::default(),
+            clusters: Mirror::default(),
+            stranded: Mirror::default(),
         };
         let informed = async {
             term.directory.synced().await;
             let _ = term.ledger.changes().wait_for(|synced| *synced).await;
             run_all(vec![
-                term.engine.run(term).boxed(),
-                sources::run(term).boxed(),
-                adoption::run(term).boxed(),
-                status::run(term).boxed(),
-                duplicates::run(term).boxed(),
-                declared::run(term).boxed(),
+                term.engine.run(term).boxed_local(),
+                sources::run(term).boxed_local(),
+                adoption::run(term).boxed_local(),
+                status::run(term).boxed_local(),
+                duplicates::run(term).boxed_local(),
+                declared::run(term).boxed_local(),
+                claims::run(term).boxed_local(),
+                kubemacpool::run(term).boxed_local(),
             ])
             .await
         };
         run_all(vec![
-            term.ledger.run(cluster).boxed(),
-            term.directory.follow(cluster, &self.options.webhook_config).boxed(),
-            term.events.send(cluster, "berth-reconciler").boxed(),
-            informed.boxed(),
+            term.ledger.run(cluster).boxed_local(),
+            term.directory.follow(cluster, &self.options.webhook_config).boxed_local(),
+            term.events.send(cluster, "berth-reconciler").boxed_local(),
+            term.clusters
+                .follow(cluster, Resource::CLUSTER.into(), |meta, json| Some(WorkloadCluster::read(meta, json)))
+                .boxed_local(),
+            informed.boxed_local(),
         ])
         .await
     }

@@ -3,14 +3,14 @@
 use std::collections::BTreeMap;
 use std::convert::Infallible;
 
-use berth_api::Resource;
 use berth_api::adapter::{ADAPTERS, Adapter, Seen};
+use berth_api::{Meta, Resource};
 use berth_cluster::{Event, follow};
 use berth_core::Kind;
 use tokio::sync::watch;
 
 use crate::engine::ObjectKey;
-use crate::{Term, run_all};
+use crate::{Term, kubemacpool, run_all};
 
 #[derive(Default)]
 pub(crate) struct Sources {
@@ -28,8 +28,8 @@ impl Sources {
     /// The kinds that the latest request is still waiting for.
     pub fn awaited(&self) -> Vec<&'static str> {
         let (wanted, served) = (*self.wanted.borrow(), self.served.borrow());
-        let resources = ADAPTERS.iter().map(|adapter| adapter.resource);
-        resources.filter(|resource| served.get(resource) != Some(&wanted)).map(|resource| resource.kind).collect()
+        let awaited = ADAPTERS.iter().filter(|adapter| served.get(&adapter.resource) != Some(&wanted));
+        awaited.map(|adapter| adapter.holder.as_str()).collect()
     }
 
     /// Returns once the engine has seen every object that exists now.
@@ -46,19 +46,29 @@ pub(crate) async fn run(term: &Term<'_>) -> Infallible {
     run_all(ADAPTERS.map(|adapter| feed(term, adapter))).await
 }
 
+/// Gives other loops the events of a kind, which saves each a watch of its own.
+fn share(term: &Term<'_>, adapter: &Adapter, event: Event<(&Meta, &str)>) {
+    if adapter.holder == Kind::VM {
+        term.stranded.observe(event, kubemacpool::stranded);
+    }
+}
+
 async fn feed(term: &Term<'_>, adapter: &'static Adapter) -> Infallible {
-    let (kind, scope) = (Kind::new(adapter.resource.kind), adapter.resource.into());
-    let read = |json: &str| {
-        let warn = |error: &_| tracing::warn!(%kind, %error, "skipping an object whose metadata cannot be read");
-        let Seen { meta, sighting } = adapter.sight(json).inspect_err(warn).ok()?;
-        Some((ObjectKey::new(&adapter.holder, kind.clone(), &meta.namespace, &meta.name), sighting))
-    };
+    let (kind, scope) = (&adapter.holder, adapter.resource.into());
+    let warn = |error: &_| tracing::warn!(%kind, %error, "skipping an object whose metadata cannot be read");
     let mut wanted = term.sources.wanted.subscribe();
     let _ = wanted.wait_for(|request| *request > 0).await;
     loop {
         let request = *wanted.borrow_and_update();
         let sink = |event: Event<&str>| {
-            event.read(read).into_iter().for_each(|event| term.engine.observe(&kind, event));
+            let Some(seen) = event.read(|json| Some((adapter.sight(json).inspect_err(warn).ok()?, json))) else {
+                return;
+            };
+            share(term, adapter, seen.view(|(seen, json)| (&seen.meta, *json)));
+            let keyed = |(Seen { meta, sighting }, _)| {
+                Some((ObjectKey::new(kind.clone(), &meta.namespace, &meta.name), sighting))
+            };
+            seen.read(keyed).into_iter().for_each(|event| term.engine.observe(kind, event));
             if let Event::ListEnds(_) = event {
                 term.sources.served.send_modify(|served| {
                     served.insert(adapter.resource, request);

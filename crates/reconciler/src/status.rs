@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::time::Duration;
 
-use berth_api::pools::{self, PoolObject, PoolStatus, READY};
+use berth_api::pools::{self, AnyPool, DELIVERABLE, PoolObject, PoolStatus, READY};
 use berth_cluster::{PatchKind, Pools};
-use berth_core::{PoolKey, Usage};
+use berth_core::{PoolKey, PoolKind, Usage};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use k8s_openapi::jiff::Timestamp;
 use serde_json::json;
@@ -81,6 +81,22 @@ fn readiness(term: &Term<'_>, pools: &Pools, object: &PoolObject) -> Condition {
     condition(object, READY, false, "Adopting", message)
 }
 
+/// Only an IpPool that names networks has this condition.
+fn deliverability(term: &Term<'_>, object: &PoolObject) -> Option<Condition> {
+    let Ok(AnyPool::Addresses(pool)) = &object.pool else { return None };
+    let networks =
+        Some(&pool.gives.networks).filter(|networks| object.key.kind == PoolKind::Ip && !networks.is_empty())?;
+    match term.directory.obstacle(networks) {
+        Some(Ok(())) => {
+            Some(condition(object, DELIVERABLE, true, "Static", "its networks take a static address".to_owned()))
+        }
+        Some(Err((network, why))) => {
+            Some(condition(object, DELIVERABLE, false, why.reason(), format!("the network {network} {why}")))
+        }
+        None => object.status.condition(DELIVERABLE).cloned(),
+    }
+}
+
 async fn report(term: &Term<'_>, pools: &Pools, object: &PoolObject, usage: &Usage) {
     let ready = readiness(term, pools, object);
     let labels = [object.key.kind.as_str(), &object.key.name];
@@ -100,7 +116,7 @@ async fn report(term: &Term<'_>, pools: &Pools, object: &PoolObject, usage: &Usa
         bound: usage.bound as i64,
         outside: usage.outside as i64,
         installation: Some(pools.installation.to_string()).filter(|uid| !uid.is_empty()),
-        conditions: vec![ready],
+        conditions: [ready].into_iter().chain(deliverability(term, object)).collect(),
     };
     if status == object.status {
         return;

@@ -112,7 +112,7 @@ async fn handle(webhook: &Webhook, route: Route, request: HttpRequest) -> Respon
 
 /// The kind as one of a fixed set, since the request's own text could be anything.
 fn kind_label(request: &Request<'_>) -> &'static str {
-    let workload = adapter::find(&request.kind.group, &request.kind.kind).map(|adapter| adapter.resource.kind);
+    let workload = adapter::find(&request.kind.group, &request.kind.kind).map(|adapter| adapter.holder.as_str());
     workload.or_else(|| pools::kind_named(&request.kind.kind).map(|kind| kind.as_str())).unwrap_or("other")
 }
 

@@ -1,10 +1,11 @@
 //! Admits a workload: reads it, has the ledger assign its values, and patches them in.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use berth_api::adapter::{self, Review};
 use berth_cluster::{ApiError, Subject};
-use berth_core::{Cause, Plan, Refusal};
+use berth_core::{Cause, Claim, IpWant, Link, Network, NetworkPattern, Plan, Refusal, Workload, quote};
 use berth_ledger::Admission;
 use tokio::time::{Instant, timeout_at};
 
@@ -45,7 +46,11 @@ impl Webhook {
         for claim in plan.claims.iter().filter(|_| request.dry_run != Some(true)) {
             tracing::debug!(value = %claim.value(), slot = ?claim.entry.slot, "pending");
         }
-        Ok(Allowed { patch: review.patch(&plan.assignment), warnings: plan.warnings })
+        let obstacles = self.obstacles(&review.new, &plan);
+        Ok(Allowed {
+            patch: review.patch(&plan.assignment),
+            warnings: plan.warnings.into_iter().chain(obstacles).collect(),
+        })
     }
 
     async fn assign(&self, request: &Request<'_>, review: &Review, deadline: Instant) -> Result<Plan, Refusal> {
@@ -76,16 +81,23 @@ impl Webhook {
         }
     }
 
+    /// A warning for each Multus network that would not honour an address that it is newly given.
+    fn obstacles(&self, workload: &Workload, plan: &Plan) -> BTreeSet<String> {
+        let addresses = plan.claims.iter().filter(|claim| claim.value().as_ip().is_some());
+        let obstacle = |claim: &Claim| {
+            let interface = workload.interface(&claim.entry.slot).filter(|own| own.ip_want == IpWant::EachFamily)?;
+            let Link::Network(Network { namespace, name }) = interface.link.clone() else { return None };
+            let (network, why) =
+                self.directory.obstacle(&[NetworkPattern { namespace: Some(namespace), name }])?.err()?;
+            Some(format!("the network {} {why}", quote(&network)))
+        };
+        addresses.filter_map(obstacle).collect()
+    }
+
     /// Tells the operator of a full pool, and the user of a likely cause that the decision cannot know.
     fn explain(&self, request: &Request<'_>, review: &Review, mut refusal: Refusal) -> Refusal {
         if let Some(key) = refusal.pool.as_ref().filter(|_| request.dry_run != Some(true)) {
-            let uid = self
-                .directory
-                .pools()
-                .objects
-                .iter()
-                .find(|object| object.key == *key)
-                .map(|object| object.meta.uid.clone());
+            let uid = self.directory.pools().get(key).map(|object| object.meta.uid.clone());
             self.events.warn(Subject::pool(key, uid), "Exhausted", "", format!("a workload was refused: {refusal}"));
         }
         if refusal.cause == Cause::Held && adapter::launcher::owning_vmi(&review.meta).is_some() {

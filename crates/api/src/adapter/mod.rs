@@ -1,7 +1,10 @@
 //! One adapter for each kind of workload. To support another kind, add its file and list it in [`ADAPTERS`].
 
+mod cloud_stack;
 mod guest;
+mod ip_address;
 pub mod launcher;
+mod neon_vm;
 mod pod;
 mod scheduling;
 mod stateful_set;
@@ -22,9 +25,12 @@ pub static VM: Adapter = Adapter::of::<vm::Vm>();
 pub static VMI: Adapter = Adapter::of::<vmi::Vmi>();
 pub static POD: Adapter = Adapter::of::<pod::Pod>();
 pub static STATEFUL_SET: Adapter = Adapter::of::<stateful_set::StatefulSet>();
+static IP_ADDRESS: Adapter = Adapter::of::<ip_address::IpAddress>();
+static CLOUD_STACK: Adapter = Adapter::of::<cloud_stack::CloudStackMachine>();
+static NEON_VM: Adapter = Adapter::of::<neon_vm::NeonVm>();
 
 /// In the order in which values pass from one object to the next, which is the order to read them in.
-pub static ADAPTERS: [&Adapter; 4] = [&VM, &VMI, &POD, &STATEFUL_SET];
+pub static ADAPTERS: [&Adapter; 7] = [&VM, &VMI, &POD, &STATEFUL_SET, &IP_ADDRESS, &CLOUD_STACK, &NEON_VM];
 
 pub fn find(group: &str, kind: &str) -> Option<&'static Adapter> {
     ADAPTERS.iter().copied().find(|adapter| adapter.resource.group == group && adapter.resource.kind == kind)
@@ -33,7 +39,7 @@ pub fn find(group: &str, kind: &str) -> Option<&'static Adapter> {
 /// The kind of object that a holder's name and UID are those of.
 pub fn resource_of(holder: &Kind) -> Option<Resource> {
     let holder = if *holder == Kind::STATEFUL_SET { &Kind::POD } else { holder };
-    ADAPTERS.iter().map(|adapter| adapter.resource).find(|resource| resource.kind == holder.as_str())
+    ADAPTERS.iter().find(|adapter| adapter.holder == *holder).map(|adapter| adapter.resource)
 }
 
 /// The fields that Berth uses of one kind of object.
@@ -80,7 +86,7 @@ pub struct Seen {
 
 pub struct Adapter {
     pub resource: Resource,
-    /// The kind of holder that its values are recorded under.
+    /// Berth's name for the kind, which no other has. Its values are recorded under it.
     pub holder: Kind,
     review: fn(&str, Option<&str>, &str) -> serde_json::Result<Review>,
     sight: fn(&str) -> serde_json::Result<Seen>,
@@ -150,7 +156,7 @@ fn sight<T: Object>(json: &str) -> serde_json::Result<Seen> {
     let (meta, object, workload) = read::<T>(json, None)?;
     let sighting = Sighting {
         generate_name: Some(meta.generate_name.clone()).filter(|prefix| !prefix.is_empty()),
-        ..Sighting::new(Kind::new(T::RESOURCE.kind), meta.uid.clone(), meta.version(), workload)
+        ..Sighting::new(T::HOLDER, meta.uid.clone(), meta.version(), workload)
     };
     let sighting = match object {
         Some(object) => object.sight(sighting),

@@ -10,7 +10,7 @@ use berth_core::{Addresses, Catalog, Domains, FieldError, Pool, PoolKey, PoolKin
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 pub use spec::*;
-pub use status::{PoolStatus, READY};
+pub use status::{DELIVERABLE, PoolStatus, READY};
 
 use crate::meta::{Head, Meta};
 use crate::resource::Resource;

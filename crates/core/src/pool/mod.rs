@@ -109,7 +109,7 @@ impl Pool<Domains> {
     }
 
     /// Whether a workload in this zone takes a seat.
-    pub(crate) fn counts(&self, zone: &str) -> bool {
+    pub fn counts(&self, zone: &str) -> bool {
         self.gives.listed.iter().any(|domain| domain.name == zone)
     }
 

@@ -12,8 +12,8 @@ pub struct ObjectKey {
 }
 
 impl ObjectKey {
-    pub fn new(holder: &Kind, kind: Kind, namespace: &str, name: &Text) -> Self {
-        let holder = if *holder == Kind::STATEFUL_SET { holder.clone() } else { holder.shared() };
+    pub fn new(kind: Kind, namespace: &str, name: &Text) -> Self {
+        let holder = if kind == Kind::STATEFUL_SET { kind.clone() } else { kind.shared() };
         Self { holder: HolderKey::new(holder, namespace, name), kind }
     }
 }

@@ -1,0 +1,45 @@
+//! The operator's commands. They read the cluster themselves, so they work while Berth is down.
+
+mod audit;
+mod entries;
+mod import;
+mod status;
+
+use anyhow::{Context, Result, bail};
+pub use audit::audit;
+use berth_api::pools::{self, PoolObject};
+use berth_cluster::Cluster;
+use berth_core::{Catalog, Index, PoolKind};
+pub use entries::{list, who};
+pub use import::kubemacpool;
+pub use status::status;
+
+use crate::cli::ClusterFlags;
+
+async fn connect(flags: ClusterFlags) -> Result<Cluster> {
+    Ok(Cluster::connect_to(flags.kubeconfig.as_deref(), flags.context).await?)
+}
+
+/// The pools and the ledger.
+struct Books {
+    pools: Vec<PoolObject>,
+    catalog: Catalog,
+    index: Index,
+}
+
+impl Books {
+    async fn read(cluster: &Cluster) -> Result<Self> {
+        let mut objects = Vec::new();
+        for kind in PoolKind::ALL {
+            let scope = pools::resource(kind).into();
+            match cluster.list(&scope, |json| objects.push(PoolObject::read(kind, json))).await {
+                Err(error) if error.code() == Some(404) => {
+                    bail!("this cluster does not have Berth's CRDs; install the chart")
+                }
+                other => drop(other.with_context(|| format!("cannot list {}s", kind.as_str()))?),
+            }
+        }
+        let index = berth_ledger::read_all(cluster).await.context("cannot list Blocks")?;
+        Ok(Self { catalog: pools::catalog(&objects, ""), pools: objects, index })
+    }
+}

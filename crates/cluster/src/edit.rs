@@ -1,0 +1,33 @@
+//! Edits of other projects' objects, each on condition that the object is still as it was seen.
+
+use berth_api::{Head, Meta, Resource};
+use serde_json::{Value, json};
+
+use crate::client::{Cluster, PatchKind, Scope};
+use crate::error::ApiError;
+
+impl Cluster {
+    /// Applies a merge patch to the object, or to its status if that is what it has. Returns the new metadata.
+    pub async fn edit(&self, resource: Resource, seen: &Meta, mut patch: Value) -> Result<Meta, ApiError> {
+        let path = if patch.get("status").is_some() { &[&*seen.name, "status"][..] } else { &[&*seen.name] };
+        patch["metadata"]["resourceVersion"] = json!(seen.resource_version);
+        let json = self.patch(Scope::within(resource, &seen.namespace), path, PatchKind::Merge, &patch).await?;
+        Ok(serde_json::from_str::<Head>(&json)?.metadata)
+    }
+
+    /// Makes the object have the finalizer, or not have it.
+    pub async fn set_finalizer(
+        &self,
+        resource: Resource,
+        seen: &Meta,
+        name: &str,
+        wanted: bool,
+    ) -> Result<Meta, ApiError> {
+        if seen.has_finalizer(name) == wanted {
+            return Ok(seen.clone());
+        }
+        let others = seen.finalizers.iter().flatten().map(String::as_str).filter(|own| *own != name);
+        let finalizers: Vec<_> = others.chain(wanted.then_some(name)).collect();
+        self.edit(resource, seen, json!({"metadata": {"finalizers": finalizers}})).await
+    }
+}

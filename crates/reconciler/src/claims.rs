@@ -1,0 +1,205 @@
+//! Cluster API's IPAM provider. A claim is served as an admission is: first a pending entry, then the IPAddress.
+//! The engine then confirms the entry, and releases it when the IPAddress goes.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use berth_api::claim::{Ipam, PROTECT, RELEASE, Unserved};
+use berth_api::{Meta, Resource, names};
+use berth_cluster::{ApiError, Mirror, Pools, Scope, Wakeups};
+use berth_core::{Cause, Namespace, PoolKey, PoolKind, Refusal, quote};
+use berth_ledger::Admission;
+use futures::{StreamExt, stream};
+use serde_json::json;
+use tokio::time::Instant;
+
+use crate::Term;
+
+const AT_ONCE: usize = 16;
+const ASSIGN_LIMIT: Duration = Duration::from_secs(8);
+
+pub(crate) async fn run(term: &Term<'_>) -> Infallible {
+    let (claims, addresses) = (Mirror::default(), Mirror::default());
+    let ours = |_: &Meta, json: &str| Ipam::read(json).ok().filter(|object| object.pool().is_some()).map(Arc::new);
+    tokio::select! {
+        never = claims.follow(term.cluster, Resource::CLAIM.into(), ours) => never,
+        never = addresses.follow(term.cluster, Resource::IP_ADDRESS.into(), ours) => never,
+        never = serve_all(term, &claims, &addresses) => never,
+    }
+}
+
+async fn serve_all(term: &Term<'_>, claims: &Mirror<Arc<Ipam>>, addresses: &Mirror<Arc<Ipam>>) -> Infallible {
+    tokio::join!(claims.synced(), addresses.synced(), term.clusters.synced());
+    let wakeups = Wakeups::paced(Duration::from_millis(200)).on(claims.changes()).on(addresses.changes());
+    let mut wakeups = wakeups.on(term.clusters.changes()).on(term.directory.pool_changes()).on(term.ledger.changes());
+    loop {
+        let (mut all, pools) = (claims.all(), &*term.directory.pools());
+        // Whoever has waited longest is first in line for a freed address.
+        all.sort_by_key(|claim| claim.metadata.creation_timestamp.clone());
+        let step = async |claim: Arc<Ipam>| {
+            let address = addresses.now().get(&claim.metadata.namespace, &claim.metadata.name).cloned();
+            let job = Job { term, pools, claim: &claim };
+            term.went_wrong("serve a claim", &claim.metadata, job.run(address.as_deref()).await)
+        };
+        let mut failed = stream::iter(all).map(step).buffered(AT_ONCE).fold(false, async |any, one| any || one).await;
+        for Ipam { metadata, .. } in addresses.all().iter().map(|address| &**address) {
+            if metadata.deletion_timestamp.is_some() && claims.now().get(&metadata.namespace, &metadata.name).is_none()
+            {
+                failed |= term.went_wrong("let an address go", metadata, let_go(term, metadata).await);
+            }
+        }
+        // No watch here tells of a namespace's new labels, which may let a refused claim in.
+        wakeups.wait(failed, Duration::from_secs(10)).await;
+    }
+}
+
+/// An address whose claim was forced out would otherwise keep its finalizer, and its value, for ever.
+async fn let_go(term: &Term<'_>, address: &Meta) -> Result<(), ApiError> {
+    if term.cluster.get(Scope::within(Resource::CLAIM, &address.namespace), &address.name).await?.is_none() {
+        term.cluster.set_finalizer(Resource::IP_ADDRESS, address, PROTECT, false).await?;
+    }
+    Ok(())
+}
+
+fn unserved(refusal: Refusal) -> Unserved {
+    let reason = match refusal.cause {
+        Cause::Full => "PoolExhausted",
+        Cause::NotReady | Cause::Paused | Cause::UnknownPool => "PoolNotReady",
+        _ => "AllocationFailed",
+    };
+    (reason, refusal.message)
+}
+
+struct Job<'a> {
+    term: &'a Term<'a>,
+    pools: &'a Pools,
+    claim: &'a Ipam,
+}
+
+impl Job<'_> {
+    fn scope(&self) -> Scope {
+        Scope::within(Resource::IP_ADDRESS, &self.claim.metadata.namespace)
+    }
+
+    fn key(&self) -> PoolKey {
+        PoolKey { kind: PoolKind::Ip, name: self.claim.pool().cloned().unwrap_or_default() }
+    }
+
+    async fn read_address(&self) -> Result<Option<Ipam>, ApiError> {
+        Ok(self
+            .term
+            .cluster
+            .get(self.scope(), &self.claim.metadata.name)
+            .await?
+            .map(|json| Ipam::read(&json))
+            .transpose()?)
+    }
+
+    async fn run(&self, address: Option<&Ipam>) -> Result<(), ApiError> {
+        let (cluster, meta) = (self.term.cluster, &self.claim.metadata);
+        let paused = |name| self.term.clusters.now().get(&meta.namespace, name).map(|cluster| cluster.paused);
+        let paused = self.claim.cluster().map_or(Some(false), paused);
+        if paused == Some(true) || meta.annotation(names::PAUSED).is_some() {
+            return Ok(());
+        }
+        if meta.deletion_timestamp.is_some() {
+            return self.release().await;
+        }
+        // During a move, a claim may arrive before its paused Cluster and its address do.
+        if paused.is_none() {
+            return Ok(());
+        }
+        let meta = cluster.set_finalizer(Resource::CLAIM, meta, RELEASE, true).await?;
+        let outcome = match address {
+            Some(address) => self.keep(address).await?,
+            None => self.allocate().await?,
+        };
+        match self.claim.status_patch(&outcome) {
+            Some(patch) => cluster.edit(Resource::CLAIM, &meta, patch).await.map(drop),
+            None => Ok(()),
+        }
+    }
+
+    async fn release(&self) -> Result<(), ApiError> {
+        let (cluster, meta) = (self.term.cluster, &self.claim.metadata);
+        if !meta.has_finalizer(RELEASE) {
+            return Ok(());
+        }
+        // A stale claim must not take the address of its successor.
+        let is_own = |address: &Ipam| address.metadata.controller().is_some_and(|owner| owner.uid == meta.uid);
+        if let Some(address) = self.read_address().await?.filter(is_own) {
+            let address = cluster.set_finalizer(Resource::IP_ADDRESS, &address.metadata, PROTECT, false).await?;
+            if address.deletion_timestamp.is_none() {
+                cluster.delete(self.scope(), &address.name, address.version()).await?;
+            }
+        }
+        cluster.set_finalizer(Resource::CLAIM, meta, RELEASE, false).await.map(drop)
+    }
+
+    /// Takes up an address that exists, which after a move or a restore has other owners, or none.
+    async fn keep(&self, address: &Ipam) -> Result<Result<(), Unserved>, ApiError> {
+        if address.pool() != self.claim.pool() {
+            return Ok(Err(("AllocationFailed", "an IPAddress of this name exists, from another pool".to_owned())));
+        }
+        let (cluster, mut meta) = (self.term.cluster, address.metadata.clone());
+        let pool = self
+            .pools
+            .get(&self.key())
+            .filter(|pool| pool.meta.deletion_timestamp.is_none())
+            .map(|pool| &pool.meta.uid);
+        let owns =
+            |uid: &berth_core::Text| address.metadata.owner_references.iter().flatten().any(|owner| owner.uid == *uid);
+        if !owns(&self.claim.metadata.uid) || pool.is_some_and(|uid| !owns(uid)) {
+            meta = cluster
+                .edit(Resource::IP_ADDRESS, &meta, json!({"metadata": {"ownerReferences": self.claim.owners(pool)}}))
+                .await?;
+        }
+        if meta.deletion_timestamp.is_none() {
+            cluster.set_finalizer(Resource::IP_ADDRESS, &meta, PROTECT, true).await?;
+        }
+        Ok(Ok(()))
+    }
+
+    async fn allocate(&self) -> Result<Result<(), Unserved>, ApiError> {
+        let (term, key, catalog) = (self.term, self.key(), &*self.pools.catalog);
+        let Some((pool, object)) = catalog.ips.iter().find(|pool| pool.key == key).zip(self.pools.get(&key)) else {
+            return Ok(Err(("PoolNotReady", format!("{key} does not exist, or is invalid"))));
+        };
+        let labels = term.directory.namespace(&self.claim.metadata.namespace).unwrap_or_default();
+        // A claim names its pool, so the namespace's say about unasked picks does not apply.
+        let (new, namespace) = (&self.claim.workload(pool), &Namespace { labels, ..Namespace::default() });
+        let deadline = Instant::now() + ASSIGN_LIMIT;
+        let admission =
+            Admission { new, old: None, namespace, catalog, dry_run: true, deadline, max_waiting: usize::MAX };
+        let address = async |dry_run| {
+            let plan = term.ledger.assign(Admission { dry_run, ..admission }).await.map_err(unserved)?;
+            let given = plan.assignment.interfaces.iter().flat_map(|given| &given.ips).next();
+            let unselected = || {
+                (
+                    "AllocationFailed",
+                    format!("the selector of {key} does not match the claim {}", quote(&self.claim.metadata.name)),
+                )
+            };
+            given.map(|address| address.value).ok_or_else(unselected)
+        };
+        // A claim that goes on waiting costs no call. Anything else rests on a read, as the watch may be behind.
+        let forecast = address(true).await.map(drop);
+        if forecast.is_err() && self.claim.status_patch(&forecast).is_none() {
+            return Ok(forecast);
+        }
+        if let Some(existing) = self.read_address().await? {
+            return self.keep(&existing).await;
+        }
+        match address(false).await {
+            // A process that slept past the deadline may have slept past the hold.
+            Ok(_) if Instant::now() > deadline => Err(ApiError::Timeout(ASSIGN_LIMIT)),
+            Ok(address) => term
+                .cluster
+                .create(self.scope(), &self.claim.answer(address, pool, &object.meta.uid))
+                .await
+                .map(|_| Ok(())),
+            Err(why) => Ok(Err(why)),
+        }
+    }
+}

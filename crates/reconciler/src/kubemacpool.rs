@@ -1,0 +1,27 @@
+//! Lets VMs go that KubeMacPool's finalizer would keep for ever.
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use berth_api::Meta;
+use berth_api::adapter::VM;
+use berth_api::names::KUBEMACPOOL_FINALIZER;
+use berth_cluster::Wakeups;
+
+use crate::Term;
+
+pub(crate) fn stranded(vm: &Meta, _: &str) -> Option<Meta> {
+    (vm.deletion_timestamp.is_some() && vm.has_finalizer(KUBEMACPOOL_FINALIZER)).then(|| vm.clone())
+}
+
+pub(crate) async fn run(term: &Term<'_>) -> Infallible {
+    let mut wakeups = Wakeups::paced(Duration::from_millis(200)).on(term.stranded.changes());
+    loop {
+        let mut failed = false;
+        for vm in term.stranded.all() {
+            let removed = term.cluster.set_finalizer(VM.resource, &vm, KUBEMACPOOL_FINALIZER, false).await;
+            failed |= term.went_wrong("remove KubeMacPool's finalizer", &vm, removed);
+        }
+        wakeups.wait(failed, term.options.resync).await;
+    }
+}
