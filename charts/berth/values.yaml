@@ -21,6 +21,13 @@ crds:
   # The CRDs are upgraded with the chart and outlive it. Turn this off if you apply `berth crds` yourself.
   install: true
 
+# What the reconciler may do to other projects' objects.
+rights:
+  # For a DomainPool with onFailure: Remediate. Patches Machines.
+  remediate: false
+  # For a DomainPool with onFailure: Replace. Deletes Machines, and the VMI of a VM that was moved.
+  replace: false
+
 # Namespaces that the webhook is never called for, besides Berth's own.
 skipNamespaces: [kube-system]
 

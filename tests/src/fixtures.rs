@@ -175,3 +175,11 @@ pub fn cloud_stack(name: &str, networks: Value) -> Value {
     let spec = json!({"offering": {"name": "small"}, "template": {"name": "linux"}, "networks": networks});
     json!({"apiVersion": "infrastructure.cluster.x-k8s.io/v1beta3", "kind": "CloudStackMachine", "metadata": metadata(name), "spec": spec})
 }
+
+pub fn name_of(object: &Value) -> &str {
+    object["metadata"]["name"].as_str().unwrap_or_default()
+}
+
+pub fn node(name: &str) -> Value {
+    json!({"apiVersion": "v1", "kind": "Node", "metadata": {"name": name}})
+}

@@ -7,6 +7,7 @@ pub use anyhow::{Context, Result, ensure};
 use futures::{StreamExt, TryStreamExt};
 pub use serde_json::{Value, json};
 
+pub use crate::capi::*;
 pub use crate::fixtures::*;
 pub use crate::*;
 
@@ -141,4 +142,52 @@ pub fn example(name: &str) -> Result<String> {
 /// Checks that `berth audit` finds nothing.
 pub async fn audit(bed: &Testbed) -> Result<()> {
     bed.berth(&["audit", "--settle=30s"]).await.map(drop)
+}
+
+/// Waits for an Event about the object of this name that says this.
+pub async fn await_saying(bed: &Testbed, reason: &str, name: &str, words: &str) -> Result<()> {
+    let found = async || {
+        let messages = bed.api.events(reason, name).await?;
+        ensure!(messages.iter().any(|message| message.contains(words)), "there are {messages:?}");
+        Ok(())
+    };
+    eventually(&format!("{name} has the Event {reason} with {words:?}"), found).await
+}
+
+/// Waits until this many entries end like this.
+pub async fn await_lines(bed: &Testbed, ending: &str, count: usize) -> Result<()> {
+    let reached = async || {
+        let lines = bed.lines().await?;
+        ensure!(lines.iter().filter(|line| line.text.ends_with(ending)).count() == count, "they are {lines:?}");
+        Ok(())
+    };
+    eventually(&format!("{count} entries end in {ending}"), reached).await
+}
+
+/// What the DomainPool `zones` remembers of failures, as `CLUSTER DOMAIN FAILURES`, in order of name.
+pub async fn cooling(bed: &Testbed) -> Result<Vec<String>> {
+    let pool = bed.api.get("domainpools", "", "zones").await?;
+    let show = |own: &Value| {
+        format!("{} {} {}", own["cluster"], own["domain"], own["failures"]).replace('"', "").replace("default/", "")
+    };
+    Ok(sorted(pool["status"]["cooling"].as_array().into_iter().flatten().map(show)))
+}
+
+pub async fn await_cooling(bed: &Testbed, expected: &[&str]) -> Result<()> {
+    let reached = async || {
+        let now = cooling(bed).await?;
+        ensure!(now == expected, "it is {now:?}");
+        Ok(())
+    };
+    eventually(&format!("what is cooling is {expected:?}"), reached).await
+}
+
+/// Waits until a dry run of the object is placed in this zone.
+pub async fn await_choice(bed: &Testbed, object: &Value, zone: Option<&str>) -> Result<()> {
+    let reached = async || {
+        let tried = bed.api.post(object, "?dryRun=All").await?.object()?;
+        ensure!(zone_of(&tried).as_deref() == zone, "it gets {}", tried["metadata"]["annotations"]);
+        Ok(())
+    };
+    eventually(&format!("the choice is {zone:?}"), reached).await
 }

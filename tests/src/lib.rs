@@ -4,6 +4,7 @@
 //! a process, with a loopback address as its pod IP and its ServiceAccount's token. A proxy plays kube-proxy.
 
 mod api;
+pub mod capi;
 mod certs;
 mod control_plane;
 mod crds;

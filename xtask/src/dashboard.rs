@@ -47,6 +47,10 @@ const PANELS: &[Panel] = &[
         ("duplicate {{resource}}", "max by (resource) (berth_duplicate_values)"),
         ("outside {{kind}} {{pool}}", "max by (kind, pool) (berth_pool_outside)"),
     ]),
+    ("Domains", "short", &[
+        ("{{pool}} {{domain}}", "max by (pool, domain) (berth_domain_seats)"),
+        ("cooling {{pool}} {{domain}}", "max by (pool, domain) (berth_domain_cooling) > 0"),
+    ]),
     ("Certificate time left", "dtdurations", &[("webhook", "min(berth_certificate_expiry_timestamp_seconds) - time()")]),
 ];
 

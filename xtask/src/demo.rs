@@ -1,8 +1,10 @@
 //! The whole story on a real control plane. Every value printed is read back from the API server.
 
 use anyhow::{Context, Result};
+use berth_testbed::capi::{ZONES, machine};
 use berth_testbed::fixtures::{doomed, ips_of, macs_of, values_of, vm, zone_of};
-use berth_testbed::{Setup, Testbed, eventually, root, tools};
+use berth_testbed::harness::{await_event, await_gone, example};
+use berth_testbed::{Setup, Testbed, root, tools};
 use serde_json::json;
 
 const HOLD: &str = "5s";
@@ -20,7 +22,7 @@ async fn show_ledger(bed: &Testbed) -> Result<()> {
 
 async fn install(bed: &Testbed) -> Result<()> {
     println!("Installing the chart: two webhooks and two reconcilers, with a hold of {HOLD} in place of 60s.");
-    bed.install(&json!({"reconciler": {"hold": HOLD}})).await?;
+    bed.install(&json!({"reconciler": {"hold": HOLD}, "rights": {"replace": true}})).await?;
     for example in ["examples/network.yaml", "examples/pools.yaml"] {
         bed.kubectl(&["apply", "-f", &root().join(example).to_string_lossy()], "").await?;
     }
@@ -63,10 +65,7 @@ async fn story(bed: &Testbed) -> Result<()> {
     );
     show_ledger(bed).await?;
     bed.await_bound(&values_of([&web])).await?;
-    let event = eventually("the rollback is reported", async || {
-        bed.api.events("RolledBack", "typo").await?.pop().context("it is not")
-    })
-    .await?;
+    let event = await_event(bed, "RolledBack", "typo").await?;
     println!("   When the hold ends, its entries are rolled back:\n     Event: {event}");
 
     bed.api.delete(&web).await?;
@@ -75,13 +74,38 @@ async fn story(bed: &Testbed) -> Result<()> {
     show_ledger(bed).await
 }
 
+/// The demo plays the MachineSet and the provider.
+async fn failed_zone(bed: &Testbed) -> Result<()> {
+    bed.kubectl(&["apply", "-f", "-"], &example("machines.yaml")?).await?;
+    bed.await_ready(&bed.api.get("domainpools", "", "workers").await?).await?;
+    let cluster = bed.add_cluster("v1beta2", "prod", &ZONES).await?;
+    println!("\n5. With examples/machines.yaml applied, a MachineSet makes three Cluster API Machines:");
+    let mut lost = None;
+    for name in ["worker-1", "worker-2", "worker-3"] {
+        let worker = bed.api.create(&machine(&cluster, "workers", name)).await?;
+        println!("     {name} goes to {}", zone_of(&worker).unwrap_or_default());
+        lost = lost.or(Some((name, worker)));
+    }
+    let (name, worker) = lost.context("no Machine")?;
+    bed.break_machine(&worker).await?;
+    println!("   The provider cannot make {name}:\n     Event: {}", await_event(bed, "DomainFailed", name).await?);
+    await_gone(bed, &worker).await?;
+    println!("     Event: {}", await_event(bed, "Deleted", name).await?);
+    bed.api.create(&machine(&cluster, "workers", "worker-4")).await?;
+    println!("   The MachineSet makes worker-4:\n     Event: {}", await_event(bed, "Placed", "worker-4").await?);
+    Ok(())
+}
+
 pub async fn run(keep: bool) -> Result<()> {
     println!("Starting etcd and kube-apiserver on loopback.");
-    let bed =
-        Testbed::start(Setup { crds: &["virtualmachines", "virtualmachineinstances", "networks"], ..Setup::default() })
-            .await?;
+    let bed = Testbed::start(Setup {
+        crds: &["virtualmachines", "virtualmachineinstances", "networks", "clusters", "machines"],
+        ..Setup::default()
+    })
+    .await?;
     install(&bed).await.with_context(|| bed.logs())?;
     story(&bed).await.with_context(|| bed.logs())?;
+    failed_zone(&bed).await.with_context(|| bed.logs())?;
     if !keep {
         println!("\nDone. With --keep, the cluster stays up to play with.");
         return Ok(());

@@ -195,6 +195,7 @@ spec:
             - ranges
             type: object
           status:
+            description: How full the pool is, and whether it may be used.
             nullable: true
             properties:
               bound:
@@ -517,6 +518,7 @@ spec:
             - ranges
             type: object
           status:
+            description: How full the pool is, and whether it may be used.
             nullable: true
             properties:
               bound:
@@ -644,8 +646,12 @@ spec:
         properties:
           spec:
             properties:
+              coolDown:
+                description: "How long a domain is avoided after a failure. Each further one doubles it, up to 32 times this. Default: 5m."
+                nullable: true
+                type: string
               domains:
-                description: The domains to place them in.
+                description: "The domains to place them in. Default: the failure domains of a Machine's Cluster, or the zones of Ready nodes."
                 items:
                   properties:
                     capacity:
@@ -672,10 +678,17 @@ spec:
                   migrates across zones.
                 items:
                   enum:
+                  - Machine
                   - VirtualMachine
                   - Pod
                   type: string
                 type: array
+              maxReplacements:
+                description: "How many workloads of one cluster Berth may remediate, replace or move in an hour. Default: 10."
+                format: uint32
+                minimum: 0.0
+                nullable: true
+                type: integer
               namespaceSelector:
                 description: "The labels of the namespaces that the pool serves. Others cannot ask for its values either. Default: all."
                 nullable: true
@@ -720,6 +733,17 @@ spec:
                       requirements are ANDed.
                     type: object
                 type: object
+              onFailure:
+                description: |-
+                  Report, the default, cools the domain and raises an Event. Remediate also asks Cluster API to replace the Machine.
+                  Replace deletes the Machine, or moves a VM that has never run. The chart must grant the rights for the last two.
+                enum:
+                - Report
+                - Remediate
+                - Replace
+                - null
+                nullable: true
+                type: string
               paused:
                 description: Honour supplied values and refuse to pick, as while restoring a cluster.
                 nullable: true
@@ -729,6 +753,10 @@ spec:
                 format: int32
                 nullable: true
                 type: integer
+              provisionTimeout:
+                description: "How long a Machine with bootstrap data may stay unprovisioned, or a VM unschedulable. Default: 10m."
+                nullable: true
+                type: string
               selector:
                 description: "The labels of the workloads that the pool serves. Default: all."
                 nullable: true
@@ -774,18 +802,29 @@ spec:
                     type: object
                 type: object
               strategy:
-                description: >-
-                  How a domain is chosen. Spread, the default, evens out each controller's
-                  workloads.
+                description: |-
+                  How a domain is chosen. Spread, the default, evens out each controller's workloads. MostFreeAddresses takes
+                  the domain whose IpPools have the most left.
                 enum:
                 - Spread
+                - MostFreeAddresses
                 - null
                 nullable: true
                 type: string
+              terminalErrorCodes:
+                description: "The CloudStack error codes that count as a failure at once. Default: 4250 and 9999."
+                items:
+                  format: uint32
+                  minimum: 0.0
+                  type: integer
+                maxItems: 256
+                nullable: true
+                type: array
             required:
             - kinds
             type: object
           status:
+            description: How full the pool is, and whether it may be used.
             nullable: true
             properties:
               bound:
@@ -841,6 +880,52 @@ spec:
                   - type
                   type: object
                 type: array
+              cooling:
+                description: The domains that have failed since their last success, oldest failure first.
+                items:
+                  properties:
+                    cluster:
+                      default: ""
+                      description: The Cluster, as namespace/name. Empty for the VMs and pods of this cluster.
+                      type: string
+                    domain:
+                      type: string
+                    failures:
+                      description: >-
+                        How many failures there were in a row. Those of workloads that were placed
+                        together count as one.
+                      format: uint32
+                      minimum: 0.0
+                      type: integer
+                    lastFailure:
+                      description: >-
+                        Time is a wrapper around time.Time which supports correct marshaling to YAML
+                        and JSON.  Wrappers are provided for many of the factory methods that the time
+                        package offers.
+                      format: date-time
+                      type: string
+                    reason:
+                      description: What the last failure was.
+                      type: string
+                    until:
+                      description: The domain is avoided until then.
+                      format: date-time
+                      type: string
+                  required:
+                  - domain
+                  - failures
+                  - lastFailure
+                  - reason
+                  - until
+                  type: object
+                nullable: true
+                type: array
+              counted:
+                description: The failed workloads that have been counted, by UID.
+                items:
+                  type: string
+                nullable: true
+                type: array
               free:
                 description: How many values it can still pick, in decimal. Absent if there is no limit.
                 nullable: true
@@ -859,6 +944,29 @@ spec:
                 description: Values that were given to objects not yet seen stored.
                 format: int64
                 type: integer
+              replacements:
+                description: What has been spent of spec.maxReplacements in the last hour.
+                items:
+                  properties:
+                    attempt:
+                      description: The workload, by UID.
+                      type: string
+                    cluster:
+                      default: ""
+                      type: string
+                    time:
+                      description: >-
+                        Time is a wrapper around time.Time which supports correct marshaling to YAML
+                        and JSON.  Wrappers are provided for many of the factory methods that the time
+                        package offers.
+                      format: date-time
+                      type: string
+                  required:
+                  - attempt
+                  - time
+                  type: object
+                nullable: true
+                type: array
               size:
                 description: How many values the pool can give, in decimal. Absent if there is no limit.
                 nullable: true

@@ -30,6 +30,8 @@
 {{- $launcherAsks := printf "%s && (oldObject == null ? object.metadata.?annotations[?'berth.dev/ips'].hasValue() :\n%s)" $launcher
   (include "berth.annotated" (list ".metadata" $multus)) }}
 
+{{- $worker := "!object.metadata.?labels.orValue({}).exists(k, k in ['cluster.x-k8s.io/control-plane', 'cluster.x-k8s.io/pool-name']) &&\n!object.metadata.?ownerReferences.orValue([]).exists(o, o.kind == 'MachinePool' || o.apiVersion.startsWith('controlplane.'))" }}
+
 {{- $hooks := list
   (dict "name" "vm-create" "group" "kubevirt.io" "resource" "virtualmachines" "on" (list "CREATE"))
   (dict "name" "vm-update" "group" "kubevirt.io" "resource" "virtualmachines" "on" (list "UPDATE") "if" $vmChanged)
@@ -37,6 +39,7 @@
   (dict "name" "vmi-update" "group" "kubevirt.io" "resource" "virtualmachineinstances" "on" (list "UPDATE") "if" $vmiChanged)
   (dict "name" "pod-create" "group" "" "resource" "pods" "on" (list "CREATE") "if" $podAsks)
   (dict "name" "pod-update" "group" "" "resource" "pods" "on" (list "UPDATE") "if" $podChanged)
+  (dict "name" "machine-create" "group" "cluster.x-k8s.io" "resource" "machines" "on" (list "CREATE") "if" $worker)
   (dict "name" "cloudstack-create" "group" "infrastructure.cluster.x-k8s.io" "resource" "cloudstackmachines" "on" (list "CREATE") "if" "object.?spec.?networks.hasValue()")
   (dict "name" "cloudstack-update" "group" "infrastructure.cluster.x-k8s.io" "resource" "cloudstackmachines" "on" (list "UPDATE") "if" (include "berth.changed" ".?spec.?networks"))
   (dict "name" "launcher" "group" "" "resource" "pods" "on" (list "CREATE" "UPDATE") "if" $launcherAsks) }}

@@ -36,6 +36,9 @@ subjects:
 - {apiGroups: [admissionregistration.k8s.io], resources: [mutatingwebhookconfigurations], resourceNames: [berth], verbs: [list, watch]}
 - {apiGroups: [apiextensions.k8s.io], resources: [customresourcedefinitions], verbs: [get, watch]}
 - {apiGroups: [k8s.cni.cncf.io], resources: [network-attachment-definitions], verbs: [list, watch]}
+- {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
+- {apiGroups: [""], resources: [persistentvolumeclaims, persistentvolumes], verbs: [get]}
+- {apiGroups: [cluster.x-k8s.io], resources: [clusters], verbs: [get]}
 {{- end }}
 
 {{- define "berth.rules.webhook" }}
@@ -73,6 +76,16 @@ subjects:
 - {apiGroups: [vm.neon.tech], resources: [virtualmachines], verbs: [get, list, watch]}
 - {apiGroups: [infrastructure.cluster.x-k8s.io], resources: [cloudstackmachines], verbs: [get, list, watch]}
 - {apiGroups: [cluster.x-k8s.io], resources: [clusters], verbs: [list, watch]}
+- {apiGroups: [cluster.x-k8s.io], resources: [machines], verbs: [get, list, watch]}
+{{- /* The CloudStack provider tells of a refused deploy only in an Event. */}}
+- {apiGroups: [""], resources: [events], verbs: [list, watch]}
+{{- if .Values.rights.remediate }}
+- {apiGroups: [cluster.x-k8s.io], resources: [machines], verbs: [patch]}
+{{- end }}
+{{- if .Values.rights.replace }}
+- {apiGroups: [cluster.x-k8s.io], resources: [machines], verbs: [delete]}
+- {apiGroups: [kubevirt.io], resources: [virtualmachineinstances], verbs: [delete]}
+{{- end }}
 - {apiGroups: [ipam.cluster.x-k8s.io], resources: [ipaddressclaims], verbs: [get, list, watch, patch]}
 - {apiGroups: [ipam.cluster.x-k8s.io], resources: [ipaddressclaims/status], verbs: [patch]}
 - {apiGroups: [ipam.cluster.x-k8s.io], resources: [ipaddresses], verbs: [get, list, watch, create, patch, delete]}

@@ -82,7 +82,7 @@ impl Ipam {
         workload.labels = self.metadata.label_set();
         workload.choices.ip = Choice::Only([pool.key.name.clone()].into());
         workload.interfaces.push(Interface { ip_want: IpWant::EachFamily, ..interface() });
-        workload.placement.zone = pool.gives.domain.clone().map(|name| Zone { name, placed: false });
+        workload.placement.zone = pool.gives.domain.clone().map(|name| Zone { name, ..Zone::default() });
         workload
     }
 

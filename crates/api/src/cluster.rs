@@ -1,19 +1,26 @@
 //! What Berth uses of a Cluster API Cluster, in v1beta1 and v1beta2.
 
+use std::collections::BTreeMap;
+
+use berth_core::Text;
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 
 use crate::meta::Meta;
 use crate::names;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct WorkloadCluster {
     pub paused: bool,
+    /// Its failure domains. One that suits the control plane takes workers too.
+    pub domains: Vec<Text>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Object {
     spec: Spec,
+    status: Status,
 }
 
 #[derive(Default, Deserialize)]
@@ -22,10 +29,36 @@ struct Spec {
     paused: Option<bool>,
 }
 
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Status {
+    failure_domains: Option<FailureDomains>,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum FailureDomains {
+    V1beta1(BTreeMap<Text, IgnoredAny>),
+    V1beta2(Vec<Named>),
+}
+
+#[derive(Deserialize)]
+struct Named {
+    name: Text,
+}
+
 impl WorkloadCluster {
     /// One that cannot be read counts as paused.
     pub fn read(meta: &Meta, json: &str) -> Self {
-        let Ok(Object { spec }) = serde_json::from_str(json) else { return Self { paused: true } };
-        Self { paused: spec.paused == Some(true) || meta.annotation(names::PAUSED).is_some() }
+        let Ok(Object { spec, status }) = serde_json::from_str(json) else {
+            return Self { paused: true, ..Self::default() };
+        };
+        let mut domains: Vec<Text> = match status.failure_domains {
+            Some(FailureDomains::V1beta1(map)) => map.into_keys().collect(),
+            Some(FailureDomains::V1beta2(list)) => list.into_iter().map(|domain| domain.name).collect(),
+            None => Vec::new(),
+        };
+        domains.retain(|name| !name.is_empty());
+        Self { paused: spec.paused == Some(true) || meta.annotation(names::PAUSED).is_some(), domains }
     }
 }

@@ -4,6 +4,7 @@
 //! reads an object into a `Workload` or a `Sighting` and turns an `Assignment` into a JSON patch. Nothing here does I/O.
 
 pub mod adapter;
+pub mod attempt;
 pub mod block;
 pub mod claim;
 mod cluster;
@@ -13,12 +14,15 @@ mod multus;
 pub mod names;
 mod namespace;
 pub mod network;
+mod node;
 mod patch;
 pub mod pools;
 mod resource;
+pub mod volume;
 
 pub use cluster::WorkloadCluster;
 pub use crds::crds;
 pub use meta::{Head, Meta, Owner};
 pub use namespace::{KubeMacPool, Mode, namespace};
+pub use node::Node;
 pub use resource::Resource;

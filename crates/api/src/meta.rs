@@ -42,6 +42,26 @@ pub struct Owner {
     pub controller: Option<bool>,
 }
 
+/// One of the conditions in any object's status.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(crate) struct Condition {
+    r#type: Text,
+    status: Text,
+    pub last_transition_time: Option<Time>,
+}
+
+impl Condition {
+    pub fn is(&self, name: &str, status: bool) -> bool {
+        self.r#type == name && self.status == if status { "True" } else { "False" }
+    }
+}
+
+/// Seconds since 1970.
+pub(crate) fn seconds(time: &Time) -> u64 {
+    time.0.as_second().try_into().unwrap_or(0)
+}
+
 impl Meta {
     /// Zero if the object has none, or one that is not a number.
     pub fn version(&self) -> Version {

@@ -6,12 +6,17 @@ pub const REQUEST_IPS: &str = "berth.dev/request-ips";
 pub const IPS: &str = "berth.dev/ips";
 /// On a workload: the zone that Berth chose for it.
 pub const PLACED: &str = "berth.dev/placed";
+/// On a workload: why Berth chose that zone.
+pub const PLACED_BECAUSE: &str = "berth.dev/placed-because";
+/// On a VM that Berth placed, until it is seen running. If the mark is lost, the VM only stays where it is.
+pub const MOVABLE: &str = "berth.dev/movable";
 /// On a namespace: `disabled` or `required`.
 pub const ALLOCATE: &str = "berth.dev/allocate";
 /// On a namespace: `allocate` gives its pods MACs from pools that name no network.
 pub const POD_MACS: &str = "berth.dev/pod-macs";
 
 pub const ZONE: &str = "topology.kubernetes.io/zone";
+pub const OLD_ZONE: &str = "failure-domain.beta.kubernetes.io/zone";
 pub const MULTUS: &str = "k8s.v1.cni.cncf.io/networks";
 pub const MULTUS_DEFAULT: &str = "v1.multus-cni.io/default-network";
 pub const MULTUS_STATUS: &str = "k8s.v1.cni.cncf.io/network-status";
@@ -26,3 +31,10 @@ pub const KUBEMACPOOL_FINALIZER: &str = "k8s.v1.cni.cncf.io/kubeMacPool";
 /// On any object of Cluster API: its controllers are to leave it alone.
 pub const PAUSED: &str = "cluster.x-k8s.io/paused";
 pub const CLUSTER_NAME: &str = "cluster.x-k8s.io/cluster-name";
+/// On a Machine of a control plane, or of a MachinePool. Their own controllers place those.
+pub const CONTROL_PLANE: &str = "cluster.x-k8s.io/control-plane";
+pub const MACHINE_POOL: &str = "cluster.x-k8s.io/pool-name";
+/// On a Machine: a MachineHealthCheck that selects it is to have it replaced.
+pub const REMEDIATE: &str = "cluster.x-k8s.io/remediate-machine";
+/// On a Machine or its CloudStackMachine: the provider failed to make the VM, and moves the machine itself.
+pub const VM_CREATE_FAILED: &str = "cluster.x-k8s.io/vm-create-failed";

@@ -15,6 +15,9 @@ impl Resource {
     pub const SECRET: Self = Self::v1("", "Secret", "secrets");
     pub const CONFIG_MAP: Self = Self::v1("", "ConfigMap", "configmaps");
     pub const EVENT: Self = Self::v1("", "Event", "events");
+    pub const NODE: Self = Self::v1("", "Node", "nodes");
+    pub const VOLUME: Self = Self::v1("", "PersistentVolume", "persistentvolumes");
+    pub const VOLUME_CLAIM: Self = Self::v1("", "PersistentVolumeClaim", "persistentvolumeclaims");
     pub const LEASE: Self = Self::v1("coordination.k8s.io", "Lease", "leases");
     pub const CRD: Self = Self::v1("apiextensions.k8s.io", "CustomResourceDefinition", "customresourcedefinitions");
     pub const WEBHOOKS: Self =

@@ -25,7 +25,7 @@ const CALL_TIMEOUT: Duration = Duration::from_secs(5);
 const PAGE_TIMEOUT: Duration = Duration::from_secs(30);
 const PAGE_SIZE: &str = "250";
 const SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.');
-const JSON: &str = "application/json";
+pub(crate) const JSON: &str = "application/json";
 
 /// Some objects of one kind.
 #[derive(Clone, Debug)]
@@ -50,7 +50,10 @@ impl Scope {
 
     pub fn field(mut self, field: &str, value: &str) -> Self {
         let escaped = value.replace('\\', "\\\\").replace(',', "\\,").replace('=', "\\=");
-        self.selectors.push(("fieldSelector", format!("{field}={escaped}")));
+        match self.selectors.iter_mut().find(|(kind, _)| *kind == "fieldSelector") {
+            Some((_, selector)) => *selector += &format!(",{field}={escaped}"),
+            None => self.selectors.push(("fieldSelector", format!("{field}={escaped}"))),
+        }
         self
     }
 
@@ -274,7 +277,7 @@ impl Cluster {
         }
     }
 
-    async fn write(
+    pub(crate) async fn write(
         &self,
         method: Method,
         scope: Scope,

@@ -36,6 +36,8 @@ pub struct Directory {
     namespaces: Mirror<Labels>,
     /// Only advice rests on these, so nothing waits for them.
     networks: Mirror<Result<(), Obstacle>>,
+    /// The zones of Ready nodes. Nodes are watched only once a pool needs them.
+    pub(crate) zones: watch::Sender<Option<Vec<Text>>>,
 }
 
 impl Directory {
@@ -98,6 +100,7 @@ impl Directory {
             never = self.namespaces.follow(cluster, namespaces, |meta, _| Some(meta.label_set())) => never,
             never = self.networks.follow(cluster, Resource::NETWORK.into(), |_, json| Some(network::check(json))) => never,
             never = self.combine(&mirrors, &installation) => never,
+            never = self.follow_zones(cluster) => never,
         }
     }
 

@@ -3,7 +3,7 @@
 use berth_api::{Head, Meta, Resource};
 use serde_json::{Value, json};
 
-use crate::client::{Cluster, PatchKind, Scope};
+use crate::client::{Cluster, JSON, PatchKind, Scope};
 use crate::error::ApiError;
 
 impl Cluster {
@@ -13,6 +13,14 @@ impl Cluster {
         patch["metadata"]["resourceVersion"] = json!(seen.resource_version);
         let json = self.patch(Scope::within(resource, &seen.namespace), path, PatchKind::Merge, &patch).await?;
         Ok(serde_json::from_str::<Head>(&json)?.metadata)
+    }
+
+    /// Deletes the object at its exact UID and version.
+    pub async fn remove(&self, resource: Resource, seen: &Meta) -> Result<(), ApiError> {
+        let options = json!({"preconditions": {"uid": seen.uid, "resourceVersion": seen.resource_version}});
+        self.write(http::Method::DELETE, Scope::within(resource, &seen.namespace), &[&seen.name], JSON, &options)
+            .await
+            .map(drop)
     }
 
     /// Makes the object have the finalizer, or not have it.

@@ -11,6 +11,7 @@ mod error;
 mod events;
 mod metrics;
 mod mirror;
+mod site;
 mod wakeups;
 mod watch;
 

@@ -105,7 +105,7 @@ fn claim(id: &BlockId, block: &mut Block, entry: &Entry, terms: Terms) -> Outcom
     let Some(own) = own.map(|at| &mut block.entries[at]) else { return add(block, entry.clone()) };
     if own.is_bound() {
         // It stays bound to its object: this admission may fail, and must then have cost that object nothing.
-        (own.nonce, own.time) = (entry.nonce, entry.time);
+        (own.nonce, own.time, own.note) = (entry.nonce, entry.time, entry.note);
     } else {
         *own = Entry { state: State::Pending(Origin::Renewed), ..entry.clone() };
     }

@@ -1,6 +1,6 @@
 //! One line of the ledger.
 //!
-//! `VALUE STATE KIND/NAMESPACE/NAME UID SLOT TIME NONCE [via=ORIGIN] [pool=NAME] [group=NAME]`
+//! `VALUE STATE KIND/NAMESPACE/NAME UID SLOT TIME NONCE [via=ORIGIN] [pool=NAME] [group=NAME] [note=NOTE]`
 
 use std::fmt::{self, Write};
 use std::str::FromStr;
@@ -66,6 +66,27 @@ impl State {
     }
 }
 
+/// What placement needs to know of a seat's holder. It steers choices, and never frees or takes a value.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Note {
+    #[default]
+    None,
+    /// A Machine that has yet to take an address from its domain.
+    Unaddressed,
+    /// The holder is being deleted, or has left the domain.
+    Leaving,
+}
+
+impl Note {
+    fn word(self) -> &'static str {
+        match self {
+            Self::None => "",
+            Self::Unaddressed => "unaddressed",
+            Self::Leaving => "leaving",
+        }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Entry {
     pub number: u128,
@@ -80,6 +101,7 @@ pub struct Entry {
     pub pool: Text,
     /// The group that a seat spreads within. Empty if none.
     pub group: Text,
+    pub note: Note,
 }
 
 const ESCAPED: &AsciiSet = &CONTROLS.add(b' ').add(b'%');
@@ -119,7 +141,7 @@ impl Entry {
         let (value, state, time) = (space.show(self.number), self.state.word(), self.timestamp());
         let mut line = format!("{value} {state} {holder} {uid} {slot} {time} {nonce}");
         let via = if let State::Pending(origin) = self.state { origin.word() } else { "" };
-        for (key, text) in [("via", via), ("pool", &self.pool), ("group", &self.group)] {
+        for (key, text) in [("via", via), ("pool", &self.pool), ("group", &self.group), ("note", self.note.word())] {
             if !text.is_empty() {
                 let _ = write!(line, " {key}={}", Word(text));
             }
@@ -137,12 +159,15 @@ impl Entry {
         let slot = unword(words.next()?)?;
         let time = humantime::parse_rfc3339(words.next()?).ok()?.duration_since(UNIX_EPOCH).ok()?.as_secs();
         let nonce = words.next()?.parse().ok()?;
-        let (mut via, mut pool, mut group) = (None, Text::default(), Text::default());
+        let (mut via, mut pool, mut group, mut note) = (None, Text::default(), Text::default(), Note::None);
         for word in words {
             match word.split_once('=')? {
                 ("via", text) => via = Some(text),
                 ("pool", text) => pool = unword(text)?,
                 ("group", text) => group = unword(text)?,
+                ("note", text) => {
+                    note = [Note::Unaddressed, Note::Leaving].into_iter().find(|own| own.word() == text)?
+                }
                 _ => return None,
             }
         }
@@ -152,7 +177,7 @@ impl Entry {
             ("pending", Some(via)) => State::Pending(origins.into_iter().find(|origin| origin.word() == via)?),
             _ => return None,
         };
-        Some(Self { number, state, holder, slot, time, nonce, pool, group })
+        Some(Self { number, state, holder, slot, time, nonce, pool, group, note })
     }
 }
 

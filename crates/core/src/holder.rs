@@ -14,6 +14,7 @@ impl Kind {
     pub const VM: Self = Self::new("VirtualMachine");
     pub const VMI: Self = Self::new("VirtualMachineInstance");
     pub const POD: Self = Self::new("Pod");
+    pub const MACHINE: Self = Self::new("Machine");
     /// One ordinal of a StatefulSet. The holder's name is that of its pod.
     pub const STATEFUL_SET: Self = Self::new("StatefulSet");
 

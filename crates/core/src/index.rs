@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::block::{BLOCK_SIZE, Block, BlockId};
-use crate::entry::{Entry, Nonce};
+use crate::entry::{Entry, Nonce, Note};
 use crate::holder::{HolderKey, Kind};
 use crate::range::Values;
 use crate::text::Text;
@@ -99,8 +99,18 @@ impl Cached {
     }
 }
 
-/// A seat space, with the namespace and name of a group in it, or with neither for all of it.
-type Tally = (Space, Text, Text);
+/// Some of the seats of a space.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Seats {
+    All,
+    /// Those whose holders are not leaving.
+    Staying,
+    /// The same, of the group with this namespace and name.
+    Group(Text, Text),
+    Unaddressed,
+}
+
+type Tally = (Space, Seats);
 
 /// `taken`, `holders` and `seats` follow from `blocks`. Only [`Index::swap`] writes any of the four.
 #[derive(Debug, Default)]
@@ -292,11 +302,18 @@ impl Index {
         stored.chain(reserved).filter(move |entry| entry.holder.namespace == namespace)
     }
 
-    /// How many seats are taken or reserved in a space: by a group in a namespace, or with two empty texts, by all.
-    pub(crate) fn seats(&self, space: &Space, namespace: &Text, group: &Text) -> u64 {
-        let tally = (space.clone(), namespace.clone(), group.clone());
+    /// How many of these seats are taken or reserved.
+    pub(crate) fn seats(&self, space: &Space, which: Seats) -> u64 {
+        let tally = (space.clone(), which);
         let counted = |other: &Space, entry: &Entry| other == space && tallies(space, entry).any(|own| own == tally);
         self.seats.get(&tally).copied().unwrap_or(0) + self.unstored(counted).count() as u64
+    }
+
+    /// How many values of `within` may be picked.
+    pub(crate) fn count_free(&self, space: &Space, within: &Values) -> u128 {
+        let free = self.taken.get(space).map_or(within.size(), |taken| within.size() - within.overlap(taken));
+        let reserved = self.unstored(|other, entry| other == space && within.contains(entry.number));
+        free.saturating_sub(reserved.count() as u128)
     }
 
     /// The first value of `within`, from `from` on, that may be picked. It skips taken values by the range.
@@ -336,8 +353,13 @@ impl Index {
 
 fn tallies(space: &Space, entry: &Entry) -> impl Iterator<Item = Tally> + use<> {
     let seat = space.domain().is_some();
-    let all = seat.then(|| (space.clone(), Text::default(), Text::default()));
-    let group =
-        (seat && !entry.group.is_empty()).then(|| (space.clone(), entry.holder.namespace.clone(), entry.group.clone()));
-    all.into_iter().chain(group)
+    let stays = seat && entry.note != Note::Leaving;
+    let group = || Seats::Group(entry.holder.namespace.clone(), entry.group.clone());
+    let sets = [
+        seat.then_some(Seats::All),
+        stays.then_some(Seats::Staying),
+        (stays && !entry.group.is_empty()).then(group),
+        (seat && entry.note == Note::Unaddressed).then_some(Seats::Unaddressed),
+    ];
+    sets.map(|set| set.map(|set| (space.clone(), set))).into_iter().flatten()
 }

@@ -31,14 +31,14 @@ mod workload;
 pub use block::{BLOCK_SIZE, Block, BlockId, MAX_ENTRIES};
 pub use catalog::Catalog;
 pub use change::{Change, Outcome, Terms};
-pub use entry::{Entry, Nonce, Origin, State};
+pub use entry::{Entry, Nonce, Note, Origin, State};
 pub use holder::{Holder, HolderKey, Kind, Name};
 pub use index::{Index, Line, Mark, Moment, Stamp, Version};
 pub use judge::{Action, Case, Reason, Verdict, judge};
 pub use plan::{Claim, Cursors, MAX_INTERFACES, Plan, Request, plan};
 pub use pool::{
-    AddressRules, Addresses, Delivery, Domain, Domains, Duplicates, FieldError, NetworkPattern, Pool, PoolKey,
-    PoolKind, Subnets,
+    AddressRules, Addresses, Cooling, Delivery, Domain, Domains, Duplicates, FailurePolicy, FieldError, Health,
+    MAX_DOMAIN_LENGTH, NetworkPattern, OnFailure, Pool, PoolKey, PoolKind, Replacement, Strategy, Subnets,
 };
 pub use range::Values;
 pub use refusal::{Cause, Refusal};

@@ -43,6 +43,12 @@ impl Values {
         rest
     }
 
+    /// How many values are in both sets.
+    pub(crate) fn overlap(&self, other: &Self) -> u128 {
+        let shared = self.ranges().flat_map(|range| other.within(range.clone()));
+        shared.fold(0, |sum, range| sum.saturating_add(size(&range)))
+    }
+
     /// The parts of this set that lie in `window`.
     pub(crate) fn within(&self, window: RangeInclusive<u128>) -> impl Iterator<Item = RangeInclusive<u128>> {
         let (first, last) = (*window.start(), *window.end());

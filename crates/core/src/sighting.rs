@@ -3,12 +3,13 @@
 use std::net::IpAddr;
 use std::ops::Range;
 
+use crate::entry::Note;
 use crate::holder::{Holder, HolderKey, Kind, Name};
 use crate::index::Version;
 use crate::selector::Labels;
 use crate::text::Text;
 use crate::value::{Mac, Value};
-use crate::workload::{Choice, Link, Workload};
+use crate::workload::{Choice, Link, Placement, Workload, Zone};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Thing {
@@ -75,6 +76,9 @@ pub struct Placed {
     pub group: Text,
     pub labels: Labels,
     pub choice: Choice,
+    pub note: Note,
+    /// Why Berth chose the zone. Empty if it did not.
+    pub why: Text,
 }
 
 impl Sighting {
@@ -85,7 +89,9 @@ impl Sighting {
             let ips = interface.ips.iter().map(|ip| Thing::Ip(ip.value.ip, interface.link.clone()));
             mac.into_iter().chain(ips).map(|thing| Carried { slot: interface.slot.clone(), thing, adoptable: true })
         });
-        let placed = |zone| Box::new(Placed { zone, group: placement.group, labels, choice: choices.domain });
+        let Placement { zone, group, note, .. } = placement;
+        let placed =
+            |zone: Zone| Placed { zone: zone.name, why: zone.why, group, note, labels, choice: choices.domain };
         Self {
             kind,
             uid,
@@ -95,7 +101,7 @@ impl Sighting {
             role: Role::Spec,
             carried: carried.collect(),
             ip_choice: choices.ip,
-            placed: placement.zone.map(|zone| placed(zone.name)),
+            placed: zone.map(placed).map(Box::new),
             opaque: flaws.iter().any(|flaw| flaw.hides_values),
             migrations: Box::default(),
         }

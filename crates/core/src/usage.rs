@@ -76,7 +76,8 @@ impl Usage {
 
     fn of_domains(pool: &Pool<Domains>, index: &Index) -> Self {
         let sum = |a: Option<u128>, b: Option<u128>| Some(a? + b?);
-        let start = Self { size: Some(0), free: Some(0), ..Self::default() };
+        let limited = Some(0).filter(|_| !pool.gives.listed.is_empty());
+        let start = Self { size: limited, free: limited, ..Self::default() };
         Self::by_domain(pool, index).into_iter().fold(start, |all, (_, one)| Self {
             size: sum(all.size, one.size),
             free: sum(all.free, one.free),

@@ -4,6 +4,8 @@ use std::fmt;
 use std::net::IpAddr;
 use std::str::FromStr;
 
+use crate::catalog::Catalog;
+use crate::entry::Note;
 use crate::holder::Holder;
 use crate::pool::Delivery;
 use crate::selector::Labels;
@@ -155,11 +157,15 @@ pub struct Choices {
     pub domain: Choice,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Zone {
     pub name: Text,
     /// Berth chose it, so Berth restores it and may lift it.
     pub placed: bool,
+    /// Why Berth chose it, and why the other domains lost. Empty if that is not known.
+    pub why: Text,
+    /// Berth chose it, and the workload has never run.
+    pub movable: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -171,6 +177,15 @@ pub struct Placement {
     pub fixed: bool,
     /// The controller whose objects are spread evenly. Empty if none.
     pub group: Text,
+    /// For a Machine, its Cluster as `namespace/name`. Empty for what runs in this cluster.
+    pub cluster: Text,
+    /// The domains that that cluster has, once they have been looked up.
+    pub offered: Vec<Text>,
+    /// The PersistentVolumeClaims that the workload mounts. One that is tied to a place closes the choice.
+    pub volumes: Vec<Text>,
+    pub note: Note,
+    /// The domain that the workload has failed in, and is to leave for a healthy one.
+    pub leaves: Option<Text>,
 }
 
 /// Something on an object that cannot be read.
@@ -206,6 +221,27 @@ impl Workload {
             ips_are_record: false,
             flaws: Vec::new(),
         }
+    }
+
+    /// The workload without its zone and the addresses that belong to it. Planning an update from that to itself
+    /// places it elsewhere. `None` if it asked for one of those addresses.
+    pub fn uprooted(mut self, catalog: &Catalog) -> Option<Self> {
+        self.placement.leaves = Some(self.placement.zone.take()?.name);
+        for interface in &mut self.interfaces {
+            let pools = catalog.on_link(&interface.link);
+            let zoned = |address: &Spelled<Address>| {
+                let mut covering = pools.iter().filter(|pool| pool.gives.covers_ip(address.value.ip)).peekable();
+                covering.peek().is_some() && covering.all(|pool| pool.gives.domain.is_some())
+            };
+            if interface.requested.iter().any(zoned) {
+                return None;
+            }
+            if !interface.ips.iter().any(zoned) {
+                interface.ip_want = IpWant::Never;
+            }
+            interface.ips.retain(|address| !zoned(address));
+        }
+        Some(self)
     }
 
     pub fn interface(&self, slot: &str) -> Option<&Interface> {

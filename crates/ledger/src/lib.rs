@@ -91,10 +91,14 @@ impl Ledger {
         self.started + std::time::Duration::from_millis(moment.0)
     }
 
+    /// Seconds since 1970.
+    pub fn time(&self) -> u64 {
+        SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_secs())
+    }
+
     /// A fresh nonce, and the time of day to write beside it.
     pub fn nonce(&self) -> (Nonce, u64) {
-        let time = SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_secs());
-        (Nonce(self.state.lock().random.u64(..)), time)
+        (Nonce(self.state.lock().random.u64(..)), self.time())
     }
 
     pub fn is_synced(&self) -> bool {

@@ -1,14 +1,15 @@
 //! Cluster API's IPAM provider. A claim is served as an admission is: first a pending entry, then the IPAddress.
 //! The engine then confirms the entry, and releases it when the IPAddress goes.
 
+use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
 use berth_api::claim::{Ipam, PROTECT, RELEASE, Unserved};
 use berth_api::{Meta, Resource, names};
-use berth_cluster::{ApiError, Mirror, Pools, Scope, Wakeups};
-use berth_core::{Cause, Namespace, PoolKey, PoolKind, Refusal, quote};
+use berth_cluster::{ApiError, Mirror, Mirrored, Pools, Scope, Wakeups};
+use berth_core::{Cause, HolderKey, Kind, Namespace, PoolKey, PoolKind, Refusal, quote};
 use berth_ledger::Admission;
 use futures::{StreamExt, stream};
 use serde_json::json;
@@ -37,6 +38,7 @@ async fn serve_all(term: &Term<'_>, claims: &Mirror<Arc<Ipam>>, addresses: &Mirr
         let (mut all, pools) = (claims.all(), &*term.directory.pools());
         // Whoever has waited longest is first in line for a freed address.
         all.sort_by_key(|claim| claim.metadata.creation_timestamp.clone());
+        term.engine.set_addressed(machines_of(&all, &addresses.now()));
         let step = async |claim: Arc<Ipam>| {
             let address = addresses.now().get(&claim.metadata.namespace, &claim.metadata.name).cloned();
             let job = Job { term, pools, claim: &claim };
@@ -52,6 +54,15 @@ async fn serve_all(term: &Term<'_>, claims: &Mirror<Arc<Ipam>>, addresses: &Mirr
         // No watch here tells of a namespace's new labels, which may let a refused claim in.
         wakeups.wait(failed, Duration::from_secs(10)).await;
     }
+}
+
+/// The Machines whose claims have addresses. A claim's owner is the Machine, or a provider's object of the same name.
+fn machines_of(claims: &[Arc<Ipam>], addresses: &Mirrored<Arc<Ipam>>) -> BTreeSet<HolderKey> {
+    let served =
+        claims.iter().map(|claim| &claim.metadata).filter(|meta| addresses.get(&meta.namespace, &meta.name).is_some());
+    let owners =
+        served.flat_map(|meta| meta.owner_references.iter().flatten().map(move |owner| (&meta.namespace, &owner.name)));
+    owners.map(|(namespace, name)| HolderKey::new(Kind::MACHINE, namespace, name)).collect()
 }
 
 /// An address whose claim was forced out would otherwise keep its finalizer, and its value, for ever.

@@ -6,7 +6,7 @@ use std::time::Duration;
 use berth_api::adapter::{ADAPTERS, Adapter, POD, STATEFUL_SET};
 use berth_api::names;
 use berth_cluster::{ApiError, Scope, Subject};
-use berth_core::{Action, Catalog, HolderKey, Kind, Labels, Reason, Sighting};
+use berth_core::{Action, Catalog, Holder, HolderKey, Kind, Labels, Reason, Sighting, Space, Value};
 use futures::{StreamExt, stream};
 
 use crate::Term;
@@ -41,6 +41,19 @@ impl Term<'_> {
             sightings.extend(self.get(&STATEFUL_SET, &set).await?);
         }
         Ok(sightings)
+    }
+
+    /// Tells why Berth chose a confirmed seat's domain. At admission there was no object yet to tell it of.
+    fn explain(&self, value: &Value, holder: &Holder) {
+        let Space::Seat { pool, domain } = &value.space else { return };
+        let why = self.engine.sightings(&holder.key(), |sightings| {
+            let mut placed = sightings.iter().filter_map(|sighting| sighting.placed.as_deref());
+            placed.find(|placed| placed.zone == *domain && !placed.why.is_empty()).map(|placed| placed.why.to_string())
+        });
+        if let Some((subject, why)) = Subject::holder(holder).zip(why) {
+            self.metrics.domains.placed(pool, domain);
+            self.events.inform(subject, "Placed", domain, why);
+        }
     }
 
     /// What no name leads to: the objects of nameless holders, and launcher pods.
@@ -105,12 +118,14 @@ impl World for Term<'_> {
         }
         match reason {
             Reason::Confirm | Reason::Rebind => tracing::debug!(%value, %holder, "confirmed"),
+            Reason::Note => {}
             Reason::Adopt => tracing::info!(%value, %holder, "adopted"),
             Reason::Release => tracing::info!(%value, %holder, "released"),
             Reason::RollBack => tracing::info!(%value, %holder, "rolled back"),
         }
         if *reason == Reason::Confirm {
             self.metrics.confirmation_delay.with_label_values::<&str>(&[]).observe(after.as_secs_f64());
+            self.explain(value, holder);
         }
         if let Some(subject) = Subject::holder(holder).filter(|_| *reason == Reason::RollBack) {
             let message = format!("{value} is free again: it was given at admission, but no object was stored with it");

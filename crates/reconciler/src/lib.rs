@@ -9,6 +9,7 @@
 mod adoption;
 mod claims;
 mod declared;
+mod domains;
 mod duplicates;
 pub mod engine;
 mod evidence;
@@ -28,6 +29,7 @@ use berth_ledger::{Ledger, LedgerMetrics};
 use futures::FutureExt;
 
 use crate::adoption::Adoption;
+use crate::domains::Attempts;
 use crate::engine::Engine;
 use crate::lease::Lease;
 use crate::metrics::ReconcilerMetrics;
@@ -66,6 +68,7 @@ struct Term<'a> {
     adoption: Adoption,
     events: Events,
     clusters: Mirror<WorkloadCluster>,
+    attempts: Attempts,
     /// VMs that are being deleted and still have KubeMacPool's finalizer.
     stranded: Mirror<Meta>,
 }
@@ -134,6 +137,7 @@ impl Reconciler {
             adoption: Adoption::default(),
             events: Events::default(),
             clusters: Mirror::default(),
+            attempts: Attempts::default(),
             stranded: Mirror::default(),
         };
         let informed = async {
@@ -147,6 +151,7 @@ impl Reconciler {
                 duplicates::run(term).boxed_local(),
                 declared::run(term).boxed_local(),
                 claims::run(term).boxed_local(),
+                domains::run(term).boxed_local(),
                 kubemacpool::run(term).boxed_local(),
             ])
             .await

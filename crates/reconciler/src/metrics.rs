@@ -4,6 +4,8 @@ use berth_cluster::Metrics;
 use berth_core::Reason;
 use prometheus::{Gauge, GaugeVec, HistogramVec, IntCounter, IntCounterVec};
 
+use crate::domains::DomainMetrics;
+
 pub(crate) const RESOURCES: [&str; 3] = ["mac", "ip", "seat"];
 const POOL: &[&str] = &["kind", "pool"];
 
@@ -25,6 +27,7 @@ pub(crate) struct ReconcilerMetrics {
     pub ready: GaugeVec,
     pub duplicates: GaugeVec,
     pub kubemacpool_collisions: GaugeVec,
+    pub domains: DomainMetrics,
 }
 
 impl ReconcilerMetrics {
@@ -73,6 +76,7 @@ impl ReconcilerMetrics {
                 &["resource"],
                 "Values that several live holders carry.",
             ),
+            domains: DomainMetrics::new(metrics),
             kubemacpool_collisions: metrics.gauge(
                 "kmp_mac_collisions",
                 &["mac"],
@@ -87,7 +91,7 @@ impl ReconcilerMetrics {
             Reason::RollBack => Some(&self.rollbacks),
             Reason::Adopt => Some(&self.adoptions),
             Reason::Release => Some(&self.releases),
-            Reason::Rebind => None,
+            Reason::Rebind | Reason::Note => None,
         }
     }
 
@@ -99,6 +103,7 @@ impl ReconcilerMetrics {
     pub fn stand_down(&self) {
         self.leader.set(0.0);
         self.oldest_pending.set(0.0);
+        self.domains.report(Vec::new());
         self.pool_gauges()
             .into_iter()
             .chain([&self.duplicates, &self.kubemacpool_collisions])

@@ -2,11 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
+use std::sync::Arc;
 
-use berth_api::adapter::{ADAPTERS, Adapter, Seen};
+use berth_api::adapter::{ADAPTERS, Adapter, CLOUD_STACK, MACHINE, Seen, VM};
+use berth_api::attempt::{self, Attempt};
 use berth_api::{Meta, Resource};
 use berth_cluster::{Event, follow};
-use berth_core::Kind;
+
 use tokio::sync::watch;
 
 use crate::engine::ObjectKey;
@@ -47,9 +49,14 @@ pub(crate) async fn run(term: &Term<'_>) -> Infallible {
 }
 
 /// Gives other loops the events of a kind, which saves each a watch of its own.
-fn share(term: &Term<'_>, adapter: &Adapter, event: Event<(&Meta, &str)>) {
-    if adapter.holder == Kind::VM {
+fn share(term: &Term<'_>, adapter: &Adapter, event: Event<(&Meta, &str)>, zoned: bool) {
+    if adapter.resource == VM.resource {
         term.stranded.observe(event, kubemacpool::stranded);
+        term.attempts.vms.observe(event, |meta, json| zoned.then(|| Attempt::of_vm(meta, json))?.map(Arc::new));
+    } else if adapter.resource == MACHINE.resource {
+        term.attempts.machines.observe(event, |meta, json| Attempt::of_machine(meta, json).map(Arc::new));
+    } else if adapter.resource == CLOUD_STACK.resource {
+        term.attempts.cloud_stack.observe(event, attempt::cloud_stack_state);
     }
 }
 
@@ -64,7 +71,9 @@ async fn feed(term: &Term<'_>, adapter: &'static Adapter) -> Infallible {
             let Some(seen) = event.read(|json| Some((adapter.sight(json).inspect_err(warn).ok()?, json))) else {
                 return;
             };
-            share(term, adapter, seen.view(|(seen, json)| (&seen.meta, *json)));
+            let has_zone = |(seen, _): &(Seen, &str)| seen.sighting.as_ref().is_some_and(|own| own.placed.is_some());
+            let zoned = matches!(seen.view(has_zone), Event::Listed(true) | Event::Applied(true));
+            share(term, adapter, seen.view(|(seen, json)| (&seen.meta, *json)), zoned);
             let keyed = |(Seen { meta, sighting }, _)| {
                 Some((ObjectKey::new(kind.clone(), &meta.namespace, &meta.name), sighting))
             };

@@ -5,13 +5,13 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use berth_api::pools::{self, AnyPool, DELIVERABLE, PoolObject, PoolStatus, READY};
-use berth_cluster::{PatchKind, Pools};
+use berth_cluster::Pools;
 use berth_core::{PoolKey, PoolKind, Usage};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
 use k8s_openapi::jiff::Timestamp;
 use serde_json::json;
 
-use crate::Term;
+use crate::{Term, domains};
 
 /// Counts are written at most this often. A change of readiness does not wait.
 const PACE: Duration = Duration::from_secs(1);
@@ -19,7 +19,7 @@ const PACE: Duration = Duration::from_secs(1);
 pub(crate) async fn run(term: &Term<'_>) -> Infallible {
     let (mut entries, mut adoption) = (term.ledger.changes(), term.adoption.changes());
     let (mut reported, mut usages) = (BTreeSet::<PoolKey>::new(), Vec::new());
-    let (mut counted, mut oldest) = (None, None);
+    let (mut counted, mut oldest, mut seats) = (None, None, Default::default());
     loop {
         let pools = term.directory.pools();
         // Counting reads every entry, so an idle ledger is not counted again.
@@ -31,8 +31,10 @@ pub(crate) async fn run(term: &Term<'_>) -> Infallible {
             oldest = term
                 .ledger
                 .read(|index| index.lines().filter(|line| !line.entry.is_bound()).map(|line| line.stamp.since).min());
+            seats = domains::seats(term, &pools.catalog.domains);
             counted = Some(pools.catalog.clone());
         }
+        domains::report(term, &pools.catalog.domains, &seats);
         term.metrics.oldest_pending.set(oldest.map_or(0.0, |since| (term.ledger.now().0 - since.0) as f64 / 1000.0));
         let present = pools.objects.iter().map(|object| object.key.clone()).collect();
         for gone in reported.difference(&present) {
@@ -41,10 +43,11 @@ pub(crate) async fn run(term: &Term<'_>) -> Infallible {
             }
         }
         reported = present;
+        let mut failed = false;
         for (object, usage) in pools.objects.iter().zip(&usages) {
-            report(term, &pools, object, usage).await;
+            failed |= report(term, &pools, object, usage).await;
         }
-        let _ = tokio::time::timeout(PACE, adoption.changed()).await;
+        let _ = tokio::time::timeout(if failed { PACE / 4 } else { PACE }, adoption.changed()).await;
     }
 }
 
@@ -97,7 +100,8 @@ fn deliverability(term: &Term<'_>, object: &PoolObject) -> Option<Condition> {
     }
 }
 
-async fn report(term: &Term<'_>, pools: &Pools, object: &PoolObject, usage: &Usage) {
+/// Returns whether to try again.
+async fn report(term: &Term<'_>, pools: &Pools, object: &PoolObject, usage: &Usage) -> bool {
     let ready = readiness(term, pools, object);
     let labels = [object.key.kind.as_str(), &object.key.name];
     let counts =
@@ -119,16 +123,8 @@ async fn report(term: &Term<'_>, pools: &Pools, object: &PoolObject, usage: &Usa
         conditions: [ready].into_iter().chain(deliverability(term, object)).collect(),
     };
     if status == object.status {
-        return;
+        return false;
     }
-    // The conditions name their generation, so the only harm would be to write them to a namesake.
-    let patch = json!([{"op": "test", "path": "/metadata/uid", "value": object.meta.uid}, {"op": "add", "path": "/status", "value": status}]);
-    let written = term
-        .cluster
-        .patch(pools::resource(object.key.kind), &[&object.key.name, "status"], PatchKind::Json, &patch)
-        .await;
-    if let Err(error) = written {
-        term.metrics.errors.inc();
-        tracing::warn!(pool = %object.key, %error, "cannot write a pool's status; retrying");
-    }
+    let written = term.cluster.edit(pools::resource(object.key.kind), &object.meta, json!({"status": status})).await;
+    term.went_wrong("write a pool's status", &object.meta, written)
 }

@@ -33,7 +33,7 @@ impl Webhook {
         else {
             return Ok(Allowed::default());
         };
-        let review =
+        let mut review =
             adapter.review(new, old, &request.namespace).map_err(|error| malformed(format!("the object: {error}")))?;
         if !self.is_synced() {
             return Err(Refusal::new(Cause::NotReady, "this replica of Berth is still starting; retry in a moment"));
@@ -41,8 +41,10 @@ impl Webhook {
         if let Some(answer) = self.serve_kubevirt(request, &review, new, deadline).await {
             return answer;
         }
-        let plan =
-            self.assign(request, &review, deadline).await.map_err(|refusal| self.explain(request, &review, refusal))?;
+        let plan = self
+            .assign(request, &mut review, deadline)
+            .await
+            .map_err(|refusal| self.explain(request, &review, refusal))?;
         for claim in plan.claims.iter().filter(|_| request.dry_run != Some(true)) {
             tracing::debug!(value = %claim.value(), slot = ?claim.entry.slot, "pending");
         }
@@ -53,7 +55,7 @@ impl Webhook {
         })
     }
 
-    async fn assign(&self, request: &Request<'_>, review: &Review, deadline: Instant) -> Result<Plan, Refusal> {
+    async fn assign(&self, request: &Request<'_>, review: &mut Review, deadline: Instant) -> Result<Plan, Refusal> {
         let Review { new, old, .. } = review;
         let labels = match new.holder.is_valid() {
             true => {
@@ -68,6 +70,15 @@ impl Webhook {
         let (dry_run, max_waiting) = (request.dry_run == Some(true), self.options.max_waiting);
         loop {
             let catalog = &changes.borrow_and_update().catalog.clone();
+            let asks_anew = |old: &Workload| old.placement.zone.is_none() && old.choices.domain != new.choices.domain;
+            if new.placement.zone.is_none() && old.as_ref().is_none_or(asks_anew) {
+                read_by(
+                    deadline,
+                    "where the workload could run",
+                    self.directory.survey(&self.cluster, new, &namespace.labels),
+                )
+                .await?;
+            }
             match self
                 .ledger
                 .assign(Admission { new, old: old.as_ref(), namespace, catalog, dry_run, deadline, max_waiting })

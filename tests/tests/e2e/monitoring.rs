@@ -22,6 +22,7 @@ fn prometheus_scrapes_every_metric_that_a_query_names() -> Result<()> {
     let setup = Setup { crds: &["virtualmachines", "servicemonitors", "prometheusrules"], ..Setup::default() };
     let test = async |bed: &Testbed| {
         bed.add_pool(&macs(10)).await?;
+        bed.add_pool(&pool("DomainPool", "zones", json!({"kinds": ["Pod"], "domains": [{"name": "zone-a"}]}))).await?;
         bed.await_bound(&values_of([&bed.api.create(&vm("web", &["default"])).await?])).await?;
         let promtool = async |arguments: &[&str], input: &str| {
             output(bed.command(&tools::path("promtool")?, arguments), input).await

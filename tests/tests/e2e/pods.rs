@@ -122,7 +122,7 @@ fn a_stateful_sets_ordinals_keep_their_values_and_a_deployments_refused_pods_lea
         await_event(
             bed,
             "RolledBack",
-            &await_pods(bed, 3, &[]).await?[0]["metadata"]["generateName"].as_str().unwrap().trim_end_matches('-'),
+            await_pods(bed, 3, &[]).await?[0]["metadata"]["generateName"].as_str().unwrap().trim_end_matches('-'),
         )
         .await?;
         bed.api.patch(&deployment, &json!({"spec": {"replicas": 3}})).await?;

@@ -44,7 +44,6 @@ fn an_admission_takes_all_or_nothing_and_repeats_take_no_more() -> Result<()> {
 
 #[test]
 fn zones_end_even_with_one_replica_and_within_capacity_with_two() -> Result<()> {
-    const ZONES: [&str; 3] = ["zone-a", "zone-b", "zone-c"];
     on_berth(Setup::default(), json!({"reconciler": {"hold": "60s"}}), async |bed| {
         let domains = |capacity: Value| ZONES.map(|name| json!({"name": name, "capacity": capacity}));
         let zones = pool("DomainPool", "zones", json!({"kinds": ["VirtualMachine"], "domains": domains(Value::Null)}));

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use berth_core::{Assignment, Flaw, Interface, IpWant, Link, MacWant, Network, Workload, quote};
 use serde::Deserialize;
 
-use super::scheduling::{Affinity, Scheduling, Spread};
+use super::scheduling::{Affinity, Scheduling, Spread, Volume};
 use super::{hidden_flaw, read_address, read_mac};
 use crate::meta::{Map, Meta};
 use crate::names;
@@ -19,6 +19,7 @@ pub(super) struct GuestSpec {
     node_selector: Option<Map>,
     affinity: Option<Affinity>,
     topology_spread_constraints: Option<Vec<Spread>>,
+    volumes: Option<Vec<Volume>>,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -94,7 +95,8 @@ impl GuestSpec {
 
     fn scheduling(&self) -> Scheduling<'_> {
         let (node_selector, affinity) = (self.node_selector.as_ref(), self.affinity.as_ref());
-        Scheduling { node_selector, affinity, spread: self.topology_spread_constraints.as_deref(), node_name: None }
+        let (spread, volumes) = (self.topology_spread_constraints.as_deref(), self.volumes.as_deref());
+        Scheduling { node_selector, affinity, spread, volumes, node_name: None }
     }
 
     /// `meta` is the object's own. `record` is the metadata that has `berth.dev/ips`.

@@ -4,6 +4,7 @@ mod cloud_stack;
 mod guest;
 mod ip_address;
 pub mod launcher;
+pub(crate) mod machine;
 mod neon_vm;
 mod pod;
 mod scheduling;
@@ -13,7 +14,7 @@ mod tests;
 mod vm;
 mod vmi;
 
-use berth_core::{Address, Assignment, Flaw, Kind, MacField, Sighting, Spelled, Workload, quote};
+use berth_core::{Address, Assignment, Flaw, Kind, MacField, Note, Sighting, Spelled, Workload, quote};
 use json_patch::PatchOperation;
 use serde::de::DeserializeOwned;
 
@@ -26,11 +27,12 @@ pub static VMI: Adapter = Adapter::of::<vmi::Vmi>();
 pub static POD: Adapter = Adapter::of::<pod::Pod>();
 pub static STATEFUL_SET: Adapter = Adapter::of::<stateful_set::StatefulSet>();
 static IP_ADDRESS: Adapter = Adapter::of::<ip_address::IpAddress>();
-static CLOUD_STACK: Adapter = Adapter::of::<cloud_stack::CloudStackMachine>();
+pub static MACHINE: Adapter = Adapter::of::<machine::Machine>();
+pub static CLOUD_STACK: Adapter = Adapter::of::<cloud_stack::CloudStackMachine>();
 static NEON_VM: Adapter = Adapter::of::<neon_vm::NeonVm>();
 
 /// In the order in which values pass from one object to the next, which is the order to read them in.
-pub static ADAPTERS: [&Adapter; 7] = [&VM, &VMI, &POD, &STATEFUL_SET, &IP_ADDRESS, &CLOUD_STACK, &NEON_VM];
+pub static ADAPTERS: [&Adapter; 8] = [&VM, &VMI, &POD, &STATEFUL_SET, &IP_ADDRESS, &MACHINE, &CLOUD_STACK, &NEON_VM];
 
 pub fn find(group: &str, kind: &str) -> Option<&'static Adapter> {
     ADAPTERS.iter().copied().find(|adapter| adapter.resource.group == group && adapter.resource.kind == kind)
@@ -132,6 +134,9 @@ fn read<T: Object>(json: &str, namespace: Option<&str>) -> serde_json::Result<(M
             let text = error.rsplit_once(" at line ").map_or(&*error, |(text, _)| text);
             hidden_flaw(&mut workload, format!("the {} cannot be read: {}", T::RESOURCE.kind, quote(text)), text);
         }
+    }
+    if meta.deletion_timestamp.is_some() {
+        workload.placement.note = Note::Leaving;
     }
     Ok((meta, object.ok(), workload))
 }

@@ -6,7 +6,7 @@ use berth_core::{
 };
 use serde::Deserialize;
 
-use super::scheduling::{Affinity, Scheduling, Spread, placed};
+use super::scheduling::{Affinity, Scheduling, Spread, Volume, placed};
 use super::{Object, hidden_flaw, launcher, read_address};
 use crate::meta::{Map, Meta};
 use crate::multus::{self, Attachment};
@@ -34,6 +34,7 @@ struct Spec {
     node_selector: Option<Map>,
     affinity: Option<Affinity>,
     topology_spread_constraints: Option<Vec<Spread>>,
+    volumes: Option<Vec<Volume>>,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -53,9 +54,10 @@ fn slot(key: &str, at: usize, attachment: &Attachment) -> String {
 
 impl Pod {
     fn scheduling(&self) -> Scheduling<'_> {
-        let Spec { node_name, node_selector, affinity, topology_spread_constraints: spread, .. } = &self.spec;
+        let Spec { node_name, node_selector, affinity, topology_spread_constraints: spread, volumes, .. } = &self.spec;
         let (node_selector, affinity) = (node_selector.as_ref(), affinity.as_ref());
-        Scheduling { node_selector, affinity, spread: spread.as_deref(), node_name: node_name.as_deref() }
+        let (spread, volumes) = (spread.as_deref(), volumes.as_deref());
+        Scheduling { node_selector, affinity, spread, volumes, node_name: node_name.as_deref() }
     }
 
     fn attachments(&self, key: &str) -> Result<Vec<Attachment>, String> {
@@ -194,7 +196,7 @@ impl Object for Pod {
         }
         texts.extend(given.next().and_then(|given| self.primary_annotation(old, given)));
         let texts = texts.iter().map(|(key, text)| (*key, Some(text.as_str())));
-        let wanted: Vec<_> = texts.chain([placed(assignment.zone.as_ref())]).collect();
+        let wanted: Vec<_> = texts.chain(placed(assignment.zone.as_ref())).collect();
         patch.entries(&["metadata"], "annotations", self.metadata.annotations.as_ref(), &wanted);
         self.scheduling().patch(&["spec"], assignment.zone.as_ref(), patch);
     }

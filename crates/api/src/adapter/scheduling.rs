@@ -1,6 +1,6 @@
 //! The zone of a pod or a guest, which both keep in a `nodeSelector`.
 
-use berth_core::{Placement, Zone};
+use berth_core::{Placement, Text, Zone};
 use serde::Deserialize;
 
 use crate::meta::{Map, Meta};
@@ -21,15 +21,42 @@ pub(super) struct Spread {
     topology_key: String,
 }
 
+/// One of the volumes of a pod or a guest.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct Volume {
+    persistent_volume_claim: Option<Source>,
+    data_volume: Option<Source>,
+    /// In a guest, this names a claim that is read and not written.
+    ephemeral: Option<Box<Volume>>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+struct Source {
+    #[serde(alias = "claimName")]
+    name: Text,
+}
+
+impl Volume {
+    fn claim(&self) -> Option<Text> {
+        let own = self.persistent_volume_claim.as_ref().or(self.data_volume.as_ref()).map(|source| source.name.clone());
+        own.or_else(|| self.ephemeral.as_ref()?.claim()).filter(|name| berth_core::is_dns_subdomain(name))
+    }
+}
+
 /// The fields of a pod's or a VMI's spec that decide where it runs.
 pub(super) struct Scheduling<'a> {
     pub node_selector: Option<&'a Map>,
     pub affinity: Option<&'a Affinity>,
     pub spread: Option<&'a [Spread]>,
     pub node_name: Option<&'a str>,
+    pub volumes: Option<&'a [Volume]>,
 }
 
-const ZONES: [&str; 2] = [names::ZONE, "failure-domain.beta.kubernetes.io/zone"];
+/// A longer explanation is not Berth's, and is not worth the reconciler's memory.
+const MAX_WHY: usize = 4096;
+const ZONES: [&str; 2] = [names::ZONE, names::OLD_ZONE];
 /// Labels and fields that name a node or a region, and so may rule out any zone that Berth would choose.
 const PLACES: [&str; 3] = ["kubernetes.io/hostname", "metadata.name", "topology.kubernetes.io/region"];
 
@@ -46,7 +73,8 @@ fn mentions(value: &serde_json::Value, keys: &[&str]) -> bool {
 }
 
 impl Scheduling<'_> {
-    fn is_constrained(&self) -> bool {
+    /// `placed` is the zone that Berth chose, which is no constraint of the workload's own.
+    fn is_constrained(&self, placed: Option<&str>) -> bool {
         let places = [&ZONES[..], &PLACES].concat();
         let affinity = self.affinity.is_some_and(|affinity| {
             let near = [&affinity.node_affinity, &affinity.pod_affinity]
@@ -57,14 +85,19 @@ impl Scheduling<'_> {
         });
         affinity
             || self.node_name.is_some_and(|name| !name.is_empty())
-            || self.node_selector.is_some_and(|selector| places.iter().any(|key| selector.contains_key(*key)))
+            || self
+                .node_selector
+                .into_iter()
+                .flatten()
+                .any(|(key, value)| places.contains(&key.as_str()) && !(key == names::ZONE && placed == Some(value)))
             || self.spread.into_iter().flatten().any(|spread| ZONES.contains(&spread.topology_key.as_str()))
     }
 
     pub fn describe(&self, meta: &Meta, placement: &mut Placement) {
         let zone = self.node_selector.and_then(|selector| selector.get(names::ZONE)).filter(|zone| !zone.is_empty());
         placement.zone = zone.map(|name| read_zone(name, meta));
-        placement.open = !self.is_constrained();
+        placement.open = !self.is_constrained(meta.annotation(names::PLACED));
+        placement.volumes = self.volumes.into_iter().flatten().filter_map(Volume::claim).collect();
     }
 
     /// Makes the `nodeSelector` of the spec at `path` have the zone, or none.
@@ -82,10 +115,19 @@ impl Scheduling<'_> {
 }
 
 pub(super) fn read_zone(name: &str, meta: &Meta) -> Zone {
-    Zone { name: name.into(), placed: meta.annotation(names::PLACED) == Some(name) }
+    let placed = meta.annotation(names::PLACED) == Some(name);
+    let mark = |key| meta.annotation(key).filter(|text| placed && text.len() <= MAX_WHY);
+    Zone {
+        name: name.into(),
+        placed,
+        why: mark(names::PLACED_BECAUSE).unwrap_or_default().into(),
+        movable: mark(names::MOVABLE).is_some(),
+    }
 }
 
-/// The annotation that says that Berth chose the zone.
-pub(super) fn placed(zone: Option<&Zone>) -> (&'static str, Option<&str>) {
-    (names::PLACED, zone.filter(|zone| zone.placed).map(|zone| zone.name.as_str()))
+/// The annotations that say that Berth chose the zone, and why.
+pub(super) fn placed(zone: Option<&Zone>) -> [(&'static str, Option<&str>); 2] {
+    let zone = zone.filter(|zone| zone.placed);
+    let why = zone.map(|zone| zone.why.as_str()).filter(|why| !why.is_empty());
+    [(names::PLACED, zone.map(|zone| zone.name.as_str())), (names::PLACED_BECAUSE, why)]
 }

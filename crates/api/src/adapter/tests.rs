@@ -18,7 +18,10 @@ fn assignment(interfaces: usize) -> Assignment {
         ips: vec![Spelled::canonical(format!("192.0.2.{nth}/24").parse().unwrap())],
         ..Given::default()
     };
-    Assignment { interfaces: (0..interfaces).map(given).collect(), zone: Some(Zone { name: "a".into(), placed: true }) }
+    Assignment {
+        interfaces: (0..interfaces).map(given).collect(),
+        zone: Some(Zone { name: "a".into(), placed: true, ..Zone::default() }),
+    }
 }
 
 /// A string map as it may arrive: null, empty, or with keys that have meaning in a JSON pointer.

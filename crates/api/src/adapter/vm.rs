@@ -78,11 +78,13 @@ impl Object for Vm {
             annotations,
             &[(names::IPS, record.as_deref())],
         );
+        let zone = assignment.zone.as_ref();
+        let movable = (names::MOVABLE, zone.filter(|zone| zone.placed && zone.movable).map(|_| "true"));
         patch.entries(
             &["metadata"],
             "annotations",
             self.metadata.annotations.as_ref(),
-            &[placed(assignment.zone.as_ref())],
+            &[&placed(zone)[..], &[movable]].concat(),
         );
     }
 

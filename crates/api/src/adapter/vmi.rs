@@ -66,7 +66,7 @@ impl Object for Vmi {
         guest.patch(&["spec"], assignment, patch);
         let stored = old.and_then(|old| old.metadata.annotation(names::IPS));
         let record = guest.record(assignment, self.metadata.annotation(names::IPS), stored);
-        let wanted = [(names::IPS, record.as_deref()), placed(assignment.zone.as_ref())];
+        let wanted = [&[(names::IPS, record.as_deref())][..], &placed(assignment.zone.as_ref())].concat();
         patch.entries(&["metadata"], "annotations", self.metadata.annotations.as_ref(), &wanted);
     }
 

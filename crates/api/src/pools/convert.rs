@@ -1,8 +1,11 @@
 //! Checks a pool's spec and turns it into the form that decisions use.
 
+use std::time::Duration;
+
 use berth_core::{
-    AddressRules, Addresses, Delivery, Domain, Domains, Duplicates, FieldError, Kind, Operator, Pool, PoolKind,
-    Requirement, Selector, Text, is_label_value, quote,
+    AddressRules, Addresses, Delivery, Domain, Domains, Duplicates, FailurePolicy, FieldError, Health, Kind,
+    MAX_DOMAIN_LENGTH, OnFailure, Operator, Pool, PoolKind, Requirement, Selector, Strategy, Text, is_label_value,
+    quote,
 };
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 
@@ -70,9 +73,15 @@ fn with_policy(gives: Addresses, spec: &AddressSpec) -> Addresses {
     }
 }
 
-fn zone(field: String, name: &str) -> Result<Text, FieldError> {
-    let why = || format!("{} is not a zone: it must be a label value of 1 to 63 characters", quote(name));
-    is_label_value(name).then(|| name.into()).ok_or_else(|| FieldError::new(field, why()))
+fn domain(field: String, name: &str) -> Result<Text, FieldError> {
+    let fits = (1..=MAX_DOMAIN_LENGTH).contains(&name.len()) && name == name.trim() && !name.contains(char::is_control);
+    let why = || {
+        format!(
+            "{} is not a domain: it must have 1 to {MAX_DOMAIN_LENGTH} characters, and no space at an end",
+            quote(name)
+        )
+    };
+    fits.then(|| name.into()).ok_or_else(|| FieldError::new(field, why()))
 }
 
 pub(super) fn macs(meta: &Meta, spec: &MacPoolSpec) -> Result<Pool<Addresses>, FieldError> {
@@ -81,9 +90,9 @@ pub(super) fn macs(meta: &Meta, spec: &MacPoolSpec) -> Result<Pool<Addresses>, F
 
 pub(super) fn ips(meta: &Meta, spec: &IpPoolSpec) -> Result<Pool<Addresses>, FieldError> {
     let gateway = spec.gateway.as_deref().filter(|text| !text.is_empty());
-    let domain = spec.domain.as_deref().filter(|text| !text.is_empty());
+    let zone = spec.domain.as_deref().filter(|text| !text.is_empty());
     let gives = Addresses {
-        domain: domain.map(|name| zone("spec.domain".into(), name)).transpose()?,
+        domain: zone.map(|name| domain("spec.domain".into(), name)).transpose()?,
         delivery: match spec.delivery {
             None | Some(DeliverySpec::Multus) => Delivery::Multus,
             Some(DeliverySpec::Calico) => Delivery::Calico,
@@ -104,32 +113,52 @@ pub(super) fn ips(meta: &Meta, spec: &IpPoolSpec) -> Result<Pool<Addresses>, Fie
     pool(PoolKind::Ip, meta, &spec.common, gives)
 }
 
-pub(super) fn domains(meta: &Meta, spec: &DomainPoolSpec) -> Result<Pool<Domains>, FieldError> {
+fn time(field: &str, text: Option<&str>, default: Duration) -> Result<Duration, FieldError> {
+    let Some(text) = text else { return Ok(default) };
+    let time = humantime::parse_duration(text).ok().filter(|time| (1..=30 * 86_400).contains(&time.as_secs()));
+    time.ok_or_else(|| FieldError::new(field, format!("{} is not a time between 1s and 30d, such as 10m", quote(text))))
+}
+
+fn policy(spec: &DomainPoolSpec) -> Result<FailurePolicy, FieldError> {
+    let default = FailurePolicy::default();
+    Ok(FailurePolicy {
+        provision_timeout: time("spec.provisionTimeout", spec.provision_timeout.as_deref(), default.provision_timeout)?,
+        cool_down: time("spec.coolDown", spec.cool_down.as_deref(), default.cool_down)?,
+        on_failure: match spec.on_failure {
+            None | Some(OnFailureSpec::Report) => OnFailure::Report,
+            Some(OnFailureSpec::Remediate) => OnFailure::Remediate,
+            Some(OnFailureSpec::Replace) => OnFailure::Replace,
+        },
+        max_replacements: spec.max_replacements.unwrap_or(default.max_replacements),
+        terminal_codes: spec.terminal_error_codes.clone().unwrap_or(default.terminal_codes),
+    })
+}
+
+pub(super) fn domains(meta: &Meta, spec: &DomainPoolSpec, health: Health) -> Result<Pool<Domains>, FieldError> {
     if spec.kinds.is_empty() {
         return Err(FieldError::new("spec.kinds", "is empty; name at least one kind"));
     }
-    if spec.domains.is_empty() {
-        return Err(FieldError::new("spec.domains", "is empty; list at least one domain"));
-    }
-    let kinds = spec.kinds.iter().map(|kind| match kind {
+    let kind = |kind: &KindSpec| match kind {
+        KindSpec::Machine => Kind::MACHINE,
         KindSpec::VirtualMachine => Kind::VM,
         KindSpec::Pod => Kind::POD,
-    });
-    let listed = spec.domains.iter().enumerate().map(|(at, domain)| {
+    };
+    let kinds: Vec<_> = spec.kinds.iter().map(kind).collect();
+    let listed = spec.domains.iter().enumerate().map(|(at, DomainSpec { name, capacity, cordoned })| {
         let field = format!("spec.domains[{at}].name");
-        if spec.domains[..at].iter().any(|other| other.name == domain.name) {
-            return Err(FieldError::new(field, format!("{} is listed twice", quote(&domain.name))));
+        if spec.domains[..at].iter().any(|other| other.name == *name) {
+            return Err(FieldError::new(field, format!("{} is listed twice", quote(name))));
         }
-        Ok(Domain {
-            name: zone(field, &domain.name)?,
-            capacity: domain.capacity,
-            cordoned: domain.cordoned.unwrap_or(false),
-        })
+        if kinds.iter().any(|kind| *kind != Kind::MACHINE) && !is_label_value(name) {
+            let why = format!("{} is not a zone: it must be a label value of 1 to 63 characters", quote(name));
+            return Err(FieldError::new(field, why));
+        }
+        Ok(Domain { name: domain(field, name)?, capacity: *capacity, cordoned: cordoned.unwrap_or(false) })
     });
-    pool(
-        PoolKind::Domain,
-        meta,
-        &spec.common,
-        Domains { kinds: kinds.collect(), listed: listed.collect::<Result<_, _>>()? },
-    )
+    let listed = listed.collect::<Result<_, _>>()?;
+    let strategy = match spec.strategy {
+        None | Some(StrategySpec::Spread) => Strategy::Spread,
+        Some(StrategySpec::MostFreeAddresses) => Strategy::MostFreeAddresses,
+    };
+    pool(PoolKind::Domain, meta, &spec.common, Domains { kinds, listed, strategy, policy: policy(spec)?, health })
 }

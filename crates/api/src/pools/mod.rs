@@ -1,12 +1,14 @@
 //! The three kinds of pool, and how a stored one becomes a pool that decisions can use.
 
 mod convert;
+mod health;
 mod spec;
 mod status;
 
 use std::collections::BTreeMap;
 
 use berth_core::{Addresses, Catalog, Domains, FieldError, Pool, PoolKey, PoolKind};
+pub use health::{DomainPoolStatus, HealthStatus, time};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 pub use spec::*;
@@ -50,15 +52,19 @@ fn spec<S: DeserializeOwned>(json: &str) -> Result<S, FieldError> {
     serde_json::from_str::<Object<S>>(json).map(|object| object.spec).map_err(|error| FieldError::new("spec", error))
 }
 
+fn status<S: DeserializeOwned + Default>(json: &str) -> S {
+    #[derive(Deserialize)]
+    struct Object<S> {
+        status: S,
+    }
+    serde_json::from_str::<Object<S>>(json).map(|object| object.status).unwrap_or_default()
+}
+
 impl PoolObject {
     /// Never fails: a pool that cannot be read is one whose `pool` says why.
     pub fn read(kind: PoolKind, json: &str) -> Self {
-        #[derive(Default, Deserialize)]
-        struct WithStatus {
-            status: PoolStatus,
-        }
         let meta = serde_json::from_str::<Head>(json).unwrap_or_default().metadata;
-        let status = serde_json::from_str::<WithStatus>(json).unwrap_or_default().status;
+
         let pool = match kind {
             PoolKind::Mac => {
                 spec(json).and_then(|spec| convert::macs(&meta, &spec)).map(Box::new).map(AnyPool::Addresses)
@@ -66,11 +72,12 @@ impl PoolObject {
             PoolKind::Ip => {
                 spec(json).and_then(|spec| convert::ips(&meta, &spec)).map(Box::new).map(AnyPool::Addresses)
             }
-            PoolKind::Domain => {
-                spec(json).and_then(|spec| convert::domains(&meta, &spec)).map(Box::new).map(AnyPool::Domains)
-            }
+            PoolKind::Domain => spec(json)
+                .and_then(|spec| convert::domains(&meta, &spec, status::<HealthStatus>(json).into()))
+                .map(Box::new)
+                .map(AnyPool::Domains),
         };
-        Self { key: PoolKey { kind, name: meta.name.clone() }, meta, status, pool }
+        Self { key: PoolKey { kind, name: meta.name.clone() }, meta, status: status(json), pool }
     }
 
     /// Ready holds for one generation of the pool and one installation of Berth.

@@ -5,7 +5,7 @@ use kube::CustomResource;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::PoolStatus;
+use super::{DomainPoolStatus, PoolStatus};
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -117,6 +117,7 @@ pub struct IpPoolSpec {
 
 #[derive(Clone, Copy, Debug, Deserialize, Serialize, JsonSchema)]
 pub enum KindSpec {
+    Machine,
     VirtualMachine,
     Pod,
 }
@@ -124,6 +125,14 @@ pub enum KindSpec {
 #[derive(Clone, Copy, Debug, Deserialize, Serialize, JsonSchema)]
 pub enum StrategySpec {
     Spread,
+    MostFreeAddresses,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, Serialize, JsonSchema)]
+pub enum OnFailureSpec {
+    Report,
+    Remediate,
+    Replace,
 }
 
 #[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
@@ -137,18 +146,31 @@ pub struct DomainSpec {
 }
 
 #[derive(CustomResource, Clone, Debug, Deserialize, Serialize, JsonSchema)]
-#[kube(group = "berth.dev", version = "v1", kind = "DomainPool", status = "PoolStatus", category = "berth")]
+#[kube(group = "berth.dev", version = "v1", kind = "DomainPool", status = "DomainPoolStatus", category = "berth")]
 #[kube(doc = "Failure domains that Berth may place workloads in.")]
 #[serde(rename_all = "camelCase")]
 pub struct DomainPoolSpec {
     /// The kinds of workload to place. A VM that is pinned to a zone no longer migrates across zones.
     pub kinds: Vec<KindSpec>,
-    /// The domains to place them in.
+    /// The domains to place them in. Default: the failure domains of a Machine's Cluster, or the zones of Ready nodes.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     #[schemars(length(max = 256))]
     pub domains: Vec<DomainSpec>,
-    /// How a domain is chosen. Spread, the default, evens out each controller's workloads.
+    /// How a domain is chosen. Spread, the default, evens out each controller's workloads. MostFreeAddresses takes
+    /// the domain whose IpPools have the most left.
     pub strategy: Option<StrategySpec>,
+    /// How long a Machine with bootstrap data may stay unprovisioned, or a VM unschedulable. Default: 10m.
+    pub provision_timeout: Option<String>,
+    /// How long a domain is avoided after a failure. Each further one doubles it, up to 32 times this. Default: 5m.
+    pub cool_down: Option<String>,
+    /// Report, the default, cools the domain and raises an Event. Remediate also asks Cluster API to replace the Machine.
+    /// Replace deletes the Machine, or moves a VM that has never run. The chart must grant the rights for the last two.
+    pub on_failure: Option<OnFailureSpec>,
+    /// How many workloads of one cluster Berth may remediate, replace or move in an hour. Default: 10.
+    pub max_replacements: Option<u32>,
+    /// The CloudStack error codes that count as a failure at once. Default: 4250 and 9999.
+    #[schemars(length(max = 256))]
+    pub terminal_error_codes: Option<Vec<u32>>,
     #[serde(flatten)]
     pub common: Common,
 }

@@ -7,14 +7,13 @@ use serde::{Deserialize, Serialize};
 pub const READY: &str = "Ready";
 pub const DELIVERABLE: &str = "Deliverable";
 
+/// How full the pool is, and whether it may be used.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct PoolStatus {
     /// How many values the pool can give, in decimal. Absent if there is no limit.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub size: Option<String>,
     /// How many values it can still pick, in decimal. Absent if there is no limit.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub free: Option<String>,
     /// Values that were given to objects not yet seen stored.
     #[serde(default)]
@@ -26,7 +25,6 @@ pub struct PoolStatus {
     #[serde(default)]
     pub outside: i64,
     /// The installation of Berth for which the pool is Ready: the UID of its webhook configuration.
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub installation: Option<String>,
     /// Ready: the values already on objects are recorded. Deliverable: the pool's networks can take its addresses.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]

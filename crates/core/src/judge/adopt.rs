@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::{Action, Judge, Reason};
 use crate::block::BlockId;
 use crate::change::Change;
-use crate::entry::{Entry, State};
+use crate::entry::{Entry, Note, State};
 use crate::index::Line;
 use crate::plan::all_seats;
 use crate::sighting::{Role, Sighting, Thing};
@@ -96,7 +96,8 @@ impl<'a> Judge<'a> {
 
     fn record(&mut self, sighting: &Sighting, value: Value, slot: Text, pool: Text, group: Text) {
         let (holder, time, nonce) = (sighting.holder.clone(), self.case.time, self.case.nonce);
-        let entry = Entry { number: value.number, state: State::Bound, holder, slot, time, nonce, pool, group };
+        let note = if value.space.domain().is_some() { self.note_of(sighting) } else { Note::None };
+        let entry = Entry { number: value.number, state: State::Bound, holder, slot, time, nonce, pool, group, note };
         let change = Change::Adopt { entry: entry.clone(), nameless: sighting.nameless_key() };
         self.verdict.actions.push(Action { reason: Reason::Adopt, value, entry, change, settles: false });
     }

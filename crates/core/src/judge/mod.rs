@@ -13,7 +13,7 @@ use std::time::Duration;
 use crate::block::BlockId;
 use crate::catalog::Catalog;
 use crate::change::Change;
-use crate::entry::{Entry, Nonce, Origin, State};
+use crate::entry::{Entry, Nonce, Note, Origin, State};
 use crate::holder::{HolderKey, Kind};
 use crate::index::{Index, Line, Mark, Moment};
 use crate::selector::Labels;
@@ -33,6 +33,8 @@ pub struct Case<'a> {
     pub changed: Moment,
     /// The holder has had a running guest.
     pub ran: bool,
+    /// A claim of the holder has been given an address.
+    pub addressed: bool,
     /// Entries that are being written for another holder, which are best left alone.
     pub busy: &'a BTreeSet<(Value, Nonce)>,
     pub namespace: &'a Labels,
@@ -52,6 +54,8 @@ pub enum Reason {
     /// A bound entry passes to a new object of the same name.
     Rebind,
     Adopt,
+    /// A seat gets another [`Note`].
+    Note,
     /// A pending entry's object was never stored.
     RollBack,
     Release,
@@ -137,8 +141,12 @@ impl<'a> Judge<'a> {
                     self.verdict.look = true;
                 }
             }
-            Some(_) => {}
-            None if !spare && self.is_kept(line, &value) => {}
+            Some((sighting, _)) => self.note(line, self.note_of(sighting)),
+            // An ordinal's next pod comes back to its seat.
+            None if !spare && self.is_kept(line, &value) && line.entry.holder.kind == Kind::STATEFUL_SET => {
+                self.note(line, Note::None)
+            }
+            None if !spare && self.is_kept(line, &value) => self.note(line, Note::Leaving),
             None => self.free(line),
         }
     }
@@ -206,12 +214,36 @@ impl<'a> Judge<'a> {
     }
 
     fn bind(&mut self, reason: Reason, line: Line<'_>, sighting: &Sighting, slot: Text) {
-        let entry = Entry { state: State::Bound, holder: sighting.holder.clone(), slot, ..line.entry.clone() };
+        let note = if line.id.space.domain().is_some() { self.note_of(sighting) } else { Note::None };
+        let entry = Entry { state: State::Bound, holder: sighting.holder.clone(), slot, note, ..line.entry.clone() };
         let change = Change::Replace { old: line.entry.clone(), new: Some(entry.clone()) };
         // Seats are interchangeable, so an object says nothing about which admission a nameless one came from.
         let traceable = line.entry.holder.name.exact().is_some() || line.id.space.domain().is_none();
         let settles = line.entry.state == State::Pending(Origin::Picked) && traceable;
         self.verdict.actions.push(Action { reason, value: line.value(), entry, change, settles });
+    }
+
+    fn note_of(&self, sighting: &Sighting) -> Note {
+        match sighting.placed.as_ref().map(|placed| placed.note) {
+            Some(Note::Unaddressed) if self.case.addressed => Note::None,
+            note => note.unwrap_or_default(),
+        }
+    }
+
+    /// Notes follow the cache alone. If they followed reads too, the two could undo each other without end.
+    fn note(&mut self, line: Line<'_>, note: Note) {
+        let is_bound_seat = line.entry.is_bound() && line.id.space.domain().is_some();
+        if is_bound_seat && line.entry.note != note && self.case.read.is_none() {
+            let entry = Entry { note, ..line.entry.clone() };
+            let change = Change::Replace { old: line.entry.clone(), new: Some(entry.clone()) };
+            self.verdict.actions.push(Action {
+                reason: Reason::Note,
+                value: line.value(),
+                entry,
+                change,
+                settles: false,
+            });
+        }
     }
 
     fn free(&mut self, line: Line<'_>) {
@@ -221,6 +253,8 @@ impl<'a> Judge<'a> {
         let due = if bound && ran { admission_over.max(changed + hold) } else { admission_over };
         if now < due {
             self.wait(due);
+            // Every change of an entry wants a newer read before it is freed, so none is made once the hold is over.
+            self.note(line, Note::Leaving);
         } else if self.is_fresh(line) && read.is_some_and(|mark| mark.at >= due) {
             let reason = if bound { Reason::Release } else { Reason::RollBack };
             let (entry, value) = (line.entry.clone(), line.value());

@@ -33,6 +33,7 @@ impl Desk {
             read,
             changed: Moment(0),
             ran: false,
+            addressed: false,
             busy: &BTreeSet::new(),
             nonce: Nonce(self.next()),
             namespace: &Labels::default(),

@@ -204,7 +204,9 @@ impl<'a> Planner<'a> {
     /// The families for which an interface is still to be picked an address.
     pub(super) fn missing_families(&self, at: usize) -> Vec<Family> {
         let interface = &self.new.interfaces[at];
-        let is_new = self.before_on_link(interface).is_none() || self.newly_names(PoolKind::Ip);
+        let is_new = self.before_on_link(interface).is_none()
+            || self.newly_names(PoolKind::Ip)
+            || self.new.placement.leaves.is_some();
         let families: &[Family] = match interface.ip_want {
             _ if !is_new || !self.picks() => &[],
             // The primary network is set up once, when a pod starts.

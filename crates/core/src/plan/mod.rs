@@ -2,6 +2,7 @@
 //!
 //! First come the values that the workload has or had, then its zone, then picks for what is still missing.
 
+mod choose;
 mod cursors;
 mod ips;
 mod macs;
@@ -16,7 +17,7 @@ pub(crate) use seats::all_seats;
 
 use crate::catalog::Catalog;
 use crate::change::Terms;
-use crate::entry::{Entry, Nonce, Origin, State};
+use crate::entry::{Entry, Nonce, Note, Origin, State};
 use crate::index::Index;
 use crate::pool::{Pool, PoolKey, PoolKind};
 use crate::refusal::{Cause, Refusal};
@@ -208,6 +209,7 @@ impl<'a> Planner<'a> {
             // A seat's space names its pool already.
             pool: pool.filter(|_| !is_seat).map(|key| key.name.clone()).unwrap_or_default(),
             group: if is_seat { self.new.placement.group.clone() } else { Text::default() },
+            note: if is_seat { self.new.placement.note } else { Note::None },
         };
         self.plan.claims.push(Claim { space: value.space.clone(), entry, terms });
     }

@@ -1,17 +1,19 @@
 //! Pools, which say which values may be given to whom. They own nothing: entries outlive them.
 
 mod addresses;
+mod domains;
+mod health;
 mod subnets;
 
 use std::fmt;
 
 pub use addresses::{AddressRules, Addresses, Delivery, Duplicates, NetworkPattern};
+pub use domains::{Domain, Domains, FailurePolicy, MAX_DOMAIN_LENGTH, OnFailure, Strategy};
+pub use health::{Cooling, Health, Replacement};
 pub use subnets::Subnets;
 
-use crate::holder::Kind;
 use crate::selector::Selector;
 use crate::text::{Text, quote};
-use crate::value::Space;
 
 /// A field of a pool that is wrong.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -86,34 +88,5 @@ impl<T> Pool<T> {
     pub fn new(kind: PoolKind, name: &str, gives: T) -> Self {
         let (key, all) = (PoolKey { kind, name: name.into() }, Selector::default);
         Self { key, created: 0, ready: true, paused: false, priority: 0, selector: all(), namespaces: all(), gives }
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Domain {
-    pub name: Text,
-    pub capacity: Option<u32>,
-    pub cordoned: bool,
-}
-
-/// What a DomainPool gives.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Domains {
-    pub kinds: Vec<Kind>,
-    pub listed: Vec<Domain>,
-}
-
-impl Pool<Domains> {
-    pub fn space(&self, domain: &Text) -> Space {
-        Space::Seat { pool: self.key.name.clone(), domain: domain.clone() }
-    }
-
-    /// Whether a workload in this zone takes a seat.
-    pub fn counts(&self, zone: &str) -> bool {
-        self.gives.listed.iter().any(|domain| domain.name == zone)
-    }
-
-    pub(crate) fn capacity(&self, zone: &str) -> Option<u32> {
-        self.gives.listed.iter().find(|domain| domain.name == zone)?.capacity
     }
 }

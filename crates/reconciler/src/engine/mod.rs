@@ -56,6 +56,7 @@ struct State {
     failures: BTreeMap<HolderKey, Backoff>,
     /// The holders that the current pass has yet to find fully recorded.
     unrecorded: BTreeSet<HolderKey>,
+    addressed: BTreeSet<HolderKey>,
 }
 
 pub struct Engine {
@@ -100,6 +101,14 @@ impl Engine {
                 keys.into_iter().for_each(|key| state.agenda.add(key, self.next_beat()));
             }
         }
+        self.wake.notify_one();
+    }
+
+    /// Says which holders have a claim that has been served.
+    pub fn set_addressed(&self, holders: BTreeSet<HolderKey>) {
+        let state = &mut *self.state.lock();
+        holders.symmetric_difference(&state.addressed).for_each(|key| state.agenda.add(key.clone(), self.next_beat()));
+        state.addressed = holders;
         self.wake.notify_one();
     }
 

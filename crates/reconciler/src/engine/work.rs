@@ -72,6 +72,7 @@ impl Engine {
                 read: read.map(|(mark, _)| mark),
                 changed: history.changed,
                 ran: history.ran,
+                addressed: state.addressed.contains(key),
                 busy: &state.busy,
                 namespace: &namespace,
                 catalog: &catalog,

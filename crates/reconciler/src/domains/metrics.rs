@@ -1,0 +1,83 @@
+//! The metrics of each domain.
+
+use std::collections::BTreeSet;
+
+use berth_cluster::Metrics;
+use berth_core::Text;
+use parking_lot::Mutex;
+use prometheus::{GaugeVec, IntCounterVec};
+
+/// A tenant can name any zone in a pool that lists none. Past this many, domains share the label `other`.
+const MAX_DOMAINS: usize = 1000;
+
+/// A pool, a domain, its seats, and the clusters that it is cooling for.
+pub(crate) type Figures = (Text, Text, u64, usize);
+
+pub(crate) struct DomainMetrics {
+    seats: GaugeVec,
+    cooling: GaugeVec,
+    placements: IntCounterVec,
+    failures: IntCounterVec,
+    replacements: IntCounterVec,
+    counted: Mutex<BTreeSet<(Text, Text)>>,
+    reported: Mutex<Vec<Figures>>,
+}
+
+impl DomainMetrics {
+    pub fn new(metrics: &Metrics) -> Self {
+        const DOMAIN: &[&str] = &["pool", "domain"];
+        Self {
+            seats: metrics.gauge("berth_domain_seats", DOMAIN, "Workloads in the domain, pending or bound."),
+            cooling: metrics.gauge("berth_domain_cooling", DOMAIN, "Clusters for which the domain is cooling down."),
+            placements: metrics.counter("berth_domain_placements_total", DOMAIN, "Stored workloads for which Berth chose the domain."),
+            failures: metrics.counter(
+                "berth_domain_failures_total",
+                &["pool", "domain", "cause"],
+                "Workloads that failed in the domain: timeout, failure_reason, vm_create_failed, cloudstack or unschedulable.",
+            ),
+            replacements: metrics.counter(
+                "berth_domain_replacements_total",
+                &["pool", "domain", "action"],
+                "Failed workloads that Berth acted on: remediated, deleted or moved.",
+            ),
+            counted: Mutex::default(),
+            reported: Mutex::default(),
+        }
+    }
+
+    fn label<'a>(&self, pool: &Text, domain: &'a Text) -> &'a str {
+        let (mut counted, pair) = (self.counted.lock(), (pool.clone(), domain.clone()));
+        if counted.len() >= MAX_DOMAINS && !counted.contains(&pair) {
+            return "other";
+        }
+        counted.insert(pair);
+        domain
+    }
+
+    pub fn placed(&self, pool: &Text, domain: &Text) {
+        self.placements.with_label_values(&[pool, self.label(pool, domain)]).inc();
+    }
+
+    pub fn failed(&self, pool: &Text, domain: &Text, cause: &str) {
+        self.failures.with_label_values(&[pool, self.label(pool, domain), cause]).inc();
+    }
+
+    pub fn replaced(&self, pool: &Text, domain: &Text, action: &str) {
+        self.replacements.with_label_values(&[pool, self.label(pool, domain), action]).inc();
+    }
+
+    /// Sets the gauges of these domains, and removes those of all others.
+    pub fn report(&self, mut figures: Vec<Figures>) {
+        figures.truncate(MAX_DOMAINS);
+        let mut reported = self.reported.lock();
+        let present: BTreeSet<_> = figures.iter().map(|(pool, domain, ..)| (pool, domain)).collect();
+        for (pool, domain, ..) in reported.iter().filter(|(pool, domain, ..)| !present.contains(&(pool, domain))) {
+            let _ = [&self.seats, &self.cooling].map(|gauge| gauge.remove_label_values(&[pool, domain]));
+        }
+        for (pool, domain, seats, cooling) in &figures {
+            self.seats.with_label_values(&[pool, domain]).set(*seats as f64);
+            self.cooling.with_label_values(&[pool, domain]).set(*cooling as f64);
+        }
+        *reported = figures;
+    }
+}
