@@ -16,6 +16,9 @@ tests:
       - {series: berth_oldest_pending_age_seconds, values: 120+0x20 121+0x30}
       - {series: 'berth_duplicate_values{resource="mac"}', values: 0+0x20 1+0x30}
       - {series: 'berth_duplicate_values{resource="ip"}', values: 0+0x50}
+      - {series: 'berth_routes_wanted{instance="a"}', values: 2+0x50}
+      - {series: 'berth_routes_present{instance="a"}', values: 2+0x20 1+0x30}
+      - {series: 'berth_unexpected_addresses{cause="held"}', values: 0+0x20 1+0x30}
       # One week and twenty minutes from the start.
       - {series: berth_certificate_expiry_timestamp_seconds, values: 606000+0x50}
     promql_expr_test:
@@ -31,3 +34,5 @@ tests:
           - {value: 1, labels: '{alertname="BerthPendingTooLong",severity="warning"}'}
           - {value: 1, labels: '{alertname="BerthDuplicateValue",severity="warning",resource="mac"}'}
           - {value: 1, labels: '{alertname="BerthCertificateExpiring",severity="warning"}'}
+          - {value: 1, labels: '{alertname="BerthRoutesMissing",severity="warning"}'}
+          - {value: 1, labels: '{alertname="BerthUnexpectedAddress",severity="warning"}'}

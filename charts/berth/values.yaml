@@ -27,6 +27,8 @@ rights:
   remediate: false
   # For a DomainPool with onFailure: Replace. Deletes Machines, and the VMI of a VM that was moved.
   replace: false
+  # For Machines with the annotation berth.dev/vm. Patches Machines, and reads infrastructure machines.
+  machineAddresses: false
 
 # Namespaces that the webhook is never called for, besides Berth's own.
 skipNamespaces: [kube-system]
@@ -59,8 +61,24 @@ reconciler:
   hold: 60s
   # The time between full passes.
   resync: 10m
+  # Virtual addresses that are never reported as a VM's own: CIDRs, ranges or addresses.
+  vips: []
   resources:
     requests: {cpu: 100m, memory: 128Mi}
+
+# A DaemonSet that routes each node's pod CIDRs through that node's address. Its namespace must allow privileged pods.
+routes:
+  enabled: false
+  # The ranges that pod CIDRs lie in. Required if enabled.
+  clusterCIDRs: []
+  # Keep each node's NetworkUnavailable condition.
+  nodeCondition: false
+  # A port of the node.
+  metricsPort: 9465
+  nodeSelector: {kubernetes.io/os: linux}
+  tolerations: [{operator: Exists}]
+  resources:
+    requests: {cpu: 10m, memory: 32Mi}
 
 tls:
   # selfManaged, certManager or secret.

@@ -16,6 +16,7 @@ mod install;
 mod kubevirt;
 mod ledger;
 mod mac_only;
+mod nodes;
 mod pod;
 mod process;
 mod proxy;
@@ -37,6 +38,7 @@ pub use install::{NAMESPACE, merge};
 pub use kubevirt::{launcher, launcher_networks};
 pub use ledger::Line;
 pub use mac_only::mac_only;
+pub use nodes::{Nodes, node_of};
 use parking_lot::Mutex;
 pub use pod::{Pod, http_get};
 pub use process::{Process, Signal, cargo, output};
@@ -98,7 +100,7 @@ impl Testbed {
         let (net, directory) = (Net::reserve()?, tempfile::Builder::new().prefix("berth-").tempdir()?);
         let control_plane = ControlPlane::start(&net, directory.path(), &setup).await?;
         let api = Api::new(&directory.path().join("kubeconfig")).await?;
-        let (binary, chart) = (tools::berth()?, root().join("charts/berth"));
+        let (binary, chart) = (tools::built("berth")?, root().join("charts/berth"));
         let bed =
             Self { api, binary, chart, pods: Mutex::default(), proxy: Proxy::default(), control_plane, net, directory };
         bed.await_api_server().await?;

@@ -30,7 +30,7 @@ pub async fn http_get(address: SocketAddr, path: &str) -> Result<(u16, String)> 
 
 #[derive(Clone)]
 pub struct Pod {
-    /// `webhook` or `reconciler`.
+    /// `webhook`, `reconciler` or `routes`.
     pub component: String,
     pub ip: Ipv4Addr,
     pub process: Arc<Process>,
@@ -167,8 +167,9 @@ impl Testbed {
 
     /// Starts one more pod of a component, and does not wait for it.
     pub async fn spawn_pod(&self, component: &str, url: &str) -> Result<Pod> {
-        let mut deployment = self.api.get("deployments", NAMESPACE, &format!("berth-{component}")).await?;
-        let (template, ip) = (deployment["spec"]["template"].take(), self.net.next());
+        let kind = if component == "routes" { "daemonsets" } else { "deployments" };
+        let mut controller = self.api.get(kind, NAMESPACE, &format!("berth-{component}")).await?;
+        let (template, ip) = (controller["spec"]["template"].take(), self.net.next());
         let name = format!("berth-{component}-{:03}", ip.octets()[3]);
         let root = self.directory().join(&name);
         let mut command = self.command_for(&template, &root, &ip.to_string(), "", url).await?;

@@ -98,8 +98,8 @@ pub fn path(program: &str) -> Result<PathBuf> {
     find(program).with_context(|| format!("{program} is missing; `cargo xtask test` fetches what it can"))
 }
 
-pub(crate) fn berth() -> Result<PathBuf> {
-    Some(target().join("debug/berth"))
-        .filter(|path| path.exists())
-        .context("berth is not built; run `cargo xtask test`")
+/// One of the workspace's own programs, in the profile that the caller was built in.
+pub fn built(program: &str) -> Result<PathBuf> {
+    let path = target().join(if cfg!(debug_assertions) { "debug" } else { "release" }).join(program);
+    Some(path).filter(|path| path.exists()).with_context(|| format!("{program} is not built; run `cargo xtask test`"))
 }

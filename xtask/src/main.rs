@@ -53,7 +53,7 @@ fn test(filter: Option<String>) -> Result<()> {
         tools::or_skip(tools::fetch(package))?;
     }
     tools::or_skip(tools::fetch_promtool())?;
-    cargo::run(&["build", "--bin", "berth", "--bin", "kubectl-berth"])?;
+    cargo::run(&["build", "--bin", "berth", "--bin", "kubectl-berth", "--bin", "relay"])?;
     // Each end-to-end test has a control plane of its own, and spends much of its time waiting out a hold.
     let threads =
         format!("--test-threads={}", std::thread::available_parallelism().map_or(2, |cores| cores.get() + 1).min(8));

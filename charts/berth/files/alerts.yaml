@@ -69,3 +69,22 @@ groups:
             When it expires, VMs cannot be created. If Berth manages it, the webhook's log says why it cannot write the
             Secret berth-webhook-ca or the caBundle. With cert-manager, describe the Certificate berth-webhook. With your
             own Secret, replace its contents; the webhook loads them without a restart.
+      - alert: BerthRoutesMissing
+        expr: max(berth_routes_wanted - berth_routes_present) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A node lacks a route to another node's pods.
+          description: >-
+            Look for the Events FailedToCreateRoute and RouteInTheWay on nodes. The first usually means that two nodes are
+            not on one link, or that a link is down. The second names a destination that has another program's route,
+            which Berth will not touch; remove that route, and Berth adds its own.
+      - alert: BerthUnexpectedAddress
+        expr: max by (cause) (berth_unexpected_addresses) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "A guest reports an address that is not its own ({{ $labels.cause }})."
+          description: >-
+            The VM has an Event with the reason UnexpectedAddress. Correct the guest's network configuration. If the address
+            is a virtual one that moves between guests, add it to reconciler.vips and exclude it from its pool.

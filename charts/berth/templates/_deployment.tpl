@@ -17,11 +17,7 @@ spec:
       {{- include "berth.selector" .name | nindent 6 }}
   template:
     metadata:
-      labels:
-        {{- toYaml (merge (include "berth.selector" .name | fromYaml) $values.podLabels) | nindent 8 }}
-      annotations:
-        {{- $scrape := dict "prometheus.io/scrape" "true" "prometheus.io/port" (toString $values.metrics.port) }}
-        {{- toYaml (merge (dict) $values.podAnnotations $scrape) | nindent 8 }}
+      {{- include "berth.podMeta" (list .root .name $values.metrics.port) | nindent 6 }}
     spec:
       serviceAccountName: {{ $full }}
       priorityClassName: {{ $values.priorityClassName | default "berth" | quote }}
@@ -47,9 +43,7 @@ spec:
         {{- end }}
       containers:
         - name: {{ .name }}
-          image: {{ include "berth.image" .root | quote }}
-          imagePullPolicy: {{ $values.image.pullPolicy }}
-          command: [/berth]
+          {{- include "berth.container" (list .root $own.resources) | nindent 10 }}
           args:
             - {{ .name }}
             - --admin-listen=[$(POD_IP)]:{{ $values.metrics.port }}
@@ -57,25 +51,11 @@ spec:
             {{- range .args }}
             - {{ quote . }}
             {{- end }}
-          env:
-            - name: POD_IP
-              valueFrom: {fieldRef: {fieldPath: status.podIP}}
-            - {name: BERTH_LOG_LEVEL, value: {{ quote $values.log.level }}}
-            - {name: BERTH_LOG_FORMAT, value: {{ quote $values.log.format }}}
           ports:
             - {name: metrics, containerPort: {{ $values.metrics.port }}}
             {{- if $webhook }}
             - {name: https, containerPort: {{ $own.port }}}
             {{- end }}
-          readinessProbe:
-            httpGet: {path: /readyz, port: metrics}
-            periodSeconds: 2
-            timeoutSeconds: 2
-          livenessProbe:
-            httpGet: {path: /healthz, port: metrics}
-            periodSeconds: 10
-            timeoutSeconds: 5
-          resources: {{ toJson $own.resources }}
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true

@@ -36,3 +36,35 @@ namespace: {{ (first .).Release.Namespace | quote }}
 {{- if eq .Values.tls.source "certManager" }}berth-webhook-tls{{ end }}
 {{- if eq .Values.tls.source "secret" }}{{ required "tls.secret.name is required when tls.source is secret" .Values.tls.secret.name }}{{ end }}
 {{- end }}
+
+{{/* Takes the root context, a component's name and its metrics port. */}}
+{{- define "berth.podMeta" -}}
+{{- $values := (first .).Values -}}
+labels:
+  {{- toYaml (merge (include "berth.selector" (index . 1) | fromYaml) $values.podLabels) | nindent 2 }}
+annotations:
+  {{- $scrape := dict "prometheus.io/scrape" "true" "prometheus.io/port" (toString (last .)) }}
+  {{- toYaml (merge (dict) $values.podAnnotations $scrape) | nindent 2 }}
+{{- end }}
+
+{{/* What all containers share. Takes the root context and resources, and ends in the list of variables. */}}
+{{- define "berth.container" -}}
+{{- $values := (first .).Values -}}
+image: {{ include "berth.image" (first .) | quote }}
+imagePullPolicy: {{ $values.image.pullPolicy }}
+command: [/berth]
+readinessProbe:
+  httpGet: {path: /readyz, port: metrics}
+  periodSeconds: 2
+  timeoutSeconds: 2
+livenessProbe:
+  httpGet: {path: /healthz, port: metrics}
+  periodSeconds: 10
+  timeoutSeconds: 5
+resources: {{ toJson (last .) }}
+env:
+  - name: POD_IP
+    valueFrom: {fieldRef: {fieldPath: status.podIP}}
+  - {name: BERTH_LOG_LEVEL, value: {{ quote $values.log.level }}}
+  - {name: BERTH_LOG_FORMAT, value: {{ quote $values.log.format }}}
+{{- end }}

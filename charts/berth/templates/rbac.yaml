@@ -82,6 +82,10 @@ subjects:
 {{- if .Values.rights.remediate }}
 - {apiGroups: [cluster.x-k8s.io], resources: [machines], verbs: [patch]}
 {{- end }}
+{{- if .Values.rights.machineAddresses }}
+- {apiGroups: [cluster.x-k8s.io], resources: [machines, machines/status], verbs: [patch]}
+- {apiGroups: [infrastructure.cluster.x-k8s.io], resources: ["*"], verbs: [get]}
+{{- end }}
 {{- if .Values.rights.replace }}
 - {apiGroups: [cluster.x-k8s.io], resources: [machines], verbs: [delete]}
 - {apiGroups: [kubevirt.io], resources: [virtualmachineinstances], verbs: [delete]}
@@ -99,6 +103,17 @@ subjects:
 - {apiGroups: [""], resources: [configmaps], resourceNames: [berth-pools], verbs: [list, watch]}
 {{- end }}
 
+{{- define "berth.rules.routes" }}
+- {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
+- {apiGroups: [""], resources: [events], verbs: [create]}
+{{- if .Values.routes.nodeCondition }}
+- {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
+{{- end }}
+{{- end }}
+
+{{- if .Values.routes.enabled }}
+{{- include "berth.account" (dict "root" $ "name" "routes" "cluster" (include "berth.rules.routes" $) "namespace" "") }}
+{{- end }}
 {{- range $name := list "webhook" "reconciler" }}
 {{- $rules := printf "berth.rules.%s" $name }}
 {{- include "berth.account" (dict "root" $ "name" $name "cluster" (include $rules $) "namespace" (include (printf "%s.own" $rules) $)) }}

@@ -2,4 +2,7 @@
 {{- if .Values.kubemacpool.metrics }}
 {{- $args = append $args "--kubemacpool-metrics" }}
 {{- end }}
+{{- with .Values.reconciler.vips }}
+{{- $args = append $args (printf "--vip=%s" (join "," .)) }}
+{{- end }}
 {{- include "berth.component" (dict "root" . "name" "reconciler" "args" $args) }}

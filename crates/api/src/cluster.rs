@@ -1,6 +1,7 @@
 //! What Berth uses of a Cluster API Cluster, in v1beta1 and v1beta2.
 
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 
 use berth_core::Text;
 use serde::Deserialize;
@@ -14,6 +15,8 @@ pub struct WorkloadCluster {
     pub paused: bool,
     /// Its failure domains. One that suits the control plane takes workers too.
     pub domains: Vec<Text>,
+    /// The address of its control plane, which moves between that plane's machines.
+    pub endpoint: Option<IpAddr>,
 }
 
 #[derive(Default, Deserialize)]
@@ -27,6 +30,13 @@ struct Object {
 #[serde(default, rename_all = "camelCase")]
 struct Spec {
     paused: Option<bool>,
+    control_plane_endpoint: Endpoint,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Endpoint {
+    host: String,
 }
 
 #[derive(Default, Deserialize)]
@@ -59,6 +69,7 @@ impl WorkloadCluster {
             None => Vec::new(),
         };
         domains.retain(|name| !name.is_empty());
-        Self { paused: spec.paused == Some(true) || meta.annotation(names::PAUSED).is_some(), domains }
+        let endpoint = spec.control_plane_endpoint.host.trim_matches(['[', ']']).parse().ok();
+        Self { paused: spec.paused == Some(true) || meta.annotation(names::PAUSED).is_some(), domains, endpoint }
     }
 }

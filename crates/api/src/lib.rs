@@ -9,6 +9,7 @@ pub mod block;
 pub mod claim;
 mod cluster;
 mod crds;
+pub mod follower;
 mod meta;
 mod multus;
 pub mod names;
@@ -22,7 +23,7 @@ pub mod volume;
 
 pub use cluster::WorkloadCluster;
 pub use crds::crds;
-pub use meta::{Head, Meta, Owner};
+pub use meta::{Head, HostAddress, Meta, Owner};
 pub use namespace::{KubeMacPool, Mode, namespace};
 pub use node::Node;
 pub use resource::Resource;

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use berth_core::{Choice, Choices, Holder, Kind, Labels, Name, PoolKind, Text, Version};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 pub(crate) type Map = BTreeMap<String, String>;
 
@@ -55,6 +55,14 @@ impl Condition {
     pub fn is(&self, name: &str, status: bool) -> bool {
         self.r#type == name && self.status == if status { "True" } else { "False" }
     }
+}
+
+/// One of the addresses in the status of a Node or a Machine.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
+#[serde(default)]
+pub struct HostAddress {
+    pub r#type: Text,
+    pub address: Text,
 }
 
 /// Seconds since 1970.

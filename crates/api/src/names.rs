@@ -10,6 +10,13 @@ pub const PLACED: &str = "berth.dev/placed";
 pub const PLACED_BECAUSE: &str = "berth.dev/placed-because";
 /// On a VM that Berth placed, until it is seen running. If the mark is lost, the VM only stays where it is.
 pub const MOVABLE: &str = "berth.dev/movable";
+/// On a VM: the addresses that its guest reports, the UID of the VMI that reported them, and that it reports none now.
+pub const ADDRESSES: &str = "berth.dev/addresses";
+pub const ADDRESSES_FROM: &str = "berth.dev/addresses-from";
+pub const ADDRESSES_WAITING: &str = "berth.dev/addresses-waiting";
+/// On a Machine: the VM in its namespace whose addresses it is to show, and that VM's state.
+pub const VM: &str = "berth.dev/vm";
+pub const VM_STATE: &str = "berth.dev/vm-state";
 /// On a namespace: `disabled` or `required`.
 pub const ALLOCATE: &str = "berth.dev/allocate";
 /// On a namespace: `allocate` gives its pods MACs from pools that name no network.

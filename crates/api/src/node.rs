@@ -1,9 +1,11 @@
 //! What Berth uses of a Node.
 
+use std::net::IpAddr;
+
 use berth_core::Text;
 use serde::Deserialize;
 
-use crate::meta::{Condition, Meta};
+use crate::meta::{Condition, HostAddress, Meta};
 use crate::names;
 
 #[derive(Debug, Default, Deserialize)]
@@ -17,19 +19,39 @@ pub struct Node {
 #[serde(default)]
 struct Spec {
     unschedulable: bool,
+    #[serde(rename = "podCIDR")]
+    pod_cidr: Option<String>,
+    #[serde(rename = "podCIDRs")]
+    pod_cidrs: Vec<String>,
 }
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
 struct Status {
     conditions: Vec<Condition>,
+    addresses: Vec<HostAddress>,
 }
 
 impl Node {
+    pub fn pod_cidrs(&self) -> &[String] {
+        if self.spec.pod_cidrs.is_empty() { self.spec.pod_cidr.as_slice() } else { &self.spec.pod_cidrs }
+    }
+
+    /// The internal ones first.
+    pub fn addresses(&self) -> Vec<IpAddr> {
+        let of = |kind| self.status.addresses.iter().filter(move |own| own.r#type == kind);
+        of("InternalIP").chain(of("ExternalIP")).filter_map(|own| own.address.parse().ok()).collect()
+    }
+
+    /// `None` if the node does not have the condition, or it is Unknown.
+    pub fn condition(&self, name: &str) -> Option<bool> {
+        [true, false].into_iter().find(|status| self.status.conditions.iter().any(|own| own.is(name, *status)))
+    }
+
     /// The node's zone, if it is Ready and takes new pods.
     pub fn open_zone(meta: &Meta, json: &str) -> Option<Text> {
         let zone = meta.label(names::ZONE).filter(|zone| !zone.is_empty())?;
-        let Self { spec, status } = serde_json::from_str(json).ok()?;
-        (!spec.unschedulable && status.conditions.iter().any(|own| own.is("Ready", true))).then(|| zone.into())
+        let node: Self = serde_json::from_str(json).ok()?;
+        (!node.spec.unschedulable && node.condition("Ready") == Some(true)).then(|| zone.into())
     }
 }

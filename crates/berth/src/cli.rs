@@ -5,6 +5,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use berth_api::Mode;
+use berth_core::IpRange;
+use berth_routes::IpNet;
 use clap::{Args, CommandFactory, Parser, Subcommand, ValueEnum};
 
 /// Unique, stable MAC addresses, IP addresses and failure domains for Kubernetes workloads
@@ -25,6 +27,8 @@ pub enum Command {
     Webhook(WebhookFlags),
     /// Confirm, adopt, release and roll back entries
     Reconciler(ReconcilerFlags),
+    /// Keep a route to each other node's pod CIDRs
+    Routes(RoutesFlags),
     /// Print the CustomResourceDefinitions
     Crds,
     /// Show each pool, and how full it is
@@ -202,10 +206,38 @@ pub struct ReconcilerFlags {
     /// A ConfigMap whose pools.json declares pools to apply, by kind and name
     #[arg(long, value_name = "NAME")]
     pub pools_config_map: Option<String>,
+    /// Virtual addresses that are never reported as a VM's own: CIDRs, ranges or addresses, separated by commas
+    #[arg(long, value_name = "RANGE", value_delimiter = ',')]
+    pub vip: Vec<IpRange>,
     #[command(flatten)]
     pub install: InstallFlags,
     #[command(flatten)]
     pub daemon: DaemonFlags,
+}
+
+#[derive(Args)]
+pub struct RoutesFlags {
+    /// The name of the node that this runs on
+    #[arg(long, value_name = "NAME")]
+    pub node: String,
+    /// The ranges that pod CIDRs lie in, separated by commas. No route outside them is touched
+    #[arg(long, value_name = "CIDR", value_delimiter = ',', value_parser = cidr, required = true)]
+    pub cluster_cidr: Vec<IpNet>,
+    /// Keep the node's NetworkUnavailable condition
+    #[arg(long)]
+    pub node_condition: bool,
+    /// The time between passes when nothing changes
+    #[arg(long, value_name = "TIME", value_parser = at_least::<1>, default_value = "1m")]
+    pub resync: Duration,
+    /// Print what would be done, and exit
+    #[arg(long)]
+    pub dry_run: bool,
+    #[command(flatten)]
+    pub daemon: DaemonFlags,
+}
+
+fn cidr(text: &str) -> Result<IpNet, &'static str> {
+    text.trim().parse().map(|cidr: IpNet| cidr.trunc()).map_err(|_| "expected a CIDR such as 10.244.0.0/16")
 }
 
 /// Also takes an IPv4 address in brackets, so that `[$(POD_IP)]:9443` works for either family.

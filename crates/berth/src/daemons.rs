@@ -3,16 +3,17 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use berth_api::KubeMacPool;
 use berth_cluster::{Cluster, Described, Metrics};
 use berth_reconciler::Reconciler;
+use berth_routes::{Agent, Kernel};
 use berth_webhook::{Certificate, TlsOptions, TlsVersion, Webhook};
 use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::EnvFilter;
 
-use crate::admin;
-use crate::cli::{DaemonFlags, InstallFlags, LogFormat, MinVersion, ReconcilerFlags, WebhookFlags};
+use crate::cli::{DaemonFlags, InstallFlags, LogFormat, MinVersion, ReconcilerFlags, RoutesFlags, WebhookFlags};
+use crate::{admin, output};
 
 /// The API server works on a write for up to 34 s.
 const SAFE_HOLD: Duration = Duration::from_secs(40);
@@ -77,6 +78,7 @@ pub async fn reconciler(flags: ReconcilerFlags) -> Result<()> {
         resync: flags.resync,
         kubemacpool_metrics: flags.kubemacpool_metrics,
         pools_config_map: flags.pools_config_map,
+        vips: flags.vip,
     };
     let metrics = Metrics::default();
     let reconciler = Arc::new(Reconciler::new(options, &metrics));
@@ -86,12 +88,39 @@ pub async fn reconciler(flags: ReconcilerFlags) -> Result<()> {
     Ok(())
 }
 
+pub async fn routes(flags: RoutesFlags) -> Result<()> {
+    let RoutesFlags { node, cluster_cidr: cluster_cidrs, node_condition, resync, dry_run, daemon } = flags;
+    let options = berth_routes::Options { node, cluster_cidrs, node_condition, resync };
+    let (kernel, netlink) = Kernel::open().context("cannot open a netlink socket")?;
+    let work = async {
+        if dry_run {
+            let plan = berth_routes::dry_run(&options, &Cluster::connect().await?, &kernel).await?;
+            let lines = plan.steps.iter().map(ToString::to_string).chain(plan.problems.iter().map(ToString::to_string));
+            let summary = format!("{} of {} routes are in place.\n", plan.present, plan.wanted);
+            return output::print(&(lines.map(|line| line + "\n").collect::<String>() + &summary));
+        }
+        let ((cluster, stop), metrics) = (start(&daemon).await?, Metrics::default());
+        let agent = Arc::new(Agent::new(options, &metrics));
+        let probed = agent.clone();
+        admin::serve(daemon.admin_listen, metrics, move || probed.readiness()).await?;
+        tokio::select! {
+            () = stop => Ok(()),
+            never = agent.run(&cluster, &kernel) => match never {},
+        }
+    };
+    tokio::select! {
+        result = work => result,
+        () = netlink => bail!("the netlink socket has failed"),
+    }
+}
+
 /// Every metric, by the part of Berth that exports it.
 pub fn metrics() -> Vec<(&'static str, Vec<Described>)> {
-    let parts: [(_, fn(&Metrics)); 3] = [
+    let parts: [(_, fn(&Metrics)); 4] = [
         ("Webhook", berth_webhook::describe_metrics),
         ("Reconciler", berth_reconciler::describe_metrics),
         ("Webhook and reconciler", |metrics| drop(berth_ledger::LedgerMetrics::new(metrics))),
+        ("Route agent", berth_routes::describe_metrics),
     ];
     let describe = |(part, register): (_, fn(&Metrics))| {
         let metrics = Metrics::default();

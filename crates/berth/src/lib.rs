@@ -23,6 +23,7 @@ async fn run(command: Command) -> Result<ExitCode> {
     match command {
         Command::Webhook(flags) => daemons::webhook(flags).await?,
         Command::Reconciler(flags) => daemons::reconciler(flags).await?,
+        Command::Routes(flags) => daemons::routes(flags).await?,
         Command::Crds => output::print(&crds()?)?,
         Command::Status(flags) => operator::status(flags).await?,
         Command::List(flags) => operator::list(flags).await?,

@@ -146,6 +146,39 @@ impl Cluster {
 
     /// The version to use for a kind. For an optional one that is its storage version, which needs no conversion.
     pub async fn version(&self, resource: Resource) -> Result<Text, ApiError> {
+        let known = resource.version.map(Text::from).or_else(|| self.versions.lock().get(&resource).cloned());
+        if let Some(version) = known {
+            return Ok(version);
+        }
+        let version = self.stored_version(resource.crd_name()).await?;
+        self.versions.lock().insert(resource, version.clone());
+        Ok(version)
+    }
+
+    /// Reads an object of a kind that only a reference names. Cluster API's contract says what its CRD is called.
+    pub async fn get_referenced(
+        &self,
+        namespace: &str,
+        [group, kind, name]: &[Text; 3],
+    ) -> Result<Option<String>, ApiError> {
+        let plural = format!("{}s", kind.to_lowercase());
+        if ![group, &*plural, name].into_iter().all(berth_core::is_dns_subdomain) {
+            return Ok(None);
+        }
+        let read = async {
+            let version = self.stored_version(format!("{plural}.{group}")).await?;
+            self.call(
+                Method::GET,
+                &format!("/apis/{group}/{version}/namespaces/{namespace}/{plural}/{name}"),
+                (JSON, JSON),
+                Vec::new(),
+            )
+            .await
+        };
+        unless_absent(name, read.await)
+    }
+
+    async fn stored_version(&self, name: String) -> Result<Text, ApiError> {
         #[derive(Deserialize)]
         struct Crd {
             spec: Spec,
@@ -160,11 +193,6 @@ impl Cluster {
             served: bool,
             storage: bool,
         }
-        let known = resource.version.map(Text::from).or_else(|| self.versions.lock().get(&resource).cloned());
-        if let Some(version) = known {
-            return Ok(version);
-        }
-        let name = resource.crd_name();
         let path = format!("/apis/{}/v1/{}/{name}", Resource::CRD.group, Resource::CRD.plural);
         let crd = match self.call(Method::GET, &path, (JSON, JSON), Vec::new()).await {
             Err(error) if error.is_absence_of(&name) => return Err(ApiError::NotInstalled(name)),
@@ -172,9 +200,7 @@ impl Cluster {
         };
         let version =
             crd.spec.versions.into_iter().filter(|version| version.served).max_by_key(|version| version.storage);
-        let version = version.ok_or_else(|| ApiError::Unreadable(format!("{name} serves no version")))?.name;
-        self.versions.lock().insert(resource, version.clone());
-        Ok(version)
+        Ok(version.ok_or_else(|| ApiError::Unreadable(format!("{name} serves no version")))?.name)
     }
 
     pub(crate) async fn url(&self, scope: &Scope, tail: &[&str], query: &[(&str, &str)]) -> Result<String, ApiError> {
@@ -232,12 +258,8 @@ impl Cluster {
     pub async fn get(&self, scope: impl Into<Scope>, name: &str) -> Result<Option<String>, ApiError> {
         let scope = scope.into();
         let types = (&*scope.accept("PartialObjectMetadata"), JSON);
-        match async { self.call(Method::GET, &self.url(&scope, &[name], &[]).await?, types, Vec::new()).await }.await {
-            Ok(json) => Ok(Some(json)),
-            Err(ApiError::NotInstalled(_)) => Ok(None),
-            Err(error) if error.is_absence_of(name) => Ok(None),
-            Err(error) => Err(self.doubt(scope.resource, error)),
-        }
+        let read = async { self.call(Method::GET, &self.url(&scope, &[name], &[]).await?, types, Vec::new()).await };
+        unless_absent(name, read.await).map_err(|error| self.doubt(scope.resource, error))
     }
 
     /// A consistent list, a page at a time. Returns the version that it is of, or `None` if the CRD is absent.
@@ -329,6 +351,13 @@ impl Cluster {
     pub async fn delete(&self, scope: impl Into<Scope>, name: &str, version: Version) -> Result<(), ApiError> {
         let options = serde_json::json!({"preconditions": {"resourceVersion": version.0.to_string()}});
         self.write(Method::DELETE, scope.into(), &[name], JSON, &options).await.map(drop)
+    }
+}
+
+fn unless_absent(name: &str, read: Result<String, ApiError>) -> Result<Option<String>, ApiError> {
+    match read {
+        Err(error) if error.is_absence_of(name) || matches!(error, ApiError::NotInstalled(_)) => Ok(None),
+        other => other.map(Some),
     }
 }
 

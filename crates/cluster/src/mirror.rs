@@ -20,6 +20,13 @@ pub struct Mirrored<T> {
 }
 
 impl<T> Mirrored<T> {
+    pub fn within(&self, namespace: &Text) -> impl Iterator<Item = &T> {
+        self.items
+            .range((namespace.clone(), Text::default())..)
+            .take_while(move |((own, _), _)| own == namespace)
+            .map(|(_, item)| item)
+    }
+
     pub fn get(&self, namespace: &str, name: &str) -> Option<&T> {
         self.items.get(&(namespace.into(), name.into()))
     }

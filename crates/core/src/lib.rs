@@ -19,6 +19,7 @@ mod plan;
 mod pool;
 mod range;
 mod refusal;
+mod report;
 mod selector;
 mod sighting;
 #[cfg(test)]
@@ -40,8 +41,9 @@ pub use pool::{
     AddressRules, Addresses, Cooling, Delivery, Domain, Domains, Duplicates, FailurePolicy, FieldError, Health,
     MAX_DOMAIN_LENGTH, NetworkPattern, OnFailure, Pool, PoolKey, PoolKind, Replacement, Strategy, Subnets,
 };
-pub use range::Values;
+pub use range::{IpRange, Values};
 pub use refusal::{Cause, Refusal};
+pub use report::{Record, Report, Reported, Surprise};
 pub use selector::{Labels, Operator, Requirement, Selector};
 pub use sighting::{Carried, Placed, Role, Sighting, Thing};
 pub use text::{Text, is_dns_label, is_dns_subdomain, is_label_value, quote};

@@ -1,6 +1,8 @@
 //! Sets of values, kept as ranges so that their size costs nothing.
 
+use std::net::IpAddr;
 use std::ops::RangeInclusive;
+use std::str::FromStr;
 
 use ipnet::IpNet;
 use rangemap::RangeInclusiveSet;
@@ -103,11 +105,27 @@ pub(crate) fn mac_range(text: &str) -> Result<RangeInclusive<u128>, String> {
     ordered(text, first.number(), last.number())
 }
 
-pub(crate) struct IpRange {
-    pub family: Family,
-    pub numbers: RangeInclusive<u128>,
+/// A CIDR, `first-last`, or one address.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct IpRange {
+    pub(crate) family: Family,
+    pub(crate) numbers: RangeInclusive<u128>,
     /// Set if the range was written as a CIDR.
-    pub cidr: Option<IpNet>,
+    pub(crate) cidr: Option<IpNet>,
+}
+
+impl IpRange {
+    pub fn contains(&self, ip: IpAddr) -> bool {
+        self.family == Family::of(ip) && self.numbers.contains(&ip_number(ip))
+    }
+}
+
+impl FromStr for IpRange {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        ip_range(text)
+    }
 }
 
 pub(crate) fn span(net: IpNet) -> RangeInclusive<u128> {

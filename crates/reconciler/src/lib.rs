@@ -6,6 +6,7 @@
 //!
 //! Only the leader runs any of this, but that merely saves work: every write is conditional.
 
+mod addresses;
 mod adoption;
 mod claims;
 mod declared;
@@ -25,9 +26,11 @@ use std::time::Duration;
 
 use berth_api::{Meta, Resource, WorkloadCluster};
 use berth_cluster::{ApiError, Cluster, Directory, Events, Metrics, Mirror};
+use berth_core::IpRange;
 use berth_ledger::{Ledger, LedgerMetrics};
 use futures::FutureExt;
 
+use crate::addresses::Guests;
 use crate::adoption::Adoption;
 use crate::domains::Attempts;
 use crate::engine::Engine;
@@ -47,6 +50,8 @@ pub struct Options {
     pub kubemacpool_metrics: bool,
     /// A ConfigMap in `namespace` that declares pools.
     pub pools_config_map: Option<String>,
+    /// Virtual addresses, which are no one guest's own.
+    pub vips: Vec<IpRange>,
 }
 
 pub struct Reconciler {
@@ -69,6 +74,7 @@ struct Term<'a> {
     events: Events,
     clusters: Mirror<WorkloadCluster>,
     attempts: Attempts,
+    guests: Guests,
     /// VMs that are being deleted and still have KubeMacPool's finalizer.
     stranded: Mirror<Meta>,
 }
@@ -138,6 +144,7 @@ impl Reconciler {
             events: Events::default(),
             clusters: Mirror::default(),
             attempts: Attempts::default(),
+            guests: Guests::default(),
             stranded: Mirror::default(),
         };
         let informed = async {
@@ -152,6 +159,7 @@ impl Reconciler {
                 declared::run(term).boxed_local(),
                 claims::run(term).boxed_local(),
                 domains::run(term).boxed_local(),
+                addresses::run(term).boxed_local(),
                 kubemacpool::run(term).boxed_local(),
             ])
             .await

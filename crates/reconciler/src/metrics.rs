@@ -26,6 +26,7 @@ pub(crate) struct ReconcilerMetrics {
     pub outside: GaugeVec,
     pub ready: GaugeVec,
     pub duplicates: GaugeVec,
+    pub unexpected: GaugeVec,
     pub kubemacpool_collisions: GaugeVec,
     pub domains: DomainMetrics,
 }
@@ -76,6 +77,11 @@ impl ReconcilerMetrics {
                 &["resource"],
                 "Values that several live holders carry.",
             ),
+            unexpected: metrics.gauge(
+                "berth_unexpected_addresses",
+                &["cause"],
+                "Addresses that guests report and should not have: unassigned, or held by another.",
+            ),
             domains: DomainMetrics::new(metrics),
             kubemacpool_collisions: metrics.gauge(
                 "kmp_mac_collisions",
@@ -106,7 +112,7 @@ impl ReconcilerMetrics {
         self.domains.report(Vec::new());
         self.pool_gauges()
             .into_iter()
-            .chain([&self.duplicates, &self.kubemacpool_collisions])
+            .chain([&self.duplicates, &self.unexpected, &self.kubemacpool_collisions])
             .for_each(GaugeVec::reset);
     }
 }

@@ -4,8 +4,10 @@ use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::sync::Arc;
 
-use berth_api::adapter::{ADAPTERS, Adapter, CLOUD_STACK, MACHINE, Seen, VM};
+use berth_api::adapter::report::{self, Shown};
+use berth_api::adapter::{ADAPTERS, Adapter, CLOUD_STACK, MACHINE, Seen, VM, VMI};
 use berth_api::attempt::{self, Attempt};
+use berth_api::follower::Follower;
 use berth_api::{Meta, Resource};
 use berth_cluster::{Event, follow};
 
@@ -53,7 +55,11 @@ fn share(term: &Term<'_>, adapter: &Adapter, event: Event<(&Meta, &str)>, zoned:
     if adapter.resource == VM.resource {
         term.stranded.observe(event, kubemacpool::stranded);
         term.attempts.vms.observe(event, |meta, json| zoned.then(|| Attempt::of_vm(meta, json))?.map(Arc::new));
+        term.guests.vms.observe(event, |meta, json| Some(Shown::read(meta, json)));
+    } else if adapter.resource == VMI.resource {
+        term.guests.reports.observe(event, |_, json| report::read(json).map(Arc::new));
     } else if adapter.resource == MACHINE.resource {
+        term.guests.followers.observe(event, |meta, json| Follower::read(meta, json).map(Arc::new));
         term.attempts.machines.observe(event, |meta, json| Attempt::of_machine(meta, json).map(Arc::new));
     } else if adapter.resource == CLOUD_STACK.resource {
         term.attempts.cloud_stack.observe(event, attempt::cloud_stack_state);

@@ -1,6 +1,7 @@
 //! End-to-end tests. Each has a real control plane of its own, and most install Berth with its chart.
 #![cfg(test)]
 
+mod addresses;
 mod adoption;
 mod bad_input;
 mod certificates;
@@ -19,6 +20,7 @@ mod pools;
 mod processes;
 mod replacement;
 mod rollback;
+mod routes;
 mod supplied;
 mod uniqueness;
 mod updates;

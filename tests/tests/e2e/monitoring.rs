@@ -18,7 +18,8 @@ async fn query(prometheus: SocketAddr, expression: &str) -> Result<Vec<Value>> {
 #[test]
 fn prometheus_scrapes_every_metric_that_a_query_names() -> Result<()> {
     let on = json!({"enabled": true, "labels": {"release": "monitoring"}});
-    let values = json!({"metrics": {"serviceMonitor": on, "prometheusRule": on, "dashboard": on}});
+    let values =
+        merge(Nodes::values(), json!({"metrics": {"serviceMonitor": on, "prometheusRule": on, "dashboard": on}}));
     let setup = Setup { crds: &["virtualmachines", "servicemonitors", "prometheusrules"], ..Setup::default() };
     let test = async |bed: &Testbed| {
         bed.add_pool(&macs(10)).await?;
@@ -27,6 +28,10 @@ fn prometheus_scrapes_every_metric_that_a_query_names() -> Result<()> {
         let promtool = async |arguments: &[&str], input: &str| {
             output(bed.command(&tools::path("promtool")?, arguments), input).await
         };
+
+        // Its node does not exist, so it leaves this machine's routes alone.
+        let agent = bed.spawn_pod("routes", bed.url()).await?;
+        eventually("the route agent is up", async || agent.probe("livenessProbe").await).await?;
 
         // The test plays the Prometheus Operator: from the ServiceMonitor to Services, and on to pods.
         let monitor = bed.api.get("servicemonitors", NAMESPACE, "berth").await?;
@@ -53,12 +58,12 @@ fn prometheus_scrapes_every_metric_that_a_query_names() -> Result<()> {
         let _prometheus = Process::start(&mut command, bed.directory().join("berth-prometheus.log"))?;
         let scraped = async || {
             ensure!(
-                query(address, "up == 1").await?.len() == 2
+                query(address, "up == 1").await?.len() == 3
                     && query(address, "berth_pool_bound == 1").await?.len() == 1
             );
             Ok(())
         };
-        eventually("both components are scraped", scraped).await?;
+        eventually("every component is scraped", scraped).await?;
 
         let dashboard = bed.api.get("configmaps", NAMESPACE, "berth-dashboard").await?;
         let dashboard: Value = serde_json::from_str(dashboard["data"]["berth.json"].as_str().unwrap())?;

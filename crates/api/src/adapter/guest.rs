@@ -48,6 +48,17 @@ struct GuestInterface {
 pub(super) struct GuestNetwork {
     pub name: String,
     pub multus: Option<Multus>,
+    pub pod: Option<PodNetwork>,
+}
+
+/// The networks between a masquerading guest and its launcher pod.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub(super) struct PodNetwork {
+    #[serde(rename = "vmNetworkCIDR")]
+    pub v4: Option<String>,
+    #[serde(rename = "vmIPv6NetworkCIDR")]
+    pub v6: Option<String>,
 }
 
 #[derive(Debug, Default, Deserialize)]

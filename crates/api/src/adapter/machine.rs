@@ -6,7 +6,7 @@ use serde::de::IgnoredAny;
 
 use super::Object;
 use super::scheduling::{placed, read_zone};
-use crate::meta::{Condition, Meta};
+use crate::meta::{Condition, HostAddress, Meta};
 use crate::names;
 use crate::patch::Patch;
 use crate::resource::Resource;
@@ -40,6 +40,9 @@ pub(crate) struct Bootstrap {
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct Reference {
+    /// v1beta1 has this in place of the group.
+    pub api_version: Text,
+    pub api_group: Text,
     pub kind: Text,
     pub name: Text,
 }
@@ -54,7 +57,7 @@ pub(crate) struct Status {
     initialization: Initialization,
     deprecated: Deprecated,
     pub node_ref: Option<Reference>,
-    pub addresses: Vec<IgnoredAny>,
+    pub addresses: Vec<HostAddress>,
     pub conditions: Vec<Condition>,
 }
 

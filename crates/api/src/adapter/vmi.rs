@@ -46,6 +46,15 @@ pub fn owning_vm(vmi: &Meta) -> Option<&Owner> {
     vmi.controlled_by("kubevirt.io", "VirtualMachine").filter(|owner| owner.name == vmi.name)
 }
 
+impl Vmi {
+    pub fn holder(meta: &Meta) -> Holder {
+        match owning_vm(meta) {
+            Some(vm) => Holder { uid: Some(vm.uid.clone()), ..meta.holder(Kind::VM) },
+            None => meta.holder(Kind::VMI),
+        }
+    }
+}
+
 impl Object for Vmi {
     const RESOURCE: Resource = Resource::optional("kubevirt.io", "VirtualMachineInstance", "virtualmachineinstances");
     const HOLDER: Kind = Kind::VMI;
@@ -71,10 +80,7 @@ impl Object for Vmi {
     }
 
     fn sight(&self, sighting: Sighting) -> Option<Sighting> {
-        let holder = match owning_vm(&self.metadata) {
-            Some(vm) => Holder { kind: Kind::VM, uid: Some(vm.uid.clone()), ..sighting.holder },
-            None => sighting.holder,
-        };
+        let holder = Self::holder(&self.metadata);
         let state = self.status.as_ref().and_then(|status| status.migration_state.as_ref());
         let running = state.filter(|state| state.completed != Some(true) && state.failed != Some(true));
         let ends = running.into_iter().flat_map(|state| [&state.source_state, &state.target_state]).flatten();

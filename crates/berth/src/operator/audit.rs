@@ -5,10 +5,10 @@ use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use berth_api::adapter::ADAPTERS;
+use berth_api::adapter::{ADAPTERS, VMI, report};
 use berth_api::{Head, Resource};
 use berth_cluster::{Cluster, Scope};
-use berth_core::{Carried, HolderKey, Kind, Labels, Line, Role, Sighting, Text, Thing, Value};
+use berth_core::{Carried, HolderKey, Kind, Labels, Line, Report, Role, Sighting, Text, Thing, Value};
 use serde::Serialize;
 use serde_json::json;
 
@@ -37,14 +37,16 @@ struct Reading {
     /// Each object under every holder that it speaks for.
     objects: BTreeMap<HolderKey, Vec<Sighting>>,
     namespaces: BTreeMap<Text, Labels>,
+    reports: Vec<Report>,
 }
 
 impl Reading {
     async fn take(cluster: &Cluster) -> Result<Self> {
         let (books, mut namespaces) = (Books::read(cluster).await?, BTreeMap::new());
-        let mut objects = BTreeMap::<_, Vec<_>>::new();
+        let (mut objects, mut reports) = (BTreeMap::<_, Vec<_>>::new(), Vec::new());
         for adapter in ADAPTERS {
             let each = |json: &str| {
+                reports.extend((adapter.resource == VMI.resource).then(|| report::read(json)).flatten());
                 for object in adapter.sight(json).into_iter().filter_map(|seen| seen.sighting) {
                     for key in [Some(object.key()), object.guest_key(), object.nameless_key()].into_iter().flatten() {
                         objects.entry(key).or_default().push(object.clone());
@@ -62,7 +64,7 @@ impl Reading {
             .list(&Scope::from(Resource::NAMESPACE).metadata_only(), each)
             .await
             .context("cannot list namespaces")?;
-        Ok(Self { books, objects, namespaces })
+        Ok(Self { books, objects, namespaces, reports })
     }
 
     fn of(&self, key: &HolderKey) -> impl Iterator<Item = &Sighting> + use<'_> {
@@ -125,6 +127,18 @@ impl Reading {
         matches!(Vec::from_iter(holders)[..], [one, other] if !migrations(one).is_disjoint(&migrations(other)))
     }
 
+    /// Addresses that guests use, and that a pool could give to another.
+    fn warnings(&self) -> BTreeSet<Finding> {
+        let Books { catalog, index, .. } = &self.books;
+        let values = self
+            .reports
+            .iter()
+            .flat_map(|report| report.own(|_| false).filter_map(move |own| Some((own.value(catalog)?, report))));
+        let givable = |value: &Value| catalog.covering(value).any(|pool| pool.gives.givable.contains(value.number));
+        let open = values.filter(|(value, _)| givable(value) && index.holding(value).next().is_none());
+        open.map(|(value, report)| Finding::new("reported", &value, [&report.holder.key()])).collect()
+    }
+
     fn findings(&self) -> BTreeSet<Finding> {
         let leaked = self.books.index.lines().filter(|line| !self.is_in_use(*line));
         let mut findings: BTreeSet<_> =
@@ -167,16 +181,22 @@ pub async fn audit(settle: Duration, flags: ReaderFlags) -> Result<ExitCode> {
         reading = Reading::take(&cluster).await?;
         (findings, readings) = (&findings & &reading.findings(), readings + 1);
     }
-    let entries = reading.books.index.lines().count();
+    let (entries, warnings) = (reading.books.index.lines().count(), reading.warnings());
     let cells = |found: &Finding| {
         [found.problem.to_owned(), found.value.clone(), found.space.clone(), found.holders.join(", ")]
     };
     output::print(&match flags.output {
-        Format::Json => output::json(&json!({"entries": entries, "findings": findings}))?,
+        Format::Json => output::json(&json!({"entries": entries, "findings": findings, "warnings": warnings}))?,
         Format::Table if findings.is_empty() => {
             format!("No duplicates, leaks or unrecorded values. Entries: {entries}.\n")
         }
         Format::Table => output::table(["PROBLEM", "VALUE", "SPACE", "HOLDERS"], findings.iter().map(cells)),
     })?;
+    for Finding { value, holders, .. } in warnings.iter().filter(|_| flags.output == Format::Table) {
+        output::print(&format!(
+            "Warning: {} reports {value}, which lies in a pool and has no entry.\n",
+            holders.concat()
+        ))?;
+    }
     Ok(ExitCode::from(u8::from(!findings.is_empty())))
 }

@@ -36,10 +36,8 @@ impl Attempts {
         let (namespace, name) = (&attempt.holder.namespace, attempt.cloud_stack.as_ref()?);
         let (uid, shown) = self.cloud_stack.now().get(namespace, name)?.clone();
         let errors = self.errors.now();
-        let nearby =
-            errors.items.range((namespace.clone(), Text::default())..).take_while(|((own, _), _)| own == namespace);
-        let mut own = nearby
-            .map(|(_, error)| error)
+        let mut own = errors
+            .within(namespace)
             .filter(|error| error.machine == *name && (error.uid.is_empty() || error.uid == uid));
         let terminal = own
             .find(|error| policy.terminal_codes.contains(&error.code))

@@ -1,0 +1,73 @@
+//! The addresses of each Machine that names its VM.
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use berth_api::adapter::MACHINE;
+use berth_api::follower::Follower;
+use berth_api::{Head, Resource};
+use berth_cluster::{ApiError, Mirror, Scope, Subject, Wakeups};
+use berth_core::{Record, Text, quote};
+use serde_json::Value;
+
+use super::looks::{Key, Looks};
+use super::vms;
+use crate::Term;
+
+pub(super) async fn run(term: &Term<'_>) -> Infallible {
+    let _ = term.guests.followers.changes().wait_for(|followers| !followers.items.is_empty()).await;
+    let nodes = Mirror::default();
+    let scope = Scope::from(Resource::NODE).metadata_only();
+    tokio::select! {
+        never = nodes.follow(term.cluster, scope, |meta, _| Some(meta.resource_version.clone())) => never,
+        never = passes(term, &nodes) => never,
+    }
+}
+
+async fn passes(term: &Term<'_>, nodes: &Mirror<Text>) -> Infallible {
+    let guests = &term.guests;
+    let wakeups = Wakeups::paced(Duration::from_millis(250)).on(guests.followers.changes()).on(guests.vms.changes());
+    let mut wakeups = wakeups.on(guests.reports.changes()).on(term.clusters.changes()).on(nodes.changes());
+    let mut looks = Looks::new();
+    loop {
+        let state = |(key, machine): (&Key, &std::sync::Arc<Follower>)| {
+            let paused = term.clusters.now().get(&key.0, &machine.cluster).is_some_and(|cluster| cluster.paused);
+            let vm_key = (key.0.clone(), machine.vm.clone());
+            let vm = guests.vms.now().items.get(&vm_key).cloned();
+            let record = vm.as_ref().map(|vm| vms::expected(term, &vm_key, vm)).unwrap_or_default();
+            let wanted = machine.wanted(vm.as_ref().map(|vm| &vm.state), &record);
+            let node = machine.node.as_ref().and_then(|name| nodes.now().get("", name).cloned());
+            let unsettled = wanted != machine.fields;
+            (!paused).then(|| (key.clone(), (wanted, node), unsettled))
+        };
+        let machines = guests.followers.now().items.iter().filter_map(state).collect();
+        let next = looks.take(term, machines, async |key| look(term, key).await).await;
+        wakeups.wait(false, next).await;
+    }
+}
+
+async fn look(term: &Term<'_>, (namespace, name): &Key) -> Result<(), ApiError> {
+    let Some(json) = term.cluster.get(Scope::within(MACHINE.resource, namespace), name).await? else { return Ok(()) };
+    let mut meta = serde_json::from_str::<Head>(&json)?.metadata;
+    let Some(machine) = Follower::read(&meta, &json) else { return Ok(()) };
+    let infrastructure = term.cluster.get_referenced(namespace, &machine.infrastructure).await?;
+    // Cluster API copies that field whenever it is there, even empty.
+    if infrastructure
+        .map(|json| serde_json::from_str::<Value>(&json))
+        .transpose()?
+        .is_some_and(|own| own["status"]["addresses"].is_array())
+    {
+        let [_, kind, name] = &machine.infrastructure;
+        let message = format!("{kind} {} reports addresses itself, so Berth leaves this Machine alone", quote(name));
+        term.events.warn(Subject::of(MACHINE.resource, &meta), "AddressesReportedElsewhere", "", message);
+        return Ok(());
+    }
+    let wanted = match vms::read(term, &(namespace.clone(), machine.vm.clone())).await? {
+        Some((_, vm, record)) => machine.wanted(Some(&vm.state), &record),
+        None => machine.wanted(None, &Record::default()),
+    };
+    for patch in wanted.patches(&machine.fields) {
+        meta = term.cluster.edit(MACHINE.resource, &meta, patch).await?;
+    }
+    Ok(())
+}

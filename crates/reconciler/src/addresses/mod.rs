@@ -1,0 +1,44 @@
+//! Keeps the addresses that VMs and Machines show the same as those that their guests report.
+//!
+//! The watches only say where to look. Each write rests on a read of its own, and is made at that read's version.
+
+mod looks;
+mod machines;
+mod surprises;
+mod vms;
+
+use std::convert::Infallible;
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use berth_api::adapter::report::Shown;
+use berth_api::follower::Follower;
+use berth_cluster::Mirror;
+use berth_core::{Report, Text};
+
+use crate::Term;
+
+/// What the watches have shown.
+#[derive(Default)]
+pub(crate) struct Guests {
+    pub vms: Mirror<Shown>,
+    /// The running VMIs.
+    pub reports: Mirror<Arc<Report>>,
+    pub followers: Mirror<Arc<Follower>>,
+}
+
+/// Knows the addresses that are no one guest's in a namespace: the configured ones, and its Clusters' endpoints.
+fn shared<'a>(term: &'a Term<'_>, namespace: &Text) -> impl Fn(IpAddr) -> bool + use<'a> {
+    let endpoints: Vec<_> = term.clusters.now().within(namespace).filter_map(|cluster| cluster.endpoint).collect();
+    let vips = &term.options.vips;
+    move |ip| endpoints.contains(&ip) || vips.iter().any(|range| range.contains(ip))
+}
+
+pub(crate) async fn run(term: &Term<'_>) -> Infallible {
+    tokio::join!(term.guests.vms.synced(), term.guests.reports.synced(), term.clusters.synced());
+    tokio::select! {
+        never = vms::run(term) => never,
+        never = machines::run(term) => never,
+        never = surprises::run(term) => never,
+    }
+}

@@ -1,0 +1,59 @@
+//! `berth.dev/addresses` on each VM.
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use berth_api::adapter::report::{self, Shown};
+use berth_api::adapter::{VM, VMI};
+use berth_api::{Head, Meta};
+use berth_cluster::{ApiError, Scope, Wakeups};
+use berth_core::{Kind, Record, is_dns_subdomain};
+
+use super::looks::{Key, Looks};
+use super::shared;
+use crate::Term;
+
+/// What the VM should show, going by the watches.
+pub(super) fn expected(term: &Term<'_>, (namespace, name): &Key, vm: &Shown) -> Record {
+    let report =
+        term.guests.reports.now().get(namespace, name).filter(|report| report.holder.kind == Kind::VM).cloned();
+    report.map(|report| vm.record().next(Some(&report), shared(term, namespace))).unwrap_or_default()
+}
+
+/// The VM as it is now, and what it should show.
+pub(super) async fn read(term: &Term<'_>, (namespace, name): &Key) -> Result<Option<(Meta, Shown, Record)>, ApiError> {
+    if !is_dns_subdomain(name) {
+        return Ok(None);
+    }
+    let Some(json) = term.cluster.get(Scope::within(VM.resource, namespace), name).await? else { return Ok(None) };
+    let meta = serde_json::from_str::<Head>(&json)?.metadata;
+    let vmi = term.cluster.get(Scope::within(VMI.resource, namespace), name).await?;
+    let report = vmi.and_then(|vmi| report::read(&vmi)).filter(|report| report.holder == meta.holder(Kind::VM));
+    let shown = Shown::read(&meta, &json);
+    let record = shown.record().next(report.as_ref(), shared(term, namespace));
+    Ok(Some((meta, shown, record)))
+}
+
+async fn look(term: &Term<'_>, key: &Key) -> Result<(), ApiError> {
+    match read(term, key).await? {
+        Some((meta, shown, record)) if !shown.shows(&record) => {
+            term.cluster.edit(VM.resource, &meta, report::patch(&record)).await.map(drop)
+        }
+        _ => Ok(()),
+    }
+}
+
+pub(super) async fn run(term: &Term<'_>) -> Infallible {
+    let wakeups =
+        Wakeups::paced(Duration::from_millis(250)).on(term.guests.vms.changes()).on(term.guests.reports.changes());
+    let (mut wakeups, mut looks) = (wakeups.on(term.clusters.changes()), Looks::new());
+    loop {
+        let unsettled = |(key, vm): (&Key, &Shown)| {
+            let record = expected(term, key, vm);
+            (record.waiting || !vm.shows(&record)).then(|| (key.clone(), (vm.shows(&record), record), true))
+        };
+        let vms = term.guests.vms.now().items.iter().filter_map(unsettled).collect();
+        let next = looks.take(term, vms, async |key| look(term, key).await).await;
+        wakeups.wait(false, next).await;
+    }
+}

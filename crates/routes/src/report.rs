@@ -1,0 +1,108 @@
+//! Tells of each pass: in the log, in metrics, in Events and in the node's condition.
+
+use std::collections::BTreeSet;
+
+use berth_api::Resource;
+use berth_cluster::{ApiError, Cluster, Events, PatchKind, Scope, Subject};
+use k8s_openapi::jiff::Timestamp;
+use serde_json::json;
+
+use crate::metrics::RouteMetrics;
+use crate::plan::{Cause, NETWORK_UNAVAILABLE, Peer, Plan, Problem};
+use crate::retries::Tried;
+use crate::table::TableError;
+
+/// Every agent sees a node's bad CIDR. Only its own and this many others raise an Event.
+const REPORTERS: usize = 3;
+/// Events of one reason in one pass. A link that goes down fails every route.
+const MAX_EVENTS: usize = 10;
+
+pub(crate) struct Reporter<'a> {
+    pub metrics: &'a RouteMetrics,
+    pub events: &'a Events,
+    pub known: BTreeSet<Problem>,
+}
+
+fn subject(peer: &Peer) -> Subject {
+    Subject {
+        resource: Resource::NODE,
+        namespace: Default::default(),
+        name: peer.name.clone(),
+        uid: Some(peer.uid.clone()),
+    }
+}
+
+impl Reporter<'_> {
+    pub fn plan(&mut self, own: &Peer, peers: &[Peer], plan: &Plan) {
+        self.metrics.wanted.set(plan.wanted as f64);
+        self.metrics.present.set(plan.present as f64);
+        for cause in Cause::ALL {
+            let count = plan.problems.iter().filter(|problem| problem.cause == cause).count();
+            self.metrics.problems.with_label_values(&[cause.words().0]).set(count as f64);
+        }
+        let before = std::mem::replace(&mut self.known, plan.problems.iter().cloned().collect());
+        let troubled: BTreeSet<_> = plan.problems.iter().map(|problem| &problem.node).collect();
+        let reports =
+            peers.iter().filter(|peer| !troubled.contains(&peer.name)).take(REPORTERS).any(|peer| peer == own);
+        for (nth, problem) in self.known.difference(&before).enumerate() {
+            tracing::warn!("{problem}");
+            let (reason, about) = match problem.cause {
+                Cause::InTheWay => ("RouteInTheWay", Some(own)),
+                _ => (
+                    "BadPodCIDR",
+                    peers.iter().find(|peer| peer.name == problem.node).filter(|peer| reports || *peer == own),
+                ),
+            };
+            if let Some(about) = about.filter(|_| nth < MAX_EVENTS) {
+                self.events.warn(subject(about), reason, &problem.cidr.to_string(), problem.to_string());
+            }
+        }
+    }
+
+    pub fn steps(&self, own: &Peer, tried: &[Tried]) {
+        let mut told = 0;
+        for (step, result, repeated) in tried {
+            match result {
+                Ok(()) => {
+                    tracing::info!("{step}");
+                    self.metrics.changes.with_label_values(&[step.parts().0]).inc();
+                }
+                Err(TableError::Changed) => {}
+                Err(error) => {
+                    self.metrics.errors.inc();
+                    if !repeated && told < MAX_EVENTS {
+                        tracing::warn!(%error, "cannot {step}; retrying");
+                        self.events.warn(
+                            subject(own),
+                            "FailedToCreateRoute",
+                            &step.to_string(),
+                            format!("cannot {step}: {error}"),
+                        );
+                        told += 1;
+                    }
+                }
+            }
+        }
+    }
+}
+
+/// Why the node's pods have no network, if they have none. One unreachable peer must not taint every other node.
+pub(crate) fn outage(own: &Peer, plan: &Plan) -> Option<String> {
+    match plan.problems.iter().find(|problem| problem.node == own.name) {
+        _ if own.cidrs.is_empty() => Some("the node has no pod CIDR".to_owned()),
+        Some(problem) => Some(problem.to_string()),
+        None => (plan.wanted > 0 && plan.present == 0).then(|| "no route to another node could be made".to_owned()),
+    }
+}
+
+pub(crate) async fn set_condition(cluster: &Cluster, node: &str, outage: Option<&str>) -> Result<(), ApiError> {
+    let (status, reason) = if outage.is_some() { ("True", "NoRouteCreated") } else { ("False", "RouteCreated") };
+    let (message, now) =
+        (outage.unwrap_or("Berth has made the node's routes"), Timestamp::now().strftime("%FT%TZ").to_string());
+    let condition = json!({
+        "type": NETWORK_UNAVAILABLE, "status": status, "reason": reason, "message": message,
+        "lastHeartbeatTime": now, "lastTransitionTime": now,
+    });
+    let (scope, patch) = (Scope::from(Resource::NODE).metadata_only(), json!({"status": {"conditions": [condition]}}));
+    cluster.patch(scope, &[node, "status"], PatchKind::Strategic, &patch).await.map(drop)
+}
