@@ -6,6 +6,7 @@
 mod api;
 pub mod capi;
 mod certs;
+pub mod chaos;
 mod control_plane;
 mod crds;
 pub mod fixtures;

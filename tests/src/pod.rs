@@ -169,7 +169,9 @@ impl Testbed {
     pub async fn spawn_pod(&self, component: &str, url: &str) -> Result<Pod> {
         let kind = if component == "routes" { "daemonsets" } else { "deployments" };
         let mut controller = self.api.get(kind, NAMESPACE, &format!("berth-{component}")).await?;
-        let (template, ip) = (controller["spec"]["template"].take(), self.net.next());
+        let taken = |ip: &Ipv4Addr| self.pods.lock().iter().any(|pod| pod.ip == *ip && pod.process.exited().is_none());
+        let ip = std::iter::repeat_with(|| self.net.next()).take(120).find(|ip| !taken(ip)).context("too many pods")?;
+        let template = controller["spec"]["template"].take();
         let name = format!("berth-{component}-{:03}", ip.octets()[3]);
         let root = self.directory().join(&name);
         let mut command = self.command_for(&template, &root, &ip.to_string(), "", url).await?;

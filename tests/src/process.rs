@@ -4,6 +4,7 @@ use std::fs::File;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
+use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 pub use nix::sys::signal::Signal;
@@ -72,6 +73,14 @@ impl Process {
     pub fn check_running(&self) -> Result<()> {
         self.exited()
             .map_or(Ok(()), |status| anyhow::bail!("{} ended with {status}:\n{}", self.log.display(), tail(&self.log)))
+    }
+
+    /// The CPU time that it has used, to a hundredth of a second.
+    pub fn cpu(&self) -> Result<Duration> {
+        let stat = std::fs::read_to_string(format!("/proc/{}/stat", self.id()))?;
+        let ticks =
+            stat.rsplit(')').next().unwrap_or_default().split_whitespace().skip(11).take(2).map(str::parse::<u64>);
+        Ok(Duration::from_millis(10 * ticks.sum::<Result<u64, _>>()?))
     }
 
     /// A figure in KiB from the kernel's account of the process, such as `VmRSS` or `VmHWM`.

@@ -47,10 +47,14 @@ impl Proxy {
         Ok(())
     }
 
+    pub fn add_ready(&self, backend: SocketAddr) {
+        self.backends.lock().insert(backend, true);
+    }
+
     /// Probes a pod until its port closes.
     pub fn add(&self, backend: SocketAddr, probe: SocketAddr, path: String) {
         let backends = self.backends.clone();
-        backends.lock().insert(backend, true);
+        self.add_ready(backend);
         self.tasks.lock().spawn(async move {
             while backends.lock().contains_key(&backend) {
                 tokio::time::sleep(PROBE_EVERY).await;

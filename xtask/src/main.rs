@@ -1,14 +1,17 @@
 //! Development commands, run as `cargo xtask`.
 
+mod bench;
 mod cargo;
 mod dashboard;
 mod demo;
 mod generate;
 mod image;
+mod simulate;
 mod tools;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use berth_testbed::tools::{CONTROL_PLANE, FOR_TESTS};
+use berth_testbed::{Testbed, chaos};
 use clap::Parser;
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -26,6 +29,21 @@ enum Task {
         /// Run only the tests whose names have this in them
         filter: Option<String>,
     },
+    /// Run seeds of the simulation, in a release build
+    Simulate(simulate::Flags),
+    /// Churn workloads on a real control plane under faults, and check the history
+    Chaos {
+        /// How many operations must have had a definite outcome
+        #[arg(long, default_value = "100000")]
+        operations: u64,
+        #[arg(long, default_value = "1")]
+        seed: u64,
+    },
+    /// Measure Berth against a webhook that records nothing
+    Bench {
+        /// Default: all
+        parts: Vec<bench::Part>,
+    },
     /// Build the container image, without a base image or a container engine
     Image(image::Flags),
     /// Rewrite the chart's CRDs, the dashboard and the reference pages from the code
@@ -36,8 +54,9 @@ enum Task {
     },
 }
 
-/// Runs a task that starts processes. On a signal the task is dropped, which ends them.
+/// Runs a task that starts a control plane. On a signal the task is dropped, which ends its processes.
 fn run(task: impl Future<Output = Result<()>>) -> Result<()> {
+    CONTROL_PLANE.iter().try_for_each(tools::fetch)?;
     tokio::runtime::Runtime::new()?.block_on(async {
         let mut signals = [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()].map(signal);
         let received = signals.iter_mut().flatten().map(|signal| Box::pin(signal.recv()));
@@ -63,10 +82,20 @@ fn test(filter: Option<String>) -> Result<()> {
 fn main() -> Result<()> {
     match Task::parse() {
         Task::Demo { keep } => {
-            CONTROL_PLANE.iter().try_for_each(tools::fetch)?;
             cargo::run(&["build", "--quiet", "--bin", "berth", "--bin", "kubectl-berth"])?;
             run(demo::run(keep))
         }
+        Task::Simulate(_) | Task::Chaos { .. } | Task::Bench { .. } if cfg!(debug_assertions) => {
+            cargo::again_in_release()
+        }
+        Task::Chaos { operations, seed } => run(async {
+            let bed = Testbed::start(chaos::setup()).await?;
+            println!("Churning until {operations} operations are done, with the seed {seed}.");
+            print!("{}", chaos::run(&bed, seed, operations).await.with_context(|| bed.logs())?);
+            Ok(())
+        }),
+        Task::Bench { parts } => run(bench::run(parts)),
+        Task::Simulate(flags) => simulate::run(flags),
         Task::Test { filter } => test(filter),
         Task::Image(flags) => image::run(flags),
         Task::Generate { check } => generate::run(check),

@@ -83,6 +83,9 @@ pub async fn follow(cluster: &Cluster, scope: &Scope, mut sink: impl FnMut(Event
         {
             position = None;
         }
+        if error.code() == Some(410) {
+            tracing::info!(kind = scope.resource.kind, "a watch has expired; listing again");
+        }
         let pause = backoff.next(Duration::from_secs(2));
         if backoff.failures > 1 && backoff.failures.is_power_of_two() {
             tracing::warn!(kind = scope.resource.kind, %error, "cannot watch; retrying");

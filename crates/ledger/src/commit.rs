@@ -143,7 +143,8 @@ impl Ledger {
         batch: &mut Vec<Queued>,
         backoff: &mut Backoff,
     ) -> bool {
-        let known = self.read(|index| index.get(id).map(|(version, block)| (version, block.is_empty())));
+        let known =
+            self.read(|index| index.get(id).map(|(version, block)| (version, block.is_empty() || block.foreign)));
         match (store.read(id, limit).await, known) {
             (Ok(Some(stored)), _) => self.learn(&mut self.state.lock(), stored),
             (Ok(None), None) => {}

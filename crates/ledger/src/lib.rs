@@ -14,7 +14,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::{SystemTime, UNIX_EPOCH};
 
 pub use assign::Admission;
-use berth_core::{BlockId, Change, Cursors, Entry, HolderKey, Index, Moment, Nonce, Outcome, Value};
+use berth_core::{BlockId, Change, Cursors, Entry, HolderKey, Index, Moment, Nonce, Outcome, Value, Version};
 pub use metrics::LedgerMetrics;
 use parking_lot::Mutex;
 pub use store::{Store, StoreError, read_all};
@@ -46,6 +46,8 @@ struct State {
     waiting: VecDeque<BlockId>,
     /// The Blocks that the list under way has brought so far.
     listed: BTreeSet<BlockId>,
+    /// The version up to which the watch has told of every Block.
+    watched: Version,
     /// The holders whose entries have changed, if anyone has asked for them.
     touched: Option<BTreeSet<HolderKey>>,
     admissions: usize,
@@ -70,6 +72,7 @@ impl Ledger {
             queues: BTreeMap::new(),
             waiting: VecDeque::new(),
             listed: BTreeSet::new(),
+            watched: Version::default(),
             touched: None,
             admissions: 0,
             random: fastrand::Rng::with_seed(seed),

@@ -42,19 +42,28 @@ impl Ledger {
                         self.restore(state, id, block);
                     }
                 }
+                state.watched = listed_at;
                 self.synced.send_replace(true);
             }
-            Event::Applied(stored) => self.learn(state, stored),
+            Event::Applied(stored) => {
+                let version = stored.version;
+                self.learn(state, stored);
+                state.watched = version;
+            }
             Event::Deleted(Stored { id, version, block }) => {
+                state.watched = version;
                 self.forget(state, &id, version);
                 self.restore(state, id, block);
             }
         }
     }
 
-    /// The watch can lag behind this process's own reads and writes, so only a newer version counts.
+    /// The watch can lag behind this process's own reads and writes, and their replies behind the watch. A reply from
+    /// before a delete that the watch has told of would bring back a Block that no event would ever remove.
     pub(crate) fn learn(&self, state: &mut State, Stored { id, version, block }: Stored) {
-        if state.index.get(&id).is_none_or(|(known, _)| known < version) {
+        // The watch skips an object that makes no sense, so only a read can find that one.
+        let unseen = || version > state.watched || block.foreign;
+        if state.index.get(&id).map_or_else(unseen, |(known, _)| known < version) {
             let touched = state.index.put(&id, version, block, self.now());
             self.note(state, touched);
         }

@@ -1,0 +1,28 @@
+//! The part of the simulation that runs with the other tests.
+#![cfg(test)]
+
+use berth_simulation::{Counts, Rule, run, search};
+
+const SEEDS: u64 = 2000;
+
+#[test]
+fn no_seed_finds_a_duplicate_or_a_leak() {
+    let Counts { stored, refused, rolled_back, released, crashes } = search(0..SEEDS, None).unwrap();
+    assert!([stored, refused, rolled_back, released, crashes].iter().all(|count| *count > SEEDS));
+}
+
+#[test]
+fn taking_away_any_of_four_rules_is_caught_as_a_duplicate() {
+    for rule in Rule::ALL {
+        let caught =
+            (0..SEEDS).any(|seed| run(seed, Some(rule)).failure.is_some_and(|why| why.starts_with("duplicate")));
+        assert!(caught, "{rule:?}");
+    }
+}
+
+#[test]
+fn a_seed_has_one_history() {
+    for seed in 0..50 {
+        assert_eq!(run(seed, None).to_string(), run(seed, None).to_string());
+    }
+}

@@ -1,0 +1,79 @@
+//! A churn of workloads on a tight pool, under real faults. A seed fixes what is drawn, but not the timing.
+
+mod churn;
+mod faults;
+mod history;
+mod wire;
+
+use std::cell::Cell;
+use std::collections::BTreeMap;
+use std::fmt;
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+pub use history::{History, history};
+use serde_json::{Value, json};
+
+use self::faults::Faults;
+use crate::fixtures::{ip_pool, macs, pool, values_of};
+use crate::{Setup, Testbed, eventually_within};
+
+/// Each write of the churn is given up after 5 s.
+const HOLD: &str = "10s";
+
+/// A cluster whose etcd keeps the whole history, with pods in JSON.
+pub fn setup() -> Setup {
+    let api_server_flags =
+        ["--etcd-compaction-interval=0", "--storage-media-type=application/json"].map(String::from).into();
+    Setup { durable: true, api_server_flags, ..Setup::default() }
+}
+
+/// How often each thing happened.
+pub type Tally = BTreeMap<&'static str, u64>;
+
+pub struct Report {
+    pub operations: Tally,
+    pub faults: Tally,
+    pub expired_watches: usize,
+    pub history: History,
+    pub audit: String,
+    pub took: Duration,
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        writeln!(f, "Operations, in {:.0?}: {:?}", self.took, self.operations)?;
+        writeln!(f, "Faults: {:?}, and {} expired watches", self.faults, self.expired_watches)?;
+        writeln!(f, "History: {} changes, {} duplicates", self.history.changes, self.history.duplicates.len())?;
+        write!(f, "Audit: {}", self.audit)
+    }
+}
+
+/// Runs until there have been this many operations with a definite outcome, and every fault at least once.
+pub async fn run(bed: &Testbed, seed: u64, operations: u64) -> Result<Report> {
+    bed.release("install", &json!({"webhook": {"timeoutSeconds": 3}, "reconciler": {"hold": HOLD}})).await?;
+    let faults = Faults::start(bed).await?;
+    bed.await_admission().await?;
+    let zones = ["a", "b", "c"].map(|name| json!({"name": name, "capacity": 60}));
+    for pool in [
+        macs(256),
+        ip_pool("blue", "192.0.2.0/24", json!({})),
+        pool("DomainPool", "zones", json!({"kinds": ["VirtualMachine"], "domains": zones})),
+    ] {
+        bed.add_pool(&pool).await?;
+    }
+    let (started, enough, over) = (Instant::now(), Cell::new(false), Cell::new(false));
+    let inject = async { faults.inject(seed, &enough).await.inspect(|_| over.set(true)) };
+    let (operations, injected) = tokio::try_join!(churn::run(bed, seed, operations, &enough, &over), inject)?;
+    let took = started.elapsed();
+
+    let settled = async || {
+        let objects: Vec<Value> =
+            [bed.api.list("virtualmachines", "default").await?, bed.api.list("pods", "default").await?].concat();
+        bed.check_ledger("bound", &values_of(&objects)).await
+    };
+    eventually_within(120, "the ledger equals the objects", settled).await?;
+    let (audit, history) = (bed.berth(&["audit", "--settle=0s"]).await?, history(bed).await?);
+    ensure!(history.duplicates.is_empty(), "the history has duplicates: {:#?}", history.duplicates);
+    Ok(Report { operations, faults: injected, expired_watches: faults.expired_watches()?, history, audit, took })
+}

@@ -1,0 +1,41 @@
+//! Real faults.
+
+use crate::harness::*;
+
+#[test]
+fn a_short_chaos_run_has_no_duplicate_and_no_leak() -> Result<()> {
+    on_cluster(chaos::setup(), async |bed| {
+        let report = chaos::run(bed, 1, 500).await?;
+        let outcomes = ["created", "updated", "deleted", "refused after admission"];
+        assert!(outcomes.iter().all(|outcome| report.operations.contains_key(outcome)), "{report}");
+        assert!(report.faults.len() == 8 && report.expired_watches > 0, "{report}");
+        assert!(
+            report.history.changes as u64 >= report.operations["created"] + report.operations["deleted"],
+            "{report}"
+        );
+        Ok(())
+    })
+}
+
+#[test]
+fn a_write_that_is_stored_after_the_hold_is_adopted_and_reported() -> Result<()> {
+    on_berth(chaos::setup(), json!({}), async |bed| {
+        bed.add_pool(&macs(1)).await?;
+        let (gate, late) = (bed.gate().await?, labelled(vm("late", &["default"]), "gate", ""));
+        let meanwhile = async {
+            let (_, verdict) = gate.next().await?;
+            await_event(bed, "RolledBack", "late").await?;
+            bed.api.create(&vm("next", &["default"])).await?;
+            verdict.send(true).ok().context("the create was abandoned")
+        };
+        tokio::try_join!(bed.api.create(&late), meanwhile)?;
+        bed.await_bound(&[mac(0), mac(0)]).await?;
+        await_saying(bed, "Duplicate", "late", r#"VirtualMachine "next""#).await?;
+        await_saying(bed, "Duplicate", "next", r#"VirtualMachine "late""#).await?;
+        await_metric(&bed.leader().await?, "berth_duplicate_values", 1.0).await?;
+        // Both checks of the chaos run see it too.
+        assert_eq!(chaos::history(bed).await?.duplicates.len(), 1);
+        assert!(audit(bed).await.unwrap_err().to_string().contains("duplicate"));
+        Ok(())
+    })
+}

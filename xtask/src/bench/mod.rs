@@ -1,0 +1,91 @@
+//! The benchmarks. Each figure is the median of five runs, and two rigs that are compared take turns.
+
+mod creates;
+mod rig;
+mod routes;
+mod scale;
+mod spread;
+
+use anyhow::Result;
+use berth_testbed::Testbed;
+use clap::ValueEnum;
+
+const RUNS: usize = 5;
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Part {
+    /// Creates against the floor
+    Creates,
+    /// 50,000 VMs with 100,000 values
+    Scale,
+    /// The last 1% of a /16
+    Crowded,
+    /// The skew between domains with several replicas
+    Spread,
+    /// The route agent with 5,000 nodes
+    Routes,
+}
+
+enum Target {
+    None,
+    AtLeast(f64),
+    AtMost(f64),
+}
+
+fn median(values: impl IntoIterator<Item = f64>) -> f64 {
+    quantile(values, 0.5)
+}
+
+fn quantile(values: impl IntoIterator<Item = f64>, share: f64) -> f64 {
+    let mut values: Vec<_> = values.into_iter().collect();
+    values.sort_by(f64::total_cmp);
+    values
+        .get(((values.len() as f64 * share) as usize).min(values.len().saturating_sub(1)))
+        .copied()
+        .unwrap_or(f64::NAN)
+}
+
+/// Prints a row of the table.
+fn row(measure: &str, value: f64, target: Target, detail: &str) {
+    let verdict = |met| if met { "met" } else { "MISSED" };
+    let target = match target {
+        Target::None => String::new(),
+        Target::AtLeast(least) => format!("{least} or more: {}", verdict(value >= least)),
+        Target::AtMost(most) => format!("{most} or less: {}", verdict(value <= most)),
+    };
+    println!("| {measure} | {value:.2} | {target} | {detail} |");
+}
+
+fn spread_of(values: &[f64]) -> String {
+    format!("{:.2} to {:.2}", quantile(values.to_vec(), 0.0), quantile(values.to_vec(), 1.0))
+}
+
+fn figure(measure: &str, values: &[f64], target: Target) {
+    row(measure, median(values.to_vec()), target, &spread_of(values));
+}
+
+/// The ratio of the medians of the first of each pair and of the second.
+fn ratio<T>(measure: &str, pairs: &[(T, T)], of: impl Fn(&T) -> f64, target: Target) {
+    let (own, base): (Vec<_>, Vec<_>) = pairs.iter().map(|(own, base)| (of(own), of(base))).unzip();
+    let (a, b) = (median(own.clone()), median(base.clone()));
+    row(measure, a / b, target, &format!("{a:.2} ({}) against {b:.2} ({})", spread_of(&own), spread_of(&base)));
+}
+
+pub async fn run(parts: Vec<Part>) -> Result<()> {
+    if !Testbed::has_upstream_crds() {
+        eprintln!(
+            "WARNING: without BERTH_UPSTREAM_CRDS, VMs have a minimal schema, and cost the API server less than real ones."
+        );
+    }
+    println!("| Measure | Result | Target | Runs |\n|---|---|---|---|");
+    for part in Part::value_variants().iter().filter(|part| parts.is_empty() || parts.contains(part)) {
+        match part {
+            Part::Creates => creates::run().await?,
+            Part::Scale => scale::held().await?,
+            Part::Crowded => scale::crowded().await?,
+            Part::Spread => spread::run().await?,
+            Part::Routes => routes::run().await?,
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,27 @@
+//! How uneven a burst of Machines ends, by the number of webhook replicas.
+
+use berth_testbed::harness::*;
+
+use super::{RUNS, Target, figure};
+
+pub async fn run() -> Result<()> {
+    let bed = Testbed::start(Setup { durable: true, ..with_capi("v1beta2") }).await?;
+    bed.install(&json!({"webhook": {"replicas": 1}})).await?;
+    bed.add_pool(&machine_pool(json!({}))).await?;
+    let cluster = bed.add_cluster("v1beta2", "prod", &ZONES).await?;
+    for replicas in 1..=3 {
+        let mut skews = Vec::new();
+        for run in 0..RUNS {
+            let counts =
+                per_zone(&create_all(&bed, machines(&cluster, &format!("set-{replicas}-{run}"), 60)).await?, ZONES);
+            skews.push((counts.iter().max().unwrap_or(&0) - counts.iter().min().unwrap_or(&0)) as f64);
+        }
+        for pod in bed.pods("webhook") {
+            ensure!(pod.metric(r#"berth_admissions_total{kind="Machine""#).await? > 0.0, "a replica had no part in it");
+        }
+        let target = if replicas == 1 { Target::AtMost(1.0) } else { Target::None };
+        figure(&format!("Skew of 60 Machines at once over 3 domains, webhook replicas: {replicas}"), &skews, target);
+        bed.start_pod("webhook").await?;
+    }
+    Ok(())
+}
