@@ -44,9 +44,8 @@ async fn run(command: Command) -> Result<ExitCode> {
 /// Exits with 2 if the command could not do its work.
 pub fn main() -> ExitCode {
     let Cli { command } = Cli::from_arg_matches(&command().get_matches()).unwrap_or_else(|error| error.exit());
-    // A large node has many cores, and Berth has use for few of them.
-    let workers = std::thread::available_parallelism().map_or(2, |cores| cores.get().clamp(2, 4));
-    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(workers).enable_all().build();
+    // One thread admits more than any API server stores, and handing work between threads costs more than the work.
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     runtime.map_err(Into::into).and_then(|runtime| runtime.block_on(run(command))).unwrap_or_else(|error| {
         eprintln!("berth: {error:#}");
         ExitCode::from(2)

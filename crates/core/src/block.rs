@@ -58,11 +58,17 @@ impl Block {
         let mut block = Self { closed, ..Self::default() };
         for line in lines {
             match Entry::parse(line, &id.space).filter(|entry| id.numbers().contains(&entry.number)) {
-                Some(entry) => block.insert(entry),
+                Some(mut entry) => {
+                    // A holder's values are usually neighbours, which can then share its long texts.
+                    if let Some(neighbour) = block.entries.last().filter(|last| last.holder == entry.holder) {
+                        entry.holder = neighbour.holder.clone();
+                    }
+                    block.insert(entry);
+                }
                 None => block.unknown.push(line.to_owned()),
             }
         }
-        block.entries.shrink_to_fit();
+
         block
     }
 

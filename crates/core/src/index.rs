@@ -155,8 +155,10 @@ impl Index {
     }
 
     /// Takes in a Block as it was at `version`. Returns the holders whose entries changed.
-    pub fn put(&mut self, id: &BlockId, version: Version, block: Block, now: Moment) -> Vec<HolderKey> {
+    pub fn put(&mut self, id: &BlockId, version: Version, mut block: Block, now: Moment) -> Vec<HolderKey> {
         self.tick += 1;
+        // Shrinking in place would leave the allocator scraps that no later Block fits.
+        block.entries = block.entries.to_vec();
         let old = self.blocks.get(id);
         let stamp = |entry: &Entry| {
             let new = Stamp { since: now, version, settled: false, tick: self.tick };
@@ -307,6 +309,11 @@ impl Index {
         let tally = (space.clone(), which);
         let counted = |other: &Space, entry: &Entry| other == space && tallies(space, entry).any(|own| own == tally);
         self.seats.get(&tally).copied().unwrap_or(0) + self.unstored(counted).count() as u64
+    }
+
+    /// The values of `within` that no stored entry or closure keeps from being picked.
+    pub(crate) fn free(&self, space: &Space, within: &Values) -> Values {
+        self.taken.get(space).map_or_else(|| within.clone(), |taken| within.without(taken))
     }
 
     /// How many values of `within` may be picked.

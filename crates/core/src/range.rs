@@ -41,7 +41,7 @@ impl Values {
 
     pub(crate) fn without(&self, other: &Self) -> Self {
         let mut rest = self.clone();
-        other.ranges().for_each(|range| rest.remove(range.clone()));
+        self.ranges().flat_map(|range| other.within(range.clone())).for_each(|range| rest.remove(range));
         rest
     }
 

@@ -10,7 +10,7 @@ use futures::future::join_all;
 use tokio::time::Instant;
 
 use crate::store::StoreError;
-use crate::{Ledger, Written};
+use crate::{Ledger, State, Written};
 
 /// How long a take-back is tried. If it fails, the hold covers it.
 const TAKE_BACK_LIMIT: Duration = Duration::from_secs(5);
@@ -94,7 +94,7 @@ impl Attempt<'_> {
                 let Some(id) = refusal.doubt.as_deref().filter(|id| self.reread.insert((*id).clone())) else {
                     return Err(refusal);
                 };
-                self.wait_in_line(&mut self.ledger.state.lock().admissions)?;
+                self.wait_in_line(&mut self.ledger.state.lock())?;
                 return self
                     .ledger
                     .submit(id.clone(), Change::Refresh, self.claim_by)
@@ -130,7 +130,7 @@ impl Attempt<'_> {
         for claim in &plan.claims {
             let (value, terms) = (claim.value(), claim.terms);
             if !self.granted.contains(&value) {
-                self.wait_in_line(&mut state.admissions)?;
+                self.wait_in_line(state)?;
                 let change = Change::Claim { entry: claim.entry.clone(), terms };
                 queued.push((
                     value.clone(),
@@ -143,7 +143,8 @@ impl Attempt<'_> {
         Ok((plan, queued))
     }
 
-    fn wait_in_line(&mut self, waiting: &mut usize) -> Result<(), Refusal> {
+    fn wait_in_line(&mut self, state: &mut State) -> Result<(), Refusal> {
+        let State { admissions: waiting, overlapped, .. } = state;
         if self.place.is_some() {
             return Ok(());
         }
@@ -153,6 +154,9 @@ impl Attempt<'_> {
                 Cause::Busy,
                 format!("Berth has {waiting} admissions waiting already; retry in a moment"),
             ));
+        }
+        if *waiting > 0 {
+            *overlapped = Some(Instant::now());
         }
         *waiting += 1;
         self.ledger.metrics.waiting.inc();

@@ -20,6 +20,9 @@ const CALL_LIMIT: Duration = Duration::from_secs(4);
 /// After this many errors in a row, those who wait are told.
 const PATIENCE: u32 = 3;
 
+/// The longest that a write waits for company.
+const MAX_LINGER: Duration = Duration::from_millis(40);
+
 /// What is waiting on a Block, and the Block as the index has it.
 struct Round {
     version: Option<Version>,
@@ -59,11 +62,18 @@ impl Ledger {
     async fn drain(&self, store: &impl Store, id: BlockId) {
         let (mut batch, mut backoff) = (Vec::new(), Backoff::default());
         let mut fresh = false;
-        while let Some(Round { version, mut block, limit }) = self.gather(&id, &mut batch) {
+        loop {
+            if batch.is_empty() {
+                self.linger(&id).await;
+            }
+            let Some(Round { version, mut block, limit }) = self.gather(&id, &mut batch) else { return };
             let outcomes: Vec<_> = batch.iter().map(|queued| queued.change.apply(&id, &mut block)).collect();
             let stored = if outcomes.contains(&Outcome::Changed) {
                 self.metrics.writes.inc();
-                store.write(&id, &block, version, limit).await.map(Some)
+                let began = Instant::now();
+                let written = store.write(&id, &block, version, limit).await;
+                self.state.lock().write_time = began.elapsed();
+                written.map(Some)
             } else if fresh {
                 Ok(version)
             } else {
@@ -87,6 +97,20 @@ impl Ledger {
                     fresh = self.refresh(store, &id, limit, &mut batch, &mut backoff).await;
                 }
             }
+        }
+    }
+
+    /// While admissions overlap, a write waits for more of them, twice as long as the last write took. A lone admission
+    /// never waits, and a busy API server gets fewer writes the slower it is.
+    async fn linger(&self, id: &BlockId) {
+        let time = {
+            let (state, now) = (self.state.lock(), Instant::now());
+            let has_work = state.queues.get(id).is_some_and(|queue| !queue.is_empty());
+            let is_busy = state.overlapped.is_some_and(|last| now < last + 2 * MAX_LINGER);
+            (has_work && is_busy).then(|| MAX_LINGER.min(2 * state.write_time))
+        };
+        if let Some(time) = time {
+            tokio::time::sleep(time).await;
         }
     }
 

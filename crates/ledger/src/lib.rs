@@ -11,7 +11,7 @@ mod observe;
 mod store;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 pub use assign::Admission;
 use berth_core::{BlockId, Change, Cursors, Entry, HolderKey, Index, Moment, Nonce, Outcome, Value, Version};
@@ -51,6 +51,10 @@ struct State {
     /// The holders whose entries have changed, if anyone has asked for them.
     touched: Option<BTreeSet<HolderKey>>,
     admissions: usize,
+    /// When an admission last had to wait beside another.
+    overlapped: Option<Instant>,
+    /// How long the last write took.
+    write_time: Duration,
     random: fastrand::Rng,
 }
 
@@ -75,6 +79,8 @@ impl Ledger {
             watched: Version::default(),
             touched: None,
             admissions: 0,
+            overlapped: None,
+            write_time: Duration::ZERO,
             random: fastrand::Rng::with_seed(seed),
         };
         Self {
@@ -91,7 +97,7 @@ impl Ledger {
     }
 
     pub fn instant(&self, moment: Moment) -> Instant {
-        self.started + std::time::Duration::from_millis(moment.0)
+        self.started + Duration::from_millis(moment.0)
     }
 
     /// Seconds since 1970.

@@ -46,24 +46,50 @@ fn compare(what: &str, pairs: &[(Burst, Burst)], [rate, cpu, writes]: [Target; 3
     figure("Ledger writes per VM", &Vec::from_iter(pairs.iter().map(|(own, _)| own.writes_per_vm)), writes);
 }
 
-pub async fn run() -> Result<()> {
-    let (berth, floor) = (Rig::berth(&[wide_macs()]).await?, Rig::floor().await?);
-    let pairs = berth.against(&floor, &two_macs(VMS), CLIENTS).await?;
+pub async fn burst() -> Result<()> {
+    let pairs = Rig::berth(&[wide_macs()]).await?.against(&Rig::floor().await?, &two_macs(VMS), CLIENTS).await?;
     compare("2 MACs", &pairs, [Target::AtLeast(0.85), Target::AtMost(1.35), Target::AtMost(0.3)]);
+    Ok(())
+}
+
+/// The mean in milliseconds of the series of a histogram that have these words.
+fn mean(metrics: &str, histogram: &str, words: &[&str]) -> f64 {
+    let sum = |part: &str| -> f64 {
+        let own = metrics.lines().filter(|line| {
+            line.starts_with(&format!("{histogram}_{part}")) && words.iter().all(|word| line.contains(word))
+        });
+        own.filter_map(|line| line.rsplit(' ').next()?.parse::<f64>().ok()).sum()
+    };
+    1e3 * sum("sum") / sum("count")
+}
+
+pub async fn single() -> Result<()> {
+    let berth = Rig::berth(&[wide_macs()]).await?;
+    let pairs = berth.against(&Rig::floor().await?, &two_macs(300), 1).await?;
     let typical = |burst: &Burst| median(burst.creates.iter().map(|(_, time, _)| *time));
-    ratio(
-        "One client's median create in ms, to the floor's",
-        &berth.against(&floor, &two_macs(300), 1).await?,
-        typical,
-        Target::AtMost(1.5),
-    );
-    let mut delays = Vec::new();
+    ratio("One client's median create in ms, to the floor's", &pairs, typical, Target::AtMost(1.5));
+    let (api, own) = (berth.bed.api.call("GET", "/metrics", None).await?, berth.bed.pods("webhook"));
+    let own = futures::future::try_join_all(own.iter().map(Pod::metrics)).await?.concat();
+    for (part, time) in [
+        ("Berth's admission", mean(&own, "berth_admission_duration_seconds", &["VirtualMachine"])),
+        (
+            "of that, the API server's write of the Block",
+            mean(api.message(), "apiserver_request_duration_seconds", &["\"blocks\"", "\"PUT\""]),
+        ),
+        ("of that, etcd's", mean(api.message(), "etcd_request_duration_seconds", &["blocks", "\"update\""])),
+    ] {
+        row(&format!("- {part}, mean ms"), time, Target::None, "all runs");
+    }
+    Ok(())
+}
+
+pub async fn settling() -> Result<()> {
+    let (berth, mut delays) = (Rig::berth(&[wide_macs()]).await?, Vec::new());
     for _ in 0..RUNS {
         delays.push(until_bound(&berth).await?);
     }
     figure("Stored to bound, 99th percentile, s", &delays, Target::AtMost(2.0));
-
-    berth.fill(two_macs(100).into_iter().map(|vm| within("held", vm)), CLIENTS).await?;
+    berth.fill(two_macs(100), CLIENTS).await?;
     let (writes, reviews) =
         (berth.metric("berth_ledger_writes_total").await?, berth.metric("berth_admissions_total").await?);
     create_all(&berth.bed, vec![plain_pod("plain-"); 200]).await?;
@@ -80,15 +106,17 @@ pub async fn run() -> Result<()> {
         Target::AtMost(0.0),
         "once",
     );
+    Ok(())
+}
 
+pub async fn everything() -> Result<()> {
     let zones = pool(
         "DomainPool",
         "zones",
         json!({"kinds": ["VirtualMachine"], "domains": ZONES.map(|name| json!({"name": name}))}),
     );
-    berth.bed.add_pool(&zones).await?;
-    berth.bed.add_pool(&ip_pool("blue", "10.0.0.0/16", json!({}))).await?;
-    let pairs = berth.against(&floor, &two_macs(VMS), CLIENTS).await?;
+    let berth = Rig::berth(&[wide_macs(), ip_pool("blue", "10.0.0.0/16", json!({})), zones]).await?;
+    let pairs = berth.against(&Rig::floor().await?, &two_macs(1000), CLIENTS).await?;
     compare("2 MACs, an IP and a zone", &pairs, [Target::None, Target::None, Target::None]);
     Ok(())
 }

@@ -14,8 +14,14 @@ const RUNS: usize = 5;
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Part {
-    /// Creates against the floor
-    Creates,
+    /// A burst of creates against the floor
+    Burst,
+    /// One create at a time against the floor
+    Single,
+    /// The time until bound, and what must cost nothing
+    Settling,
+    /// A burst of VMs with MACs, an IP and a zone
+    Everything,
     /// 50,000 VMs with 100,000 values
     Scale,
     /// The last 1% of a /16
@@ -80,7 +86,10 @@ pub async fn run(parts: Vec<Part>) -> Result<()> {
     println!("| Measure | Result | Target | Runs |\n|---|---|---|---|");
     for part in Part::value_variants().iter().filter(|part| parts.is_empty() || parts.contains(part)) {
         match part {
-            Part::Creates => creates::run().await?,
+            Part::Burst => creates::burst().await?,
+            Part::Single => creates::single().await?,
+            Part::Settling => creates::settling().await?,
+            Part::Everything => creates::everything().await?,
             Part::Scale => scale::held().await?,
             Part::Crowded => scale::crowded().await?,
             Part::Spread => spread::run().await?,

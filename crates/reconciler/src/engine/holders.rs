@@ -36,7 +36,7 @@ pub(super) struct Holders {
     objects: BTreeMap<ObjectKey, Known>,
     /// Each VM's launcher pods.
     launchers: BTreeSet<(HolderKey, HolderKey)>,
-    /// Kept while the holder carries something or has entries.
+    /// Only of holders that have run or have a zone, as no other is timed from a change.
     history: BTreeMap<HolderKey, History>,
     lists: BTreeMap<Kind, u32>,
 }
@@ -62,7 +62,8 @@ impl Holders {
                 self.history.insert(guest.clone(), History { changed: now, ran: true });
                 affected.push(guest);
             }
-            if sighting.carries_any() || self.history.contains_key(&key.holder) {
+            let timed = sighting.placed.is_some() || sighting.role == Role::Guest && sighting.carries_any();
+            if timed || self.history.contains_key(&key.holder) {
                 let history = self.history.entry(key.holder.clone()).or_default();
                 *history = History { changed: now, ran: history.ran || sighting.role == Role::Guest };
             }
