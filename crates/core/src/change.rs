@@ -21,7 +21,7 @@ pub enum Terms {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Change {
-    /// Adds an admission's entry, or gives the holder's existing one its nonce.
+    /// Adds an admission's entry, or renews the holder's existing one.
     Claim { entry: Entry, terms: Terms },
     /// Removes what a refused admission added, unless another has answered with it since.
     TakeBack { number: u128, nonce: Nonce },
@@ -103,11 +103,12 @@ fn claim(id: &BlockId, block: &mut Block, entry: &Entry, terms: Terms) -> Outcom
         return Outcome::Refused;
     }
     let Some(own) = own.map(|at| &mut block.entries[at]) else { return add(block, entry.clone()) };
+    let nonce = own.nonce.renewed_by(entry.nonce);
     if own.is_bound() {
         // It stays bound to its object: this admission may fail, and must then have cost that object nothing.
-        (own.nonce, own.time, own.note) = (entry.nonce, entry.time, entry.note);
+        (own.nonce, own.time, own.note) = (nonce, entry.time, entry.note);
     } else {
-        *own = Entry { state: State::Pending(Origin::Renewed), ..entry.clone() };
+        *own = Entry { state: State::Pending(Origin::Renewed), nonce, ..entry.clone() };
     }
     Outcome::Changed
 }
@@ -198,6 +199,17 @@ mod tests {
             (take_back(2), Unchanged, 1),
             (Change::Replace { old: entry("Pod/a/x", 1), new: None }, Refused, 1),
         ]);
+    }
+
+    #[test]
+    fn an_admission_that_claims_again_does_not_bring_its_nonce_back() {
+        let steps = [(1, Terms::Free), (2, Terms::Own), (1, Terms::Own), (2, Terms::Own), (2, Terms::Own)];
+        let after = |count| {
+            run(steps[..count].iter().map(|(nonce, terms)| (claim("Pod/a/x", *nonce, *terms), Changed, 1)).collect())
+        };
+        let nonces: std::collections::BTreeSet<_> =
+            (1..=steps.len()).map(|count| after(count).entries[0].nonce).collect();
+        assert_eq!(nonces.len(), steps.len());
     }
 
     #[test]

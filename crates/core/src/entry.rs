@@ -16,6 +16,14 @@ use crate::value::{ParseError, Space};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Nonce(pub u64);
 
+impl Nonce {
+    /// An entry's next nonce. An admission can renew twice, after a write that timed out. If that brought its own nonce
+    /// back, a reconciler that missed another's renewal in between would take the entry for unchanged.
+    pub(crate) fn renewed_by(self, admission: Self) -> Self {
+        Self(self.0.wrapping_mul(0x9e37_79b9_7f4a_7c15).rotate_left(29) ^ admission.0)
+    }
+}
+
 impl fmt::Display for Nonce {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:016x}", self.0)
