@@ -110,7 +110,9 @@ impl Attempt {
         let progress = match machine.failure_reason() {
             _ if meta.annotation(names::PAUSED).is_some() => Progress::Idle,
             _ if !machine.has_bootstrap_data() && !machine.was_provisioned() => Progress::Idle,
-            _ if meta.annotation(names::VM_CREATE_FAILED).is_some() => Progress::Failed(Failure::Moved),
+            _ if meta.annotation(names::VM_CREATE_FAILED).is_some() && !machine.was_provisioned() => {
+                Progress::Failed(Failure::Moved)
+            }
             Some(reason) => Progress::Failed(Failure::Reason(reason.clone())),
             None if machine.was_provisioned() => {
                 Progress::Done(changed(conditions, &[("InfrastructureReady", true)]).unwrap_or(attempt.created))
@@ -118,7 +120,8 @@ impl Attempt {
             None => {
                 let given = machine.spec.bootstrap.config_ref.is_none().then_some(attempt.created);
                 let since = changed(conditions, &[("BootstrapReady", true), ("BootstrapConfigReady", true)]).or(given);
-                Progress::Waiting(since.map(|since| since.max(changed(conditions, &[("Paused", false)]).unwrap_or(0))))
+                let newer = machine.status.v1beta2.as_ref().map_or(conditions, |status| &status.conditions);
+                Progress::Waiting(since.map(|since| since.max(changed(newer, &[("Paused", false)]).unwrap_or(0))))
             }
         };
         let infrastructure = &machine.spec.infrastructure_ref;
@@ -196,5 +199,40 @@ impl CloudStackError {
         let code = rest.trim_start().split(|c: char| !c.is_ascii_digit()).next()?.parse().ok()?;
         let subject = |field: &str| event["involvedObject"][field].as_str().unwrap_or_default().into();
         Some(Self { machine: subject("name"), uid: subject("uid"), code })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_machines_clock_starts_with_its_bootstrap_data_or_the_end_of_a_pause() {
+        let at = |name: &str, status: &str, second: u8| json!({"type": name, "status": status, "lastTransitionTime": format!("1970-01-01T00:00:{second}Z")});
+        let (ready, unpaused) = (at("BootstrapReady", "True", 10), at("Paused", "False", 20));
+        let moved =
+            Meta { annotations: Some([(names::VM_CREATE_FAILED.to_owned(), String::new())].into()), ..Meta::default() };
+        for (meta, status, expected) in [
+            (&Meta::default(), json!({"bootstrapReady": true}), Progress::Waiting(None)),
+            (&Meta::default(), json!({"bootstrapReady": true, "conditions": [ready]}), Progress::Waiting(Some(10))),
+            (
+                &Meta::default(),
+                json!({"bootstrapReady": true, "conditions": [ready, unpaused]}),
+                Progress::Waiting(Some(20)),
+            ),
+            (
+                &Meta::default(),
+                json!({"bootstrapReady": true, "conditions": [ready], "v1beta2": {"conditions": [unpaused]}}),
+                Progress::Waiting(Some(20)),
+            ),
+            (&moved, json!({}), Progress::Idle),
+            (&moved, json!({"bootstrapReady": true}), Progress::Failed(Failure::Moved)),
+            (&moved, json!({"infrastructureReady": true}), Progress::Done(0)),
+        ] {
+            let machine = json!({"spec": {"failureDomain": "a", "bootstrap": {"configRef": {}}}, "status": status});
+            assert_eq!(Attempt::of_machine(meta, &machine.to_string()).unwrap().progress, expected, "{status}");
+        }
     }
 }

@@ -23,6 +23,15 @@ impl Cluster {
             .map(drop)
     }
 
+    /// Fails unless an object of this kind and name could be deleted, if there were one.
+    pub async fn try_delete(&self, resource: Resource, like: &Meta) -> Result<(), ApiError> {
+        let (scope, options) = (Scope::within(resource, &like.namespace), json!({"dryRun": ["All"]}));
+        match self.write(http::Method::DELETE, scope, &[&like.name], JSON, &options).await {
+            Err(error) if !error.is_absence_of(&like.name) => Err(error),
+            _ => Ok(()),
+        }
+    }
+
     /// Makes the object have the finalizer, or not have it.
     pub async fn set_finalizer(
         &self,

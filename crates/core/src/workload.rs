@@ -186,6 +186,8 @@ pub struct Placement {
     pub note: Note,
     /// The domain that the workload has failed in, and is to leave for a healthy one.
     pub leaves: Option<Text>,
+    /// How many others have just left, and will want room before it does.
+    pub ahead: u64,
 }
 
 /// Something on an object that cannot be read.

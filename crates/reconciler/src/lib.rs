@@ -16,6 +16,7 @@ pub mod engine;
 mod evidence;
 mod kubemacpool;
 mod lease;
+mod looks;
 mod metrics;
 mod sources;
 mod status;

@@ -1,4 +1,4 @@
-//! When to read an object afresh: at once when what it should show changes, and then with a back-off until it settles.
+//! When to look at an object: at once when what it should show changes, and then with a back-off until it settles.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -17,7 +17,7 @@ const START: Backoff = Backoff { failures: 4 };
 const AFTER_ERROR: Duration = Duration::from_secs(10);
 
 /// A namespace and a name.
-pub(super) type Key = (Text, Text);
+pub(crate) type Key = (Text, Text);
 
 struct Look<T> {
     cause: T,
@@ -25,7 +25,7 @@ struct Look<T> {
     backoff: Backoff,
 }
 
-pub(super) struct Looks<T>(BTreeMap<Key, Look<T>>);
+pub(crate) struct Looks<T>(BTreeMap<Key, Look<T>>);
 
 impl<T: PartialEq> Looks<T> {
     pub fn new() -> Self {
@@ -37,6 +37,7 @@ impl<T: PartialEq> Looks<T> {
     pub async fn take(
         &mut self,
         term: &Term<'_>,
+        step: &str,
         objects: Vec<(Key, T, bool)>,
         look: impl AsyncFn(&Key) -> Result<(), ApiError>,
     ) -> Duration {
@@ -50,7 +51,7 @@ impl<T: PartialEq> Looks<T> {
         }
         let one = async |(key, cause, mut backoff): (Key, T, Backoff)| {
             let meta = Meta { namespace: key.0.clone(), name: key.1.clone(), ..Meta::default() };
-            let failed = term.went_wrong("show a guest's addresses", &meta, look(&key).await);
+            let failed = term.went_wrong(step, &meta, look(&key).await);
             let next = Some(Instant::now() + backoff.next(if failed { AFTER_ERROR } else { term.options.resync }));
             (key, Look { cause, next, backoff })
         };

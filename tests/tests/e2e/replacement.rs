@@ -23,7 +23,7 @@ fn a_machine_that_fails_is_replaced_outside_its_domain_also_across_a_restart() -
         futures::future::try_join_all(fine.iter().map(|own| bed.provision(own))).await?;
         bed.bootstrap(lost[0]).await?;
         await_gone(bed, lost[0]).await?;
-        await_saying(bed, "Deleted", name_of(lost[0]), r#"outside "zone-a""#).await?;
+        await_saying(bed, "Deleted", name_of(lost[0]), r#"after failing in "zone-a""#).await?;
         let second = bed.api.create(&machine(&cluster, "workers", "second")).await?;
         await_saying(bed, "Placed", "second", r#""zone-a" is cooling down"#).await?;
 
@@ -104,8 +104,11 @@ fn a_total_outage_does_not_become_a_delete_loop() -> Result<()> {
         let pool = bed.add_pool(&machine_pool(json!({"onFailure": "Replace", "maxReplacements": 4}))).await?;
         let cluster = bed.add_cluster("v1beta2", "prod", &ZONES).await?;
         // The MachineSet keeps two Machines, and the provider fails every one.
-        let created = std::cell::Cell::new(0);
+        let (created, forgiving) = (std::cell::Cell::new(0), std::cell::Cell::new(false));
         let play = async || {
+            if forgiving.get() {
+                bed.api.set_status(&pool, json!({"cooling": null})).await?;
+            }
             for _ in bed.api.list("machines", "").await?.len()..2 {
                 bed.break_machine(&bed.api.create(&machine(&cluster, "workers", "workers-")).await?).await?;
                 created.set(created.get() + 1);
@@ -131,11 +134,38 @@ fn a_total_outage_does_not_become_a_delete_loop() -> Result<()> {
         assert_eq!(cooling(bed).await?.len(), 3);
 
         // Even if domains are forgiven at once, the budget ends it.
-        bed.edit_pool(&pool, json!({"coolDown": "1s"})).await?;
-        bed.api.set_status(&pool, json!({"cooling": null})).await?;
+        forgiving.set(true);
         settles("has had the 4 replacements", 6).await?;
         assert_eq!(created.get(), 6);
         Ok(())
+    })
+}
+
+#[test]
+fn a_machine_goes_only_if_its_successor_would_land_elsewhere() -> Result<()> {
+    on_berth(with_capi("v1beta2"), granting("replace"), async |bed| {
+        let spec = json!({"onFailure": "Replace", "coolDown": "1s", "priority": 1, "domains": [{"name": "zone-a"}]});
+        let first = bed.add_pool(&machine_pool(spec)).await?;
+        bed.add_pool(&pool("DomainPool", "spare", json!({"kinds": ["Machine"], "domains": [{"name": "zone-c"}]})))
+            .await?;
+        let cluster = bed.add_cluster("v1beta2", "prod", &ZONES).await?;
+        let failed = create_all(bed, machines(&cluster, "workers", 3)).await?;
+        for own in &failed {
+            bed.break_machine(own).await?;
+            await_saying(bed, "NotReplaced", name_of(own), "no other domain is eligible").await?;
+        }
+
+        // By now the cooling has run out, and there is room for one successor.
+        await_metric(&bed.leader().await?, "berth_domain_cooling", 0.0).await?;
+        bed.edit_pool(&first, json!({"domains": [{"name": "zone-a"}, {"name": "zone-b", "capacity": 1}]})).await?;
+        let one_gone = async || {
+            ensure!(bed.api.list("machines", "").await?.len() == 2);
+            Ok(())
+        };
+        eventually("one is deleted", one_gone).await?;
+        never_within(5, "more were deleted than there is room for", one_gone).await?;
+        bed.api.create(&machine(&cluster, "others", "successor")).await?;
+        await_saying(bed, "Placed", "successor", r#""zone-a" is cooling down"#).await
     })
 }
 
@@ -156,7 +186,7 @@ fn remediate_asks_cluster_api_and_deletes_nothing() -> Result<()> {
 
 #[test]
 fn a_vm_that_has_never_run_moves_with_new_addresses_and_others_stay() -> Result<()> {
-    on_berth(Setup::default(), granting("replace"), async |bed| {
+    on_berth(Setup::default(), json!({}), async |bed| {
         let spec = json!({"kinds": ["VirtualMachine"], "domains": [{"name": "zone-a"}], "onFailure": "Replace", "provisionTimeout": "1s"});
         let pool = bed.add_pool(&pool("DomainPool", "zones", spec)).await?;
         bed.add_pool(&macs(10)).await?;
@@ -181,6 +211,8 @@ fn a_vm_that_has_never_run_moves_with_new_addresses_and_others_stay() -> Result<
             bed.api.set_status(own, json!({"printableStatus": "ErrorUnschedulable"})).await?;
         }
 
+        await_saying(bed, "NotReplaced", "new", "Berth lacks the right").await?;
+        bed.release("upgrade", &quick(granting("replace"))).await?;
         await_saying(bed, "Moved", "new", r#"moved from "zone-a" to "zone-b""#).await?;
         let moved = bed.api.set_status(new, json!({"printableStatus": "Running"})).await?;
         assert!(zone_of(&moved).unwrap() == "zone-b" && ips_of(&moved)[0].starts_with("10.0.1."), "{moved}");

@@ -56,6 +56,8 @@ pub(crate) struct Status {
     failure_reason: Option<Text>,
     initialization: Initialization,
     deprecated: Deprecated,
+    /// Where v1beta1 has the newer conditions.
+    pub v1beta2: Option<Box<Status>>,
     pub node_ref: Option<Reference>,
     pub addresses: Vec<HostAddress>,
     pub conditions: Vec<Condition>,

@@ -81,6 +81,10 @@ impl<'a> Planner<'a> {
             let Some((name, rule)) = chosen else {
                 let message = format!("{} is full ({states}); raise a capacity, or add a domain", pool.key);
                 full.get_or_insert(Refusal { pool: Some(pool.key.clone()), ..Refusal::new(Cause::Full, message) });
+                // A successor would not spill: it would go back to where this one failed.
+                if candidates.iter().any(|one| placement.leaves.as_ref() == Some(&one.name)) {
+                    break;
+                }
                 continue;
             };
             let why = format!("{} chose {}, which {rule}: {states}", pool.key, quote(&name)).into();
@@ -100,7 +104,7 @@ impl<'a> Planner<'a> {
 
     fn candidate(&self, pool: Source<'a>, domain: Domain, supplied: &[Supplied]) -> Result<Candidate, Refusal> {
         let (Domain { name, capacity, cordoned }, placement) = (domain, &self.new.placement);
-        let (taken, unserved) = (self.seats_taken(pool, &name), !self.has_addresses(&name));
+        let (taken, unserved) = (self.seats_taken(pool, &name) + placement.ahead, !self.has_addresses(&name));
         let cooling = pool.gives.health.cooling_rank(&placement.cluster, &name, self.request.time);
         let free = if pool.gives.strategy == Strategy::MostFreeAddresses { self.free_addresses(&name)? } else { None };
         let barred = match (&placement.leaves, capacity) {
@@ -108,7 +112,7 @@ impl<'a> Planner<'a> {
             _ if cordoned => Some("is cordoned".to_owned()),
             (_, Some(capacity)) if taken >= capacity.into() => Some(format!("is full at {taken}/{capacity}")),
             _ if !self.supplied_fit(supplied, &name) => Some("lacks the requested address".to_owned()),
-            _ if free == Some(0) => Some("has no free address".to_owned()),
+            _ if free.is_some_and(|free| free <= placement.ahead.into()) => Some("has no free address".to_owned()),
             // A new workload takes the least bad domain. One that has a place leaves it only for a good one.
             (Some(_), _) if unserved => Some("has no address for it".to_owned()),
             (Some(_), _) if cooling.is_some() => Some("is cooling down after a failure".to_owned()),

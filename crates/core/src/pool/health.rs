@@ -11,6 +11,8 @@ const MAX_DOUBLINGS: u32 = 5;
 /// How long after its end a cooling still lengthens the next.
 const MEMORY: u64 = 86_400;
 const BUDGET_PERIOD: u64 = 3600;
+/// How long a MachineSet is given to make a successor.
+const SUCCESSION: u64 = 120;
 
 /// The failures of one domain for one cluster, since its last success.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -74,6 +76,19 @@ impl Health {
         let (cluster, domain, reason) = (cluster.clone(), domain.clone(), reason.to_owned());
         self.cooling.push(Cooling { cluster, domain, failures, last_failure: now, until, reason });
         self.cooling.last()
+    }
+
+    /// Makes a domain that has failed, and had no success since, cool for long enough that a successor avoids it.
+    pub fn prolong(&mut self, cluster: &str, domain: &str, now: u64) {
+        if let Some(at) = self.find(cluster, domain).filter(|at| self.cooling[*at].until < now + SUCCESSION) {
+            self.cooling[at].until = now + 2 * SUCCESSION;
+        }
+    }
+
+    /// How many other replacements in a cluster are so recent that their successors may be yet to come.
+    pub fn under_way(&self, cluster: &str, attempt: &str, now: u64) -> u64 {
+        let others = self.replacements.iter().filter(|own| own.cluster == cluster && own.attempt != attempt);
+        others.filter(|own| now < own.time + SUCCESSION).count() as u64
     }
 
     pub fn expire(&mut self, now: u64) {

@@ -10,9 +10,9 @@ use berth_cluster::{ApiError, Mirror, Scope, Subject, Wakeups};
 use berth_core::{Record, Text, quote};
 use serde_json::Value;
 
-use super::looks::{Key, Looks};
 use super::vms;
 use crate::Term;
+use crate::looks::{Key, Looks};
 
 pub(super) async fn run(term: &Term<'_>) -> Infallible {
     let _ = term.guests.followers.changes().wait_for(|followers| !followers.items.is_empty()).await;
@@ -41,7 +41,7 @@ async fn passes(term: &Term<'_>, nodes: &Mirror<Text>) -> Infallible {
             (!paused).then(|| (key.clone(), (wanted, node), unsettled))
         };
         let machines = guests.followers.now().items.iter().filter_map(state).collect();
-        let next = looks.take(term, machines, async |key| look(term, key).await).await;
+        let next = looks.take(term, "show a guest's addresses", machines, async |key| look(term, key).await).await;
         wakeups.wait(false, next).await;
     }
 }

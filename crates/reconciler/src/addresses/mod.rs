@@ -2,7 +2,6 @@
 //!
 //! The watches only say where to look. Each write rests on a read of its own, and is made at that read's version.
 
-mod looks;
 mod machines;
 mod surprises;
 mod vms;

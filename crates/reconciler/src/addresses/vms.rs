@@ -9,9 +9,9 @@ use berth_api::{Head, Meta};
 use berth_cluster::{ApiError, Scope, Wakeups};
 use berth_core::{Kind, Record, is_dns_subdomain};
 
-use super::looks::{Key, Looks};
 use super::shared;
 use crate::Term;
+use crate::looks::{Key, Looks};
 
 /// What the VM should show, going by the watches.
 pub(super) fn expected(term: &Term<'_>, (namespace, name): &Key, vm: &Shown) -> Record {
@@ -53,7 +53,7 @@ pub(super) async fn run(term: &Term<'_>) -> Infallible {
             (record.waiting || !vm.shows(&record)).then(|| (key.clone(), (vm.shows(&record), record), true))
         };
         let vms = term.guests.vms.now().items.iter().filter_map(unsettled).collect();
-        let next = looks.take(term, vms, async |key| look(term, key).await).await;
+        let next = looks.take(term, "show a guest's addresses", vms, async |key| look(term, key).await).await;
         wakeups.wait(false, next).await;
     }
 }

@@ -31,6 +31,7 @@ pub(crate) async fn run(term: &Term<'_>) -> Infallible {
     tokio::select! {
         never = term.attempts.follow_errors(term.cluster) => never,
         never = passes(term) => never,
+        never = vms::unmark(term) => never,
     }
 }
 
@@ -42,7 +43,7 @@ async fn passes(term: &Term<'_>) -> Infallible {
     let (mut assessor, mut replacer) = (Assessor::default(), Replacer::default());
     loop {
         let (pools, now) = (term.directory.pools(), term.ledger.time());
-        let mut failed = self::vms::unmark(term).await;
+        let mut failed = false;
         let mut standings = assessor.assess(term, &pools.catalog, now);
         let mut failing = BTreeSet::new();
         for (pool, object) in pools.catalog.domains.iter().filter_map(|pool| Some((pool, pools.get(&pool.key)?))) {
@@ -93,7 +94,10 @@ async fn remember(
         let Some(failure) = failure.as_ref().filter(|_| !health.counted.contains(&attempt.id)) else { continue };
         if vms::is_behind(term, attempt).await? {
             // A reconciler may have stopped between a move and its restart.
-            if pool.gives.policy.on_failure == OnFailure::Replace && attempt.placed.as_ref() == Some(&attempt.domain) {
+            if pool.gives.policy.on_failure == OnFailure::Replace
+                && !pool.paused
+                && attempt.placed.as_ref() == Some(&attempt.domain)
+            {
                 term.went_wrong("restart a moved VM", &object.meta, vms::restart(term, attempt, &attempt.domain).await);
             }
             assessor.start_over(&attempt.id);

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use berth_api::adapter::{MACHINE, Review, VM};
+use berth_api::adapter::{MACHINE, Review, VM, VMI};
 use berth_api::attempt::{Attempt, Failure};
 use berth_api::pools::PoolObject;
 use berth_api::{Meta, names};
@@ -26,6 +26,8 @@ enum Stop {
     Held(String),
     /// There is nothing to do, or to say.
     Quiet,
+    /// Its domain was about to stop cooling, and the webhook has yet to learn that it will not.
+    Prolonged,
     Failed(ApiError),
 }
 
@@ -91,6 +93,10 @@ impl Replacer {
                     tries.told = why;
                 }
                 Err(Stop::Held(_) | Stop::Quiet) => {}
+                Err(Stop::Prolonged) => {
+                    tries.next = Instant::now() + LAG;
+                    self.0.values_mut().for_each(|tries| tries.next = tries.next.max(Instant::now() + LAG));
+                }
                 Err(Stop::Failed(error)) => return Err(error),
             }
         }
@@ -122,17 +128,29 @@ impl Job<'_> {
 
         let review = self.read().await?;
         self.place_elsewhere(&review, true).await?;
-        let health = self.charged()?;
+        if is_vm {
+            // The right to patch VMs is there anyway, so this is the one that says that moves are wanted.
+            cluster.try_delete(VMI.resource, &review.meta).await?;
+        }
+        let mut health = self.charged()?;
+        health.prolong(&self.attempt.cluster, domain, self.term.ledger.time());
+        let prolonged = health.cooling != self.pool.gives.health.cooling;
         if health != self.pool.gives.health {
             self.object.meta = super::write(self.term, self.object, &health).await?;
             self.pool.gives.health = health;
+        }
+        if prolonged {
+            return Err(Stop::Prolonged);
         }
         if is_vm {
             return self.relocate(&review).await;
         }
         if replaces {
             cluster.remove(MACHINE.resource, &review.meta).await?;
-            return Ok(("Deleted", format!("deleted, so that its MachineSet makes another outside {}", quote(domain))));
+            return Ok((
+                "Deleted",
+                format!("deleted after failing in {}, so that its MachineSet makes another", quote(domain)),
+            ));
         }
         cluster
             .edit(MACHINE.resource, &review.meta, json!({"metadata": {"annotations": {names::REMEDIATE: ""}}}))
@@ -169,7 +187,10 @@ impl Job<'_> {
         let tied = || Stop::Held("it asked for an address of that zone".to_owned());
         let mut workload = review.new.clone().uprooted(&pools.catalog).ok_or_else(tied)?;
         // What matters for a Machine is where its successor could go.
-        workload.placement.open |= workload.holder.kind == Kind::MACHINE;
+        if workload.holder.kind == Kind::MACHINE {
+            let ahead = self.pool.gives.health.under_way(&self.attempt.cluster, &self.attempt.id, term.ledger.time());
+            (workload.placement.open, workload.placement.ahead) = (true, ahead);
+        }
         let labels = term.directory.namespace(&workload.holder.namespace).unwrap_or_default();
         let namespace: &Namespace = &berth_api::namespace(labels, &workload.holder.kind, Default::default());
         term.directory.survey(term.cluster, &mut workload, &namespace.labels).await?;

@@ -1,26 +1,37 @@
 //! What moving a VM takes: a mark that goes once it has run, and a new VMI after the move.
 
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
 use berth_api::adapter::{VM, VMI};
 use berth_api::attempt::{Attempt, Progress};
 use berth_api::{Meta, names};
-use berth_cluster::{ApiError, PatchKind, Scope};
+use berth_cluster::{ApiError, PatchKind, Scope, Wakeups};
 use berth_core::{Kind, Text};
 use serde_json::{Value, json};
 
 use crate::Term;
+use crate::looks::{Key, Looks};
 
-/// Takes the mark off each VM that is running. Returns whether to try again.
-pub(super) async fn unmark(term: &Term<'_>) -> bool {
-    let mut failed = false;
-    for vm in term.attempts.vms.all().iter().filter(|vm| vm.is_new && matches!(vm.progress, Progress::Done(_))) {
-        let meta =
-            Meta { namespace: vm.holder.namespace.clone(), name: vm.holder.name.to_string().into(), ..Meta::default() };
-        let (scope, patch) =
-            (Scope::within(VM.resource, &meta.namespace), json!({"metadata": {"annotations": {names::MOVABLE: null}}}));
-        let patched = term.cluster.patch(scope.metadata_only(), &[&meta.name], PatchKind::Merge, &patch).await;
-        failed |= term.went_wrong("note that a VM has run", &meta, patched);
+/// Takes the mark off each VM that is running.
+pub(super) async fn unmark(term: &Term<'_>) -> Infallible {
+    let (mut wakeups, mut looks) =
+        (Wakeups::paced(Duration::from_millis(250)).on(term.attempts.vms.changes()), Looks::new());
+    let patch = json!({"metadata": {"annotations": {names::MOVABLE: null}}});
+    let unmark = async |(namespace, name): &Key| {
+        term.cluster
+            .patch(Scope::within(VM.resource, namespace).metadata_only(), &[name], PatchKind::Merge, &patch)
+            .await
+            .map(drop)
+    };
+    loop {
+        let marked = |(key, vm): (&Key, &Arc<Attempt>)| {
+            (vm.is_new && matches!(vm.progress, Progress::Done(_))).then(|| (key.clone(), (), true))
+        };
+        let marked = term.attempts.vms.now().items.iter().filter_map(marked).collect();
+        wakeups.wait(false, looks.take(term, "note that a VM has run", marked, &unmark).await).await;
     }
-    failed
 }
 
 /// The VM's VMI, if that has another zone than `zone`, and whether it has yet to start.
