@@ -20,60 +20,13 @@ use serde_json::value::RawValue;
 use tower::{BoxError, ServiceBuilder};
 
 use crate::error::{ApiError, chain};
+use crate::scope::Scope;
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(5);
 const PAGE_TIMEOUT: Duration = Duration::from_secs(30);
 const PAGE_SIZE: &str = "250";
 const SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.');
 pub(crate) const JSON: &str = "application/json";
-
-/// Some objects of one kind.
-#[derive(Clone, Debug)]
-pub struct Scope {
-    pub resource: Resource,
-    /// Empty for all namespaces, and for a kind that has none.
-    pub namespace: Text,
-    pub(crate) selectors: Vec<(&'static str, String)>,
-    pub(crate) metadata_only: bool,
-}
-
-impl From<Resource> for Scope {
-    fn from(resource: Resource) -> Self {
-        Self { resource, namespace: Text::default(), selectors: Vec::new(), metadata_only: false }
-    }
-}
-
-impl Scope {
-    pub fn within(resource: Resource, namespace: &str) -> Self {
-        Self { namespace: namespace.into(), ..resource.into() }
-    }
-
-    pub fn field(mut self, field: &str, value: &str) -> Self {
-        let escaped = value.replace('\\', "\\\\").replace(',', "\\,").replace('=', "\\=");
-        match self.selectors.iter_mut().find(|(kind, _)| *kind == "fieldSelector") {
-            Some((_, selector)) => *selector += &format!(",{field}={escaped}"),
-            None => self.selectors.push(("fieldSelector", format!("{field}={escaped}"))),
-        }
-        self
-    }
-
-    pub fn named(self, name: &str) -> Self {
-        self.field("metadata.name", name)
-    }
-
-    pub fn labelled(mut self, (key, value): (&'static str, &'static str)) -> Self {
-        self.selectors.push(("labelSelector", format!("{key}={value}")));
-        self
-    }
-
-    pub fn metadata_only(self) -> Self {
-        Self { metadata_only: true, ..self }
-    }
-
-    pub(crate) fn accept(&self, form: &str) -> String {
-        if self.metadata_only { format!("{JSON};as={form};g=meta.k8s.io;v=v1") } else { JSON.to_owned() }
-    }
-}
 
 #[derive(Clone, Copy, Debug)]
 pub enum PatchKind {

@@ -9,9 +9,10 @@ use berth_api::{Head, Resource};
 use berth_core::{Catalog, Labels, Network, NetworkPattern, PoolKey, PoolKind, Text};
 use tokio::sync::watch;
 
-use crate::client::{Cluster, Scope};
+use crate::client::Cluster;
 use crate::error::ApiError;
 use crate::mirror::Mirror;
+use crate::scope::Scope;
 
 /// All pools at one time.
 #[derive(Debug, Default)]

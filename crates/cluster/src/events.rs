@@ -12,7 +12,8 @@ use serde_json::json;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
-use crate::client::{Cluster, Scope};
+use crate::client::Cluster;
+use crate::scope::Scope;
 
 const QUEUE: usize = 1024;
 const PACE: Duration = Duration::from_millis(20);

@@ -11,15 +11,17 @@ mod error;
 mod events;
 mod metrics;
 mod mirror;
+mod scope;
 mod site;
 mod wakeups;
 mod watch;
 
-pub use client::{Cluster, PatchKind, Scope};
+pub use client::{Cluster, PatchKind};
 pub use directory::{Directory, Pools};
 pub use error::ApiError;
 pub use events::{Events, Subject};
 pub use metrics::{Described, Metrics};
 pub use mirror::{Mirror, Mirrored};
+pub use scope::Scope;
 pub use wakeups::Wakeups;
 pub use watch::{Backoff, Event, follow};

@@ -8,7 +8,8 @@ use berth_core::Text;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
-use crate::client::{Cluster, Scope};
+use crate::client::Cluster;
+use crate::scope::Scope;
 use crate::watch::{Event, follow};
 
 #[derive(Debug)]

@@ -8,10 +8,11 @@ use berth_api::volume::Volume;
 use berth_api::{Head, Node, Resource, WorkloadCluster};
 use berth_core::{Domains, Kind, Labels, Pool, Text, Workload};
 
-use crate::client::{Cluster, Scope};
+use crate::client::Cluster;
 use crate::directory::Directory;
 use crate::error::ApiError;
 use crate::mirror::Mirror;
+use crate::scope::Scope;
 
 /// A workload with more volumes is left alone unseen.
 const MAX_VOLUMES: usize = 64;

@@ -10,8 +10,9 @@ use http_body_util::BodyExt;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use crate::client::{Cluster, Scope};
+use crate::client::Cluster;
 use crate::error::{ApiError, chain};
+use crate::scope::Scope;
 
 /// How long one watch request lasts. A connection that died silently is noticed a few seconds after that.
 const WATCH_SECONDS: u64 = 30;

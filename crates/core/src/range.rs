@@ -173,26 +173,29 @@ mod tests {
     }
 
     proptest! {
-        #[test]
-        fn a_set_of_ranges_behaves_like_a_set_of_numbers(
-            edits in prop::collection::vec((any::<bool>(), 0..90u128, 0..20u128), 0..12),
-            from in 0..120u128,
-        ) {
-            let (mut values, mut model) = (Values::default(), BTreeSet::new());
-            for (add, first, length) in edits {
-                let range = first..=first + length;
-                if add {
-                    values.insert(range.clone());
-                    model.extend(range);
-                } else {
-                    values.remove(range.clone());
-                    model.retain(|number| !range.contains(number));
+            #[test]
+            fn a_set_of_ranges_behaves_like_a_set_of_numbers(
+                edits in prop::collection::vec((any::<bool>(), 0..90u128, 0..20u128), 0..12),
+                from in 0..120u128,
+            ) {
+                let (mut values, mut model) = (Values::default(), BTreeSet::new());
+                for (add, first, length) in edits {
+                    let range = first..=first + length;
+                    if add {
+                        values.insert(range.clone());
+                        model.extend(range);
+                    } else {
+                        values.remove(range.clone());
+                        model.retain(|number| !range.contains(number));
+                    }
                 }
+                prop_assert_eq!(values.size(), model.len() as u128);
+                let window: Values = [from..=from + 9].into_iter().collect();
+    prop_assert_eq!(values.overlap(&window), model.range(from..=from + 9).count() as u128);
+    prop_assert!(window.without(&values).ranges().cloned().flatten().eq((from..=from + 9).filter(|number| !model.contains(number))));
+    prop_assert_eq!(values.nth(from), model.iter().nth(from as usize).copied());
+                prop_assert_eq!(values.next_gap(from), (from..).find(|number| !model.contains(number)));
+                prop_assert!(values.within(from..=from + 9).flatten().eq(model.range(from..=from + 9).copied()));
             }
-            prop_assert_eq!(values.size(), model.len() as u128);
-            prop_assert_eq!(values.nth(from), model.iter().nth(from as usize).copied());
-            prop_assert_eq!(values.next_gap(from), (from..).find(|number| !model.contains(number)));
-            prop_assert!(values.within(from..=from + 9).flatten().eq(model.range(from..=from + 9).copied()));
         }
-    }
 }

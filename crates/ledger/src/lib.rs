@@ -1,7 +1,7 @@
 //! The only reader and writer of Blocks.
 //!
 //! The [`Ledger`] is an index that a watch feeds through [`Ledger::observe`], and a queue of changes for each Block.
-//! [`Ledger::write`] drains the queues into a [`Store`]: whatever gathers during one write of a Block shares the next.
+//! [`Ledger::write`] drains the queues into a [`Store`]: whatever gathers for a Block shares its next write.
 //! [`Ledger::assign`] is a whole admission: plan, store the claims, plan again around those lost, take back the unused.
 
 mod assign;

@@ -1,9 +1,12 @@
 //! A cache of the ledger, with the entries that this process is still writing. It only ever suggests.
 
+mod stamp;
+
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::{Add, RangeInclusive};
+use std::ops::RangeInclusive;
 use std::sync::Arc;
-use std::time::Duration;
+
+pub use stamp::{Mark, Moment, Stamp, Version};
 
 use crate::block::{BLOCK_SIZE, Block, BlockId};
 use crate::entry::{Entry, Nonce, Note};
@@ -11,48 +14,6 @@ use crate::holder::{HolderKey, Kind};
 use crate::range::Values;
 use crate::text::Text;
 use crate::value::{Space, Value};
-
-/// An object's `resourceVersion`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Version(pub u64);
-
-/// Milliseconds on this process's monotonic clock.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Moment(pub u64);
-
-impl Add<Duration> for Moment {
-    type Output = Self;
-
-    fn add(self, span: Duration) -> Self {
-        Self(self.0.saturating_add(span.as_millis().try_into().unwrap_or(u64::MAX)))
-    }
-}
-
-/// A point in the index's history. One taken before a read tells which entries that read is evidence about.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Mark {
-    pub at: Moment,
-    tick: u64,
-}
-
-/// What this process has observed about one entry.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Stamp {
-    /// When the entry's nonce was first seen. The hold runs from here.
-    pub since: Moment,
-    /// The version of the Block in which it was first seen.
-    pub version: Version,
-    /// The admission with this nonce is known to be over, so the entry need not wait out the hold.
-    pub settled: bool,
-    tick: u64,
-}
-
-impl Stamp {
-    /// Whether the entry was already as it is now when the mark was taken.
-    pub fn precedes(&self, mark: Mark) -> bool {
-        self.tick <= mark.tick
-    }
-}
 
 /// A stored entry, in its place.
 #[derive(Clone, Copy, Debug)]

@@ -1,0 +1,46 @@
+//! When things were seen, in an order that needs no two clocks to agree.
+
+use std::ops::Add;
+use std::time::Duration;
+
+/// An object's `resourceVersion`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Version(pub u64);
+
+/// Milliseconds on this process's monotonic clock.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Moment(pub u64);
+
+impl Add<Duration> for Moment {
+    type Output = Self;
+
+    fn add(self, span: Duration) -> Self {
+        Self(self.0.saturating_add(span.as_millis().try_into().unwrap_or(u64::MAX)))
+    }
+}
+
+/// A point in the index's history. One taken before a read tells which entries that read is evidence about.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Mark {
+    pub at: Moment,
+    pub(super) tick: u64,
+}
+
+/// What this process has observed about one entry.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Stamp {
+    /// When the entry's nonce was first seen. The hold runs from here.
+    pub since: Moment,
+    /// The version of the Block in which it was first seen.
+    pub version: Version,
+    /// The admission with this nonce is known to be over, so the entry need not wait out the hold.
+    pub settled: bool,
+    pub(super) tick: u64,
+}
+
+impl Stamp {
+    /// Whether the entry was already as it is now when the mark was taken.
+    pub fn precedes(&self, mark: Mark) -> bool {
+        self.tick <= mark.tick
+    }
+}
