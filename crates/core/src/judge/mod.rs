@@ -94,8 +94,8 @@ pub fn judge(case: Case<'_>) -> Verdict {
     // Oldest first: of two nameless entries that fit an object, the one left over then has the longer hold.
     judge.lines.sort_by_key(|line| (!line.entry.is_bound(), line.stamp.since));
     let named = case.key.name.exact().is_some();
-    for (at, line) in judge.lines.clone().into_iter().enumerate() {
-        if named { judge.named(line, at) } else { judge.nameless(line) }
+    for line in judge.lines.clone() {
+        if named { judge.named(line) } else { judge.nameless(line) }
     }
     if named {
         judge.adopt();
@@ -118,11 +118,11 @@ impl<'a> Judge<'a> {
         own.into_iter()
     }
 
-    fn named(&mut self, line: Line<'a>, at: usize) {
+    fn named(&mut self, line: Line<'a>) {
         let value = line.value();
-        // An object has one seat in a domain, so a second is carried by nothing.
-        let spare =
-            value.space.domain().is_some() && self.lines[..at].iter().any(|other| other.id.space == value.space);
+        // An object has one seat in a domain. It keeps the lowest, as it is numbers that enforce a capacity.
+        let is_lower = |other: &Line<'_>| other.id.space == value.space && other.entry.number < value.number;
+        let spare = value.space.domain().is_some() && self.lines.iter().any(is_lower);
         let carrier =
             self.objects().filter(|_| !spare).find_map(|sighting| Some((sighting, sighting.slot_of(&value)?)));
         match carrier {

@@ -90,7 +90,7 @@ impl<'a> Planner<'a> {
             let why = format!("{} chose {}, which {rule}: {states}", pool.key, quote(&name)).into();
             let movable = self.old.is_none() || placement.leaves.is_some();
             self.plan.assignment.zone = Some(Zone { name: name.clone(), placed: true, why, movable });
-            return self.seat(pool, &name);
+            return self.seat(pool, &name, true);
         }
         if let Some(pool) = pools.first().filter(|_| full.is_none()) {
             let lack = match placement.cluster.as_str() {
@@ -128,8 +128,8 @@ impl<'a> Planner<'a> {
         let cordoned = || pool.gives.listed.iter().any(|domain| domain.name == there.name && domain.cordoned);
         let left = self.new.placement.leaves.as_ref() == Some(&there.name);
         let still_good = || !(cordoned() || left || there.unserved) && there.cooling.is_none();
-        let mut own = self.own.iter().filter(|(space, _)| **space == pool.space(&there.name));
-        own.any(|(_, entry)| if entry.is_bound() { self.is_sticky(entry) } else { still_good() })
+        self.own_seat(pool, &there.name, true)
+            .is_some_and(|entry| if entry.is_bound() { self.is_sticky(entry) } else { still_good() })
             && self.supplied_fit(supplied, &there.name)
     }
 

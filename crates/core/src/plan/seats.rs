@@ -3,6 +3,7 @@
 use super::ips::{Supplied, in_zone};
 use super::{Planner, check_ready};
 use crate::change::Terms;
+use crate::entry::Entry;
 use crate::index::Seats;
 use crate::pool::{Domains, Pool, PoolKind};
 use crate::range::Values;
@@ -59,7 +60,7 @@ impl<'a> Planner<'a> {
         {
             self.warn(format!("the zone {} is past its capacity of {capacity} in {}", quote(zone), pool.key));
         }
-        self.seat(pool, zone)
+        self.seat(pool, zone, false)
     }
 
     fn warn_of_zoned_addresses(&mut self, zone: &Text) {
@@ -76,9 +77,18 @@ impl<'a> Planner<'a> {
         }
     }
 
-    pub(super) fn seat(&mut self, pool: Source<'a>, zone: &Text) -> Result<(), Refusal> {
+    /// The holder's lowest seat in a zone. Where Berth has `chosen`, one past the capacity will not do: an adoption or
+    /// a zone that the user set may have left it, and a stale count would not show that the zone is full.
+    pub(super) fn own_seat(&self, pool: Source<'a>, zone: &Text, chosen: bool) -> Option<&'a Entry> {
+        let (space, limit) = (pool.space(zone), pool.capacity(zone).filter(|_| chosen));
+        let own = self.own.iter().filter(|(own, _)| **own == space).map(|(_, entry)| *entry);
+        own.filter(|entry| self.is_sticky(entry) || limit.is_none_or(|limit| entry.number < limit.into()))
+            .min_by_key(|entry| entry.number)
+    }
+
+    pub(super) fn seat(&mut self, pool: Source<'a>, zone: &Text, chosen: bool) -> Result<(), Refusal> {
         let (space, slot) = (pool.space(zone), Text::default());
-        if let Some((_, entry)) = self.own.iter().find(|(own, _)| **own == space) {
+        if let Some(entry) = self.own_seat(pool, zone, chosen) {
             self.claim(&space.value(entry.number), &slot, None, Terms::Own);
             return Ok(());
         }

@@ -78,3 +78,20 @@ fn a_freed_value_rests_while_the_pool_has_others() {
     desk.index = Index::default();
     assert_eq!([vm("two"), vm("three")].map(|new| desk.create(&new).unwrap()), [B, A]);
 }
+
+#[test]
+fn a_seat_past_the_capacity_is_no_way_into_a_full_zone() {
+    let listed = vec![Domain { name: "a".into(), capacity: Some(1), cordoned: false }];
+    let mut desk = Desk::default();
+    desk.catalog.domains.push(Pool::new(
+        PoolKind::Domain,
+        "zones",
+        Domains { kinds: vec![Kind::VM], listed, ..Domains::default() },
+    ));
+    let mut insisting = vm("two");
+    insisting.placement.zone = Some(Zone { name: "a".into(), ..Zone::default() });
+    assert_eq!(
+        [vm("one"), insisting, vm("two")].map(|new| desk.create(&new)),
+        [Ok("a".into()), Ok("a".into()), Err(Cause::Full)]
+    );
+}
