@@ -128,7 +128,8 @@ impl World for Term<'_> {
             self.explain(value, holder);
         }
         if let Some(subject) = Subject::holder(holder).filter(|_| *reason == Reason::RollBack) {
-            let message = format!("what it was given at admission was never stored, and is free again, starting with {value}");
+            let message =
+                format!("what it was given at admission was never stored, and is free again, starting with {value}");
             self.events.warn(subject, "RolledBack", "", message);
         }
     }

@@ -11,11 +11,11 @@ use super::Tally;
 use crate::fixtures::{doomed, guest, mac, name_of, pod, vm, vm_with_mac};
 use crate::{Reply, Testbed, api};
 
-const CLIENTS: u64 = 16;
+const CLIENTS: u64 = 24;
 /// About this many objects exist. With what is pending, that keeps the pools near full.
 const POPULATION: usize = 40;
 /// So many names, so that the same ones are deleted and created again.
-const NAMES: usize = 200;
+const NAMES: usize = 400;
 const UNKNOWN: &str = "not counted: failed by a fault";
 
 fn path(object: &Value) -> Result<String> {
@@ -40,7 +40,7 @@ async fn operate(bed: &Testbed, live: &RefCell<Vec<Value>>, random: &mut Rng) ->
     let object = match random.u8(..40) {
         0 => doomed(vm(&name, interfaces)),
         1 => doomed(pod("job-", "blue")),
-        2..5 => vm_with_mac(&name, &mac(random.u16(..256))),
+        2..5 => vm_with_mac(&name, &mac(random.u16(..200))),
         5..13 => pod("job-", "blue"),
         13..21 => vm("pool-", interfaces),
         _ => vm(&name, interfaces),
@@ -75,7 +75,7 @@ pub(super) async fn run(
             done.set(done.get() + u64::from(!outcome.starts_with("not counted")));
             enough.set(done.get() >= operations);
             // A client that is refused backs off, or refusals would be most of the run.
-            let pause = if outcome == UNKNOWN || outcome == "refused by Berth" || enough.get() { 400 } else { 20 };
+            let pause = if outcome == UNKNOWN || outcome == "refused by Berth" || enough.get() { 400 } else { 10 };
             tokio::time::sleep(Duration::from_millis(random.u64(..pause))).await;
         }
         Ok(())

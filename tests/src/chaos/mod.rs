@@ -54,10 +54,13 @@ pub async fn run(bed: &Testbed, seed: u64, operations: u64) -> Result<Report> {
     bed.release("install", &json!({"webhook": {"timeoutSeconds": 3}, "reconciler": {"hold": HOLD}})).await?;
     let faults = Faults::start(bed).await?;
     bed.await_admission().await?;
-    let zones = ["a", "b", "c"].map(|name| json!({"name": name, "capacity": 60}));
+    // What a few seconds without a reconciler use up, at the pace of a run of this length.
+    let size = if operations < 10_000 { 200 } else { 800 };
+    let zones = ["a", "b", "c"].map(|name| json!({"name": name, "capacity": size / 4}));
+    let range = format!("10.0.0.1-{}", std::net::Ipv4Addr::from_bits(0x0a00_0000 + u32::from(size)));
     for pool in [
-        macs(256),
-        ip_pool("blue", "192.0.2.0/24", json!({})),
+        macs(size),
+        ip_pool("blue", &range, json!({"prefix": 16})),
         pool("DomainPool", "zones", json!({"kinds": ["VirtualMachine"], "domains": zones})),
     ] {
         bed.add_pool(&pool).await?;
