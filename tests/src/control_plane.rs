@@ -13,6 +13,8 @@ use crate::process::Process;
 use crate::wait::eventually;
 use crate::{Net, Testbed, crds, tools};
 
+pub(crate) const ETCD_PORT: u16 = 22379;
+
 #[derive(Clone, Debug)]
 pub struct Setup {
     /// The plural names of other projects' kinds to install.
@@ -83,14 +85,14 @@ impl ControlPlane {
         let url = format!("https://{host}:26443");
         write_kubeconfig(&directory.join("kubeconfig"), &url, &directory.join("ca.crt"), &token, "default")?;
         let etcd_flags = flags(&format!(
-            "--data-dir=etcd --listen-client-urls=http://{host}:22379 --advertise-client-urls=http://{host}:22379
+            "--data-dir=etcd --listen-client-urls=http://{host}:{ETCD_PORT} --advertise-client-urls=http://{host}:{ETCD_PORT}
              --listen-peer-urls=http://{host}:22380 --initial-advertise-peer-urls=http://{host}:22380
              --initial-cluster=default=http://{host}:22380 --heartbeat-interval=20 --election-timeout=100
              --quota-backend-bytes=8000000000 --unsafe-no-fsync={}",
             !setup.durable
         ));
         let mut api_server_flags = flags(&format!(
-            "--etcd-servers=http://{host}:22379 --bind-address={host} --advertise-address={host} --secure-port=26443
+            "--etcd-servers=http://{host}:{ETCD_PORT} --bind-address={host} --advertise-address={host} --secure-port=26443
              --endpoint-reconciler-type=none --service-cluster-ip-range={services}/25 --authorization-mode=RBAC
              --tls-cert-file=server.crt --tls-private-key-file=server.key --token-auth-file=tokens.csv
              --service-account-issuer={url} --service-account-key-file=signer.pub
@@ -99,12 +101,12 @@ impl ControlPlane {
         ));
         api_server_flags.extend(setup.api_server_flags.iter().cloned());
         let etcd = run("etcd", &etcd_flags, directory)?;
-        eventually("etcd listens", async || Ok(tokio::net::TcpStream::connect((host, 22379)).await?)).await.or_else(
-            |error| {
+        eventually("etcd listens", async || Ok(tokio::net::TcpStream::connect((host, ETCD_PORT)).await?))
+            .await
+            .or_else(|error| {
                 etcd.check_running()?;
                 Err(error)
-            },
-        )?;
+            })?;
         let api_server = Mutex::new(Arc::new(run("kube-apiserver", &api_server_flags, directory)?));
         let (directory, etcd) = (directory.to_owned(), Mutex::new(Arc::new(etcd)));
         Ok(Self { directory, url, etcd_flags, api_server_flags, controllers: Mutex::default(), api_server, etcd })

@@ -57,6 +57,10 @@ pub fn metadata(name: &str) -> Value {
     json!({if name.ends_with('-') { "generateName" } else { "name" }: name, "namespace": "default"})
 }
 
+pub fn quota(name: &str, hard: &Value) -> Value {
+    json!({"apiVersion": "v1", "kind": "ResourceQuota", "metadata": metadata(name), "spec": {"hard": hard}})
+}
+
 /// A stopped VM.
 pub fn vm(name: &str, interfaces: &[&str]) -> Value {
     json!({

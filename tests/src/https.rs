@@ -18,6 +18,8 @@ use crate::{Pod, TestCa, Testbed};
 /// The name that the API server expects the webhook's certificate to have.
 pub const WEBHOOK_HOST: &str = "berth-webhook.berth-system.svc";
 
+const LIMIT: Duration = Duration::from_secs(60);
+
 #[derive(Clone)]
 pub struct Caller(Arc<ClientConfig>);
 
@@ -36,21 +38,30 @@ impl Caller {
         })))
     }
 
-    async fn connect(&self, pod: &Pod) -> Result<TlsStream<TcpStream>> {
-        let tcp = TcpStream::connect(pod.port("https")?).await?;
-        Ok(tokio_rustls::TlsConnector::from(self.0.clone()).connect(ServerName::try_from(WEBHOOK_HOST)?, tcp).await?)
+    pub async fn connect(&self, pod: &Pod) -> Result<Connection> {
+        let (tcp, host) = (TcpStream::connect(pod.port("https")?).await?, ServerName::try_from(WEBHOOK_HOST)?);
+        let handshake = tokio_rustls::TlsConnector::from(self.0.clone()).connect(host, tcp);
+        Ok(Connection(tokio::time::timeout(LIMIT, handshake).await??))
     }
 
     /// The certificate that the pod serves, if this caller trusts it.
     pub async fn certificate(&self, pod: &Pod) -> Result<Vec<u8>> {
-        let stream = self.connect(pod).await?;
+        let Connection(stream) = self.connect(pod).await?;
         Ok(stream.get_ref().1.peer_certificates().and_then(<[_]>::first).context("no certificate")?.to_vec())
     }
 
-    /// Returns the HTTP status and the AdmissionResponse.
     pub async fn post(&self, pod: &Pod, path: &str, body: &[u8]) -> Result<(u16, Value)> {
+        self.connect(pod).await?.post(path, body).await
+    }
+}
+
+pub struct Connection(TlsStream<TcpStream>);
+
+impl Connection {
+    /// Returns the HTTP status and the AdmissionResponse.
+    pub async fn post(self, path: &str, body: &[u8]) -> Result<(u16, Value)> {
         let exchange = async {
-            let (mut stream, mut reply) = (self.connect(pod).await?, String::new());
+            let (mut stream, mut reply) = (self.0, String::new());
             let head = format!(
                 "POST {path} HTTP/1.1\r\nHost: berth\r\nConnection: close\r\nContent-Length: {}\r\n\r\n",
                 body.len()
@@ -62,7 +73,7 @@ impl Caller {
             let code = head.split(' ').nth(1).context("a reply without a status")?.parse()?;
             anyhow::Ok((code, serde_json::from_str::<Value>(body)?["response"].take()))
         };
-        tokio::time::timeout(Duration::from_secs(60), exchange).await?
+        tokio::time::timeout(LIMIT, exchange).await?
     }
 }
 

@@ -54,9 +54,9 @@ fn a_stalled_api_server_gets_prompt_refusals_in_bounded_memory_and_service_resum
         bed.add_pool(&macs(10_000)).await?;
         let (caller, webhook) = (&bed.caller().await?, &bed.pods("webhook")[0]);
         let wave = async |round: usize| {
-            let admit = async |object: Value| {
+            let admit = async |(connection, review): (Connection, Vec<u8>)| {
                 let sent = Instant::now();
-                let (_, response) = caller.post(webhook, "/mutate?timeout=5s", &review_of(&object)).await?;
+                let (_, response) = connection.post("/mutate?timeout=5s", &review).await?;
                 assert!(sent.elapsed() < Duration::from_secs(5), "{:?}", sent.elapsed());
                 assert_eq!(
                     (&response["status"]["code"], &response["status"]["details"]["retryAfterSeconds"]),
@@ -67,7 +67,10 @@ fn a_stalled_api_server_gets_prompt_refusals_in_bounded_memory_and_service_resum
             let padded = vms(&format!("vm-{round}"), 100, &["default"])
                 .into_iter()
                 .map(|vm| annotated(vm, "padding", &"x".repeat(50_000)));
-            try_join_all(padded.map(admit)).await?;
+            // The clock is the webhook's, so the test's own handshakes and encoding come before it starts.
+            let reviews: Vec<_> = padded.map(|vm| review_of(&vm)).collect();
+            let connections = try_join_all(reviews.iter().map(|_| caller.connect(webhook))).await?;
+            try_join_all(connections.into_iter().zip(reviews).map(admit)).await?;
             webhook.process.memory("VmRSS")
         };
 

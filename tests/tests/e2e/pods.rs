@@ -115,8 +115,7 @@ fn a_stateful_sets_ordinals_keep_their_values_and_a_deployments_refused_pods_lea
 
         bed.api.delete(&pools[0]).await?;
         bed.edit_pool(&pools[1], json!({"ranges": ["192.0.2.0/24"]})).await?;
-        let quota = json!({"apiVersion": "v1", "kind": "ResourceQuota", "metadata": metadata("few"), "spec": {"hard": {"pods": "3"}}});
-        let quota = bed.api.create(&quota).await?;
+        let quota = bed.api.create(&quota("few", &json!({"pods": "3"}))).await?;
         await_object(bed, &quota, "the quota is counted", |now| now["status"]["used"]["pods"] == "0").await?;
         let deployment = bed.api.create(&controller("Deployment", "web", 5)).await?;
         await_event(

@@ -9,9 +9,7 @@ fn a_create_that_a_later_step_refuses_is_rolled_back_after_the_hold() -> Result<
         bed.add_pool(&ip_pool("blue", "192.0.2.0/24", json!({}))).await?;
         bed.api.create(&namespace("tight", json!({}))).await?;
         let hard = json!({"pods": "0", "count/virtualmachines.kubevirt.io": "0"});
-        let quota =
-            json!({"apiVersion": "v1", "kind": "ResourceQuota", "metadata": {"name": "none"}, "spec": {"hard": hard}});
-        let quota = bed.api.create(&within("tight", quota)).await?;
+        let quota = bed.api.create(&within("tight", quota("none", &hard))).await?;
         // The controller manager would take half a minute to learn of the VM kind.
         bed.api.set_status(&quota, json!({"hard": hard, "used": hard})).await?;
         let own = create_all(bed, [vm("web", &["n1"]), pod("job-", "blue")]).await?;
