@@ -131,6 +131,15 @@ impl Holder {
             && self.kind.shared() == other.kind.shared()
     }
 
+    /// The holder as users of a namespace may know it. One in another namespace stays unnamed.
+    pub fn told_to(&self, namespace: &str) -> String {
+        if self.namespace == namespace {
+            format!("{} \"{}\"", self.kind, self.name)
+        } else {
+            "an object in another namespace".to_owned()
+        }
+    }
+
     /// Whether an object can have this name. No read could ever confirm that one with another name is absent.
     pub fn is_valid(&self) -> bool {
         is_dns_label(&self.namespace) && self.name.is_valid()

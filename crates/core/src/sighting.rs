@@ -40,7 +40,7 @@ impl Carried {
 pub enum Role {
     /// It holds what its spec says.
     Spec,
-    /// A VM that has run, or its VMI. A guest may outlive these objects, so values stay for one more hold.
+    /// A VM that runs or is about to, or its VMI. A guest may outlive these objects, so values stay for one more hold.
     Guest,
     /// It holds what it was given until it finishes, whatever it says by then.
     Pod,

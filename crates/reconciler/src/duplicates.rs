@@ -5,7 +5,7 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use berth_cluster::Subject;
-use berth_core::{Holder, Role, Sighting, Text, Value};
+use berth_core::{Holder, Kind, Role, Sighting, Text, Value};
 
 use crate::Term;
 use crate::metrics::RESOURCES;
@@ -24,7 +24,7 @@ fn carrier(term: &Term<'_>, value: &Value, holder: Holder) -> Option<Carrier> {
     term.engine.sightings(&holder.key(), |sightings| {
         let carrying: Vec<&Sighting> =
             sightings.iter().copied().filter(|sighting| sighting.slot_of(value).is_some()).collect();
-        let running = carrying.iter().any(|sighting| sighting.role != Role::Spec);
+        let running = carrying.iter().any(|sighting| sighting.role != Role::Spec && sighting.kind != Kind::VM);
         let migrations = sightings.iter().flat_map(|sighting| sighting.migrations.iter().cloned()).collect();
         (!carrying.is_empty()).then_some(Carrier { holder, running, migrations })
     })
@@ -49,12 +49,10 @@ fn find(term: &Term<'_>) -> BTreeMap<Value, Vec<Carrier>> {
     live.collect()
 }
 
-/// Like a refusal, an Event names another holder only within the reader's own namespace.
 fn announce(term: &Term<'_>, value: &Value, own: &Holder, all: &[Carrier]) {
-    let neighbour =
-        all.iter().map(|other| &other.holder).find(|other| *other != own && other.namespace == own.namespace);
-    let other = neighbour
-        .map_or("an object in another namespace".to_owned(), |other| format!("{} \"{}\"", other.kind, other.name));
+    let others = all.iter().map(|other| &other.holder).filter(|other| *other != own);
+    let Some(other) = others.min_by_key(|other| other.namespace != own.namespace) else { return };
+    let other = other.told_to(&own.namespace);
     tracing::warn!(%value, holder = %own, "duplicate");
     if let Some(subject) = Subject::holder(own) {
         term.events.warn(

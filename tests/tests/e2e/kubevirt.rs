@@ -131,3 +131,34 @@ fn a_clone_gets_new_values_and_a_cluster_is_restored_into_paused_pools() -> Resu
         audit(bed).await
     })
 }
+
+#[test]
+fn a_vm_holds_what_its_next_vmi_and_its_launcher_may_have_and_has_one_seat() -> Result<()> {
+    with_berth(async |bed| {
+        bed.add_pool(&macs(10)).await?;
+        bed.add_pool(&pool("IpPool", "calico", json!({"ranges": ["10.1.0.7"], "prefix": 16, "delivery": "Calico"})))
+            .await?;
+        let zones = json!({"kinds": ["VirtualMachine", "Pod"], "domains": [{"name": "zone-a"}]});
+        bed.add_pool(&pool("DomainPool", "zones", zones)).await?;
+        let template = json!({"metadata": {"annotations": {"cni.projectcalico.org/ipAddrs": r#"["10.1.0.7"]"#, "berth.dev/domain-pool": "zones"}}});
+        let web =
+            merge(vm("web", &["default", "n1"]), json!({"spec": {"runStrategy": "Always", "template": template}}));
+        let web = bed.api.create(&web).await?;
+        let held = |vm: &Value| [values_of([vm]), vec!["10.1.0.7".into()]].concat();
+        bed.await_bound(&held(&web)).await?;
+        bed.api
+            .try_create(&annotated(plain_pod("next"), "berth.dev/ip-pool", "calico"))
+            .await?
+            .refused(403, "is full")?;
+
+        // Until KubeVirt has seen the edit, it can still make a VMI with the old interface.
+        let sent = Instant::now();
+        let web = bed.api.patch(&web, &with_interfaces(&["default"])).await?;
+        bed.await_bound(&held(&web)).await?;
+        assert!(sent.elapsed() >= HOLD);
+
+        bed.start_guest(&web).await?;
+        stays_bound(bed, &held(&web)).await?;
+        audit(bed).await
+    })
+}

@@ -7,6 +7,7 @@ pub mod launcher;
 pub(crate) mod machine;
 mod neon_vm;
 mod pod;
+mod primary;
 pub mod report;
 mod scheduling;
 mod stateful_set;

@@ -7,14 +7,13 @@ use berth_core::{
 use serde::Deserialize;
 
 use super::scheduling::{Affinity, Scheduling, Spread, Volume, placed};
-use super::{Object, hidden_flaw, launcher, read_address};
+use super::{Object, hidden_flaw, launcher, primary};
 use crate::meta::{Map, Meta};
 use crate::multus::{self, Attachment};
 use crate::names;
 use crate::patch::Patch;
 use crate::resource::Resource;
 
-const PRIMARY: &str = "eth0";
 /// Multus looks for the network that replaces the primary one here, unless told otherwise.
 pub(super) const MULTUS_NAMESPACE: &str = "kube-system";
 
@@ -46,7 +45,7 @@ struct Status {
 /// The interface that Multus makes for an element of one of its annotations.
 fn slot(key: &str, at: usize, attachment: &Attachment) -> String {
     match attachment.interface_name() {
-        _ if key == names::MULTUS_DEFAULT => PRIMARY.to_owned(),
+        _ if key == names::MULTUS_DEFAULT => primary::SLOT.to_owned(),
         Some(name) => name.to_owned(),
         None => format!("net{}", at + 1),
     }
@@ -69,25 +68,6 @@ impl Pod {
         let has = |key| self.metadata.annotation(key).is_some_and(|text| !text.trim().is_empty());
         (has(names::CALICO) || has(names::KUBE_OVN) || !self.metadata.choices().ip.named().is_empty())
             && !has(names::MULTUS_DEFAULT)
-    }
-
-    fn primary(&self, workload: &mut Workload) -> Interface {
-        let calico = self.metadata.annotation(names::CALICO).filter(|text| !text.trim().is_empty());
-        let calico: Vec<String> = calico.map_or(Ok(Vec::new()), serde_json::from_str).unwrap_or_else(|error| {
-            hidden_flaw(
-                workload,
-                format!("{} is not a JSON list of addresses ({error})", names::CALICO),
-                calico.unwrap_or_default(),
-            );
-            Vec::new()
-        });
-        let ovn = self.metadata.annotation(names::KUBE_OVN).unwrap_or_default().split(',').map(str::trim);
-        let mut interface = Interface::new(PRIMARY, Link::Primary);
-        for address in calico.iter().map(String::as_str).chain(ovn.filter(|text| !text.is_empty())) {
-            let address = read_address(address, PRIMARY, workload);
-            interface.ips.extend(address.filter(|new| interface.ips.iter().all(|own| own.value.ip != new.value.ip)));
-        }
-        interface
     }
 
     /// The annotation for the primary network's addresses, if it has to change.
@@ -160,8 +140,8 @@ impl Object for Pod {
         }
         if self.has_primary() {
             let ip_want = if networked { IpWant::EachFamily } else { IpWant::Never };
-            let primary = Interface { ip_want, ..self.primary(workload) };
-            workload.interfaces.push(primary);
+            let interface = Interface { ip_want, ..primary::read(meta, workload) };
+            workload.interfaces.push(interface);
         }
         self.scheduling().describe(meta, &mut workload.placement);
         workload.placement.fixed = true;

@@ -1,11 +1,13 @@
 //! KubeVirt's VirtualMachine.
 
-use berth_core::{Assignment, Kind, Role, Sighting, Workload};
+use berth_core::{Assignment, Kind, Role, Sighting, Text, Workload};
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 use serde_json::json;
 
 use super::Object;
 use super::guest::GuestSpec;
+use super::primary;
 use super::scheduling::placed;
 use crate::meta::Meta;
 use crate::names;
@@ -21,9 +23,11 @@ pub(super) struct Vm {
 }
 
 #[derive(Debug, Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 struct Spec {
     template: Option<Template>,
+    running: Option<bool>,
+    run_strategy: Option<Text>,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -34,15 +38,26 @@ struct Template {
 }
 
 #[derive(Debug, Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 struct Status {
     created: Option<bool>,
+    state_change_requests: Option<Vec<IgnoredAny>>,
 }
 
 impl Vm {
     fn template(&self) -> Option<(Option<&Meta>, &GuestSpec)> {
         let template = self.spec.as_ref()?.template.as_ref()?;
         Some((template.metadata.as_ref(), template.spec.as_ref()?))
+    }
+
+    /// Whether it has a VMI, or KubeVirt may be making one from this version of it. No webhook sees that create.
+    fn may_run(&self) -> bool {
+        let starts = |spec: &Spec| {
+            spec.running == Some(true) || !matches!(spec.run_strategy.as_deref(), None | Some("Halted" | "Manual"))
+        };
+        let started =
+            |status: &Status| status.created == Some(true) || status.state_change_requests.iter().flatten().count() > 0;
+        self.spec.as_ref().is_some_and(starts) || self.status.as_ref().is_some_and(started)
     }
 
     fn recorded(&self) -> Option<&str> {
@@ -89,7 +104,8 @@ impl Object for Vm {
     }
 
     fn sight(&self, sighting: Sighting) -> Option<Sighting> {
-        let running = self.status.as_ref().is_some_and(|status| status.created == Some(true));
-        Some(Sighting { role: if running { Role::Guest } else { Role::Spec }, ..sighting })
+        let role = if self.may_run() { Role::Guest } else { Role::Spec };
+        let template = self.template().and_then(|(meta, _)| meta);
+        Some(Sighting { role, ..primary::pinned(template, sighting) })
     }
 }

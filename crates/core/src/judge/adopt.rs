@@ -16,6 +16,11 @@ use crate::value::{Space, Value};
 /// seat would not be, so a seat is adopted only after this long.
 const SEAT_GRACE: Duration = Duration::from_secs(1);
 
+/// A launcher pod's values and zone are its VM's, so it gets no entry of its own for them.
+fn may_adopt(sighting: &Sighting) -> bool {
+    !matches!(sighting.role, Role::Launcher(_))
+}
+
 impl<'a> Judge<'a> {
     pub(super) fn adopt(&mut self) {
         for sighting in self.objects() {
@@ -27,7 +32,7 @@ impl<'a> Judge<'a> {
                 if self.inherit(sighting, |value| carried.is(value), &carried.slot) {
                     continue;
                 }
-                let adoptable = carried.adoptable && !matches!(sighting.role, Role::Launcher(_));
+                let adoptable = carried.adoptable && may_adopt(sighting);
                 if let Some(value) = value.filter(|value| adoptable && !self.has_entry(sighting, value)) {
                     self.adopt_address(sighting, value, &carried.slot);
                 }
@@ -84,7 +89,7 @@ impl<'a> Judge<'a> {
         if self.inherit(sighting, |value| in_zone(&value.space), &Text::default()) {
             return;
         }
-        let Some(pool) = pools.first() else { return };
+        let Some(pool) = pools.first().filter(|_| may_adopt(sighting)) else { return };
         self.verdict.unrecorded = true;
         if case.now < case.changed + SEAT_GRACE {
             return self.wait(case.changed + SEAT_GRACE);
