@@ -1,24 +1,24 @@
 //! Cluster API's IPAM provider. A claim is served as an admission is: first a pending entry, then the IPAddress.
 //! The engine then confirms the entry, and releases it when the IPAddress goes.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
 use berth_api::claim::{Ipam, PROTECT, RELEASE, Unserved};
 use berth_api::{Meta, Resource, names};
-use berth_cluster::{ApiError, Mirror, Mirrored, Pools, Scope, Wakeups};
-use berth_core::{Cause, HolderKey, Kind, Namespace, PoolKey, PoolKind, Refusal, quote};
+use berth_cluster::{ApiError, Backoff, Mirror, Mirrored, Pools, Scope, Wakeups};
+use berth_core::{Cause, HolderKey, Kind, Namespace, PoolKey, PoolKind, Refusal, Text, quote};
 use berth_ledger::Admission;
 use futures::{StreamExt, stream};
 use serde_json::json;
 use tokio::time::Instant;
 
-use crate::Term;
+use crate::{ASSIGN_LIMIT, Term};
 
 const AT_ONCE: usize = 16;
-const ASSIGN_LIMIT: Duration = Duration::from_secs(8);
+const RETRY_LIMIT: Duration = Duration::from_secs(10);
 
 pub(crate) async fn run(term: &Term<'_>) -> Infallible {
     let (claims, addresses) = (Mirror::default(), Mirror::default());
@@ -34,17 +34,26 @@ async fn serve_all(term: &Term<'_>, claims: &Mirror<Arc<Ipam>>, addresses: &Mirr
     tokio::join!(claims.synced(), addresses.synced(), term.clusters.synced());
     let wakeups = Wakeups::paced(Duration::from_millis(200)).on(claims.changes()).on(addresses.changes());
     let mut wakeups = wakeups.on(term.clusters.changes()).on(term.directory.pool_changes()).on(term.ledger.changes());
+    // A try that fails has written the ledger, which wakes this loop. So each claim has a back-off of its own.
+    let mut failing = BTreeMap::<Text, (Instant, Backoff)>::new();
     loop {
         let (mut all, pools) = (claims.all(), &*term.directory.pools());
         // Whoever has waited longest is first in line for a freed address.
         all.sort_by_key(|claim| claim.metadata.creation_timestamp.clone());
         term.engine.set_addressed(machines_of(&all, &addresses.now()));
         let step = async |claim: Arc<Ipam>| {
-            let address = addresses.now().get(&claim.metadata.namespace, &claim.metadata.name).cloned();
-            let job = Job { term, pools, claim: &claim };
-            term.went_wrong("serve a claim", &claim.metadata, job.run(address.as_deref()).await)
+            let (meta, before) = (&claim.metadata, failing.get(&claim.metadata.uid).copied());
+            if let Some(waiting) = before.filter(|(next, _)| Instant::now() < *next) {
+                return Some((meta.uid.clone(), waiting));
+            }
+            let address = addresses.now().get(&meta.namespace, &meta.name).cloned();
+            let (job, mut backoff) =
+                (Job { term, pools, claim: &claim }, before.map(|(_, backoff)| backoff).unwrap_or_default());
+            let failed = term.went_wrong("serve a claim", meta, job.run(address.as_deref()).await);
+            failed.then(|| (meta.uid.clone(), (Instant::now() + backoff.next(RETRY_LIMIT), backoff)))
         };
-        let mut failed = stream::iter(all).map(step).buffered(AT_ONCE).fold(false, async |any, one| any || one).await;
+        failing = stream::iter(all).map(step).buffered(AT_ONCE).filter_map(async |retry| retry).collect().await;
+        let mut failed = !failing.is_empty();
         for Ipam { metadata, .. } in addresses.all().iter().map(|address| &**address) {
             if metadata.deletion_timestamp.is_some() && claims.now().get(&metadata.namespace, &metadata.name).is_none()
             {
@@ -123,13 +132,32 @@ impl Job<'_> {
         }
         let meta = cluster.set_finalizer(Resource::CLAIM, meta, RELEASE, true).await?;
         let outcome = match address {
-            Some(address) => self.keep(address).await?,
-            None => self.allocate().await?,
+            Some(address) => self.keep(address).await,
+            None => self.allocate().await,
         };
-        match self.claim.status_patch(&outcome) {
-            Some(patch) => cluster.edit(Resource::CLAIM, &meta, patch).await.map(drop),
-            None => Ok(()),
+        let shown = match &outcome {
+            Ok(outcome) => outcome.clone(),
+            // A quota or a policy, which the claim's owner has to know of.
+            Err(error) if address.is_none() && matches!(error.code(), Some(400 | 403 | 422)) => {
+                Err(("AllocationFailed", format!("cannot create the IPAddress: {error}")))
+            }
+            Err(error) => return Err(error.clone()),
+        };
+        if let Some(patch) = self.claim.status_patch(&shown) {
+            cluster.edit(Resource::CLAIM, &meta, patch).await?;
         }
+        outcome.map(drop)
+    }
+
+    /// A stale claim must not take the address of its successor. A restored address has no owner to tell by.
+    async fn owns(&self, address: &Ipam) -> Result<bool, ApiError> {
+        let meta = &self.claim.metadata;
+        if let Some(owner) = address.metadata.controller() {
+            return Ok(owner.uid == meta.uid);
+        }
+        let now = self.term.cluster.get(Scope::within(Resource::CLAIM, &meta.namespace), &meta.name).await?;
+        let is_current = now.map(|json| Ipam::read(&json)).transpose()?.is_some_and(|now| now.metadata.uid == meta.uid);
+        Ok(is_current && address.pool() == self.claim.pool())
     }
 
     async fn release(&self) -> Result<(), ApiError> {
@@ -137,9 +165,9 @@ impl Job<'_> {
         if !meta.has_finalizer(RELEASE) {
             return Ok(());
         }
-        // A stale claim must not take the address of its successor.
-        let is_own = |address: &Ipam| address.metadata.controller().is_some_and(|owner| owner.uid == meta.uid);
-        if let Some(address) = self.read_address().await?.filter(is_own) {
+        if let Some(address) = self.read_address().await?
+            && self.owns(&address).await?
+        {
             let address = cluster.set_finalizer(Resource::IP_ADDRESS, &address.metadata, PROTECT, false).await?;
             if address.deletion_timestamp.is_none() {
                 cluster.delete(self.scope(), &address.name, address.version()).await?;
@@ -159,8 +187,7 @@ impl Job<'_> {
             .get(&self.key())
             .filter(|pool| pool.meta.deletion_timestamp.is_none())
             .map(|pool| &pool.meta.uid);
-        let owns =
-            |uid: &berth_core::Text| address.metadata.owner_references.iter().flatten().any(|owner| owner.uid == *uid);
+        let owns = |uid: &Text| address.metadata.owner_references.iter().flatten().any(|owner| owner.uid == *uid);
         if !owns(&self.claim.metadata.uid) || pool.is_some_and(|uid| !owns(uid)) {
             meta = cluster
                 .edit(Resource::IP_ADDRESS, &meta, json!({"metadata": {"ownerReferences": self.claim.owners(pool)}}))

@@ -39,6 +39,9 @@ use crate::lease::Lease;
 use crate::metrics::ReconcilerMetrics;
 use crate::sources::Sources;
 
+/// The deadline of an admission that the reconciler makes itself, for a claim or a move.
+const ASSIGN_LIMIT: Duration = Duration::from_secs(8);
+
 #[derive(Clone, Debug)]
 pub struct Options {
     /// Where the Lease is.

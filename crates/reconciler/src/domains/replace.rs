@@ -14,12 +14,11 @@ use serde_json::json;
 use tokio::time::Instant;
 
 use super::assess::{Standing, is_paused};
-use crate::Term;
+use crate::{ASSIGN_LIMIT, Term};
 
 /// How long the webhook's replicas are given to learn that a domain is cooling.
 const LAG: Duration = Duration::from_secs(1);
 const RETRY_LIMIT: Duration = Duration::from_secs(30);
-const ASSIGN_LIMIT: Duration = Duration::from_secs(8);
 
 enum Stop {
     /// A guard holds it back, for this reason.
