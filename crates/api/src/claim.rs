@@ -1,11 +1,10 @@
 //! Cluster API's IPAM contract: the IPAddressClaim, and the IPAddress that answers it.
 
 use berth_core::{Address, Addresses, Choice, Holder, Interface, IpWant, Kind, Link, Pool, Text, Workload, Zone};
-use k8s_openapi::jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::meta::Meta;
+use crate::meta::{Meta, now};
 use crate::names;
 use crate::resource::Resource;
 
@@ -131,8 +130,7 @@ impl Ipam {
         if old.is_some_and(says_so) && self.status.address_ref == address {
             return None;
         }
-        let now = || json!(Timestamp::now().strftime("%FT%TZ").to_string());
-        let since = old.map_or_else(now, |old| old["lastTransitionTime"].clone());
+        let since = old.map_or_else(|| json!(now()), |old| old["lastTransitionTime"].clone());
         conditions.push(json!({"type": "Ready", "status": status, "reason": reason, "message": message, "lastTransitionTime": since}));
         Some(json!({"status": {"addressRef": address, "conditions": conditions}}))
     }

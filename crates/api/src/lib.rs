@@ -23,7 +23,7 @@ pub mod volume;
 
 pub use cluster::WorkloadCluster;
 pub use crds::crds;
-pub use meta::{Head, HostAddress, Meta, Owner};
+pub use meta::{Head, HostAddress, Meta, Owner, now};
 pub use namespace::{KubeMacPool, Mode, namespace};
 pub use node::Node;
 pub use resource::Resource;

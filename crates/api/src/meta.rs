@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use berth_core::{Choice, Choices, Holder, Kind, Labels, Name, PoolKind, Text, Version};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use k8s_openapi::jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 pub(crate) type Map = BTreeMap<String, String>;
@@ -63,6 +64,11 @@ impl Condition {
 pub struct HostAddress {
     pub r#type: Text,
     pub address: Text,
+}
+
+/// The time of day, to write into an object.
+pub fn now() -> Time {
+    Time(Timestamp::now())
 }
 
 /// Seconds since 1970.

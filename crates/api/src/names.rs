@@ -32,6 +32,9 @@ pub const KUBE_OVN: &str = "ovn.kubernetes.io/ip_address";
 /// Selects KubeVirt's launcher pods.
 pub const LAUNCHER: (&str, &str) = ("kubevirt.io", "virt-launcher");
 
+/// On a namespace: whether KubeMacPool serves its VMs, and its pods.
+pub const KUBEMACPOOL_VMS: &str = "mutatevirtualmachines.kubemacpool.io";
+pub const KUBEMACPOOL_PODS: &str = "mutatepods.kubemacpool.io";
 /// On a VM that KubeMacPool admitted long ago. Only KubeMacPool would remove it.
 pub const KUBEMACPOOL_FINALIZER: &str = "k8s.v1.cni.cncf.io/kubeMacPool";
 

@@ -46,14 +46,14 @@ pub fn namespace(labels: Labels, kind: &Kind, modes: KubeMacPool) -> Namespace {
     };
     let early = ["runlevel", "openshift.io/run-level"].iter().any(|key| matches!(labels.get(key), Some("0" | "1")));
     let macs = if *kind == Kind::POD {
-        match (labels.get("mutatepods.kubemacpool.io"), modes.pods) {
+        match (labels.get(names::KUBEMACPOOL_PODS), modes.pods) {
             _ if labels.get(names::POD_MACS) == Some("allocate") => MacPolicy::Asks,
             (Some("ignore"), _) => MacPolicy::Never,
             (Some("allocate"), _) | (_, Mode::OptOut) if !early => MacPolicy::Asks,
             _ => MacPolicy::Neutral,
         }
     } else {
-        match (labels.get("mutatevirtualmachines.kubemacpool.io"), modes.vms) {
+        match (labels.get(names::KUBEMACPOOL_VMS), modes.vms) {
             (Some("ignore"), _) => MacPolicy::Never,
             (Some("allocate"), _) | (_, Mode::OptOut) if !early => MacPolicy::Neutral,
             _ => MacPolicy::Never,

@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use berth_api::{Meta, Resource, adapter, pools};
 use berth_core::{Holder, Name, PoolKey, Text};
-use k8s_openapi::jiff::Timestamp;
 use parking_lot::Mutex;
 use serde_json::json;
 use tokio::sync::Notify;
@@ -105,7 +104,7 @@ impl Events {
             };
             let Subject { resource, namespace, name, uid } = &subject;
             let version = cluster.version(*resource).await.unwrap_or_else(|_| "v1".into());
-            let now = Timestamp::now().strftime("%FT%TZ").to_string();
+            let now = berth_api::now();
             let event = json!({
                 "metadata": {"generateName": format!("{}.", name.chars().take(200).collect::<String>().trim_end_matches(['-', '.']))},
                 "involvedObject": {

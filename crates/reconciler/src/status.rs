@@ -7,8 +7,7 @@ use std::time::Duration;
 use berth_api::pools::{self, AnyPool, DELIVERABLE, PoolObject, PoolStatus, READY};
 use berth_cluster::Pools;
 use berth_core::{PoolKey, PoolKind, Usage};
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::{Condition, Time};
-use k8s_openapi::jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use serde_json::json;
 
 use crate::{Term, domains};
@@ -66,7 +65,7 @@ fn condition(object: &PoolObject, name: &str, holds: bool, reason: &str, message
         reason: reason.to_owned(),
         message,
         observed_generation: Some(object.meta.generation),
-        last_transition_time: since.unwrap_or_else(|| Time(Timestamp::now())),
+        last_transition_time: since.unwrap_or_else(berth_api::now),
     }
 }
 

@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 
 use berth_api::Resource;
 use berth_cluster::{ApiError, Cluster, Events, PatchKind, Scope, Subject};
-use k8s_openapi::jiff::Timestamp;
 use serde_json::json;
 
 use crate::metrics::RouteMetrics;
@@ -97,8 +96,7 @@ pub(crate) fn outage(own: &Peer, plan: &Plan) -> Option<String> {
 
 pub(crate) async fn set_condition(cluster: &Cluster, node: &str, outage: Option<&str>) -> Result<(), ApiError> {
     let (status, reason) = if outage.is_some() { ("True", "NoRouteCreated") } else { ("False", "RouteCreated") };
-    let (message, now) =
-        (outage.unwrap_or("Berth has made the node's routes"), Timestamp::now().strftime("%FT%TZ").to_string());
+    let (message, now) = (outage.unwrap_or("Berth has made the node's routes"), berth_api::now());
     let condition = json!({
         "type": NETWORK_UNAVAILABLE, "status": status, "reason": reason, "message": message,
         "lastHeartbeatTime": now, "lastTransitionTime": now,

@@ -31,7 +31,7 @@ pub struct Case<'a> {
     pub read: Option<Mark>,
     /// When the holder's objects were last seen to change.
     pub changed: Moment,
-    /// The holder has had a running guest.
+    /// The holder has had a guest, or has asked for one.
     pub ran: bool,
     /// A claim of the holder has been given an address.
     pub addressed: bool,
@@ -142,11 +142,11 @@ impl<'a> Judge<'a> {
                 }
             }
             Some((sighting, _)) => self.note(line, self.note_of(sighting)),
-            // An ordinal's next pod comes back to its seat.
-            None if !spare && self.is_kept(line, &value) && line.entry.holder.kind == Kind::STATEFUL_SET => {
-                self.note(line, Note::None)
+            None if !spare && self.is_kept(line, &value) => {
+                // An ordinal's next pod comes back to its seat.
+                let returns = line.entry.holder.kind == Kind::STATEFUL_SET;
+                self.note(line, if returns { Note::None } else { Note::Leaving });
             }
-            None if !spare && self.is_kept(line, &value) => self.note(line, Note::Leaving),
             None => self.free(line),
         }
     }

@@ -73,14 +73,11 @@ impl<'a> Planner<'a> {
         Ok(())
     }
 
-    /// Says who else has the value, naming them only within the requester's namespace.
+    /// Says who else has the value.
     pub(super) fn conflict(&self, value: &Value) -> Option<Refusal> {
         let id = BlockId::of(value);
         let by = match self.rival(value) {
-            Some(entry) if entry.holder.namespace == self.new.holder.namespace => {
-                format!("{} {} ({})", entry.holder.kind, quote(&entry.holder.name.to_string()), entry.state.word())
-            }
-            Some(_) => "an object in another namespace".to_owned(),
+            Some(entry) => format!("{} ({})", entry.holder.told_to(&self.new.holder.namespace), entry.state.word()),
             None if self.index.get(&id)?.1.hides(&id, value.number) => {
                 "an entry of a newer version of Berth".to_owned()
             }

@@ -13,12 +13,10 @@ use crate::Term;
 /// A guest can report many addresses, and others at every moment. This many are told of at a time.
 const PER_GUEST: usize = 4;
 
-/// Like a refusal, an Event names another holder only within the reader's own namespace.
 fn message(own: &Holder, Reported { ip, slot, .. }: &Reported, surprise: &Surprise) -> String {
     let why = match surprise {
         Surprise::Unassigned => "is not the address that it was given".to_owned(),
-        Surprise::Held(other) if other.namespace == own.namespace => format!("{} \"{}\" holds", other.kind, other.name),
-        Surprise::Held(_) => "an object in another namespace holds".to_owned(),
+        Surprise::Held(other) => format!("{} holds", other.told_to(&own.namespace)),
     };
     format!("on interface {} the guest reports {ip}, which {why}", quote(slot))
 }
