@@ -7,6 +7,11 @@ use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, 
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
+/// Of the same kind as Berth's own, so that a handshake with the floor costs the same.
+fn new_key() -> Result<KeyPair> {
+    Ok(KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?)
+}
+
 pub struct TestCa(CertifiedIssuer<'static, KeyPair>);
 
 impl TestCa {
@@ -14,7 +19,7 @@ impl TestCa {
         let mut params = CertificateParams::new(Vec::new())?;
         params.distinguished_name.push(DnType::CommonName, format!("test-ca-{}", fastrand::u32(..)));
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        Ok(Self(CertifiedIssuer::self_signed(params, KeyPair::generate()?)?))
+        Ok(Self(CertifiedIssuer::self_signed(params, new_key()?)?))
     }
 
     pub fn pem(&self) -> String {
@@ -23,7 +28,7 @@ impl TestCa {
 
     /// A certificate for a host name or an address, and its key, in PEM.
     pub fn issue(&self, name: &str) -> Result<(String, String)> {
-        let key = KeyPair::generate()?;
+        let key = new_key()?;
         Ok((CertificateParams::new([name.to_owned()])?.signed_by(&key, &self.0)?.pem(), key.serialize_pem()))
     }
 

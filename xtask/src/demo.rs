@@ -36,7 +36,7 @@ async fn install(bed: &Testbed) -> Result<()> {
 }
 
 async fn story(bed: &Testbed) -> Result<()> {
-    // Pending lasts a tenth of a second. Holding the VM at a later admission step makes it visible.
+    // Pending lasts a fraction of a second. Holding the VM at a later admission step makes it visible.
     let gate = bed.gate().await?;
     let web = berth_testbed::fixtures::labelled(vm("web", &["default", "n1"]), "gate", "");
     let watch = async {

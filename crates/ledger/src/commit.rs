@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use berth_api::block::Stored;
 use berth_cluster::Backoff;
-use berth_core::{Block, BlockId, Change, Outcome, Version};
+use berth_core::{BLOCK_SIZE, Block, BlockId, Change, Outcome, Version};
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use tokio::time::Instant;
@@ -35,6 +35,16 @@ fn answer(state: &mut State, id: &BlockId, queued: Queued, written: Written) {
         state.index.unreserve(&id.space, entry);
     }
     let _ = queued.reply.send(written);
+}
+
+impl State {
+    /// Whether waiting gains nothing, as the Block has been picked full, or does harm, as it is to be restored.
+    pub(crate) fn is_due(&self, id: &BlockId) -> bool {
+        let queue = self.queues.get(id).map_or(&[][..], Vec::as_slice);
+        let stored = self.index.get(id).map_or(0, |(_, block)| block.entries.len());
+        stored + queue.len() >= BLOCK_SIZE as usize
+            || queue.iter().any(|queued| matches!(queued.change, Change::Restore { .. }))
+    }
 }
 
 impl Ledger {
@@ -100,17 +110,24 @@ impl Ledger {
         }
     }
 
-    /// While admissions overlap, a write waits for more of them, twice as long as the last write took. A lone admission
-    /// never waits, and a busy API server gets fewer writes the slower it is.
+    /// While admissions overlap, a write waits for more of them, four times as long as the last write took. A lone
+    /// admission never waits, and a busy API server gets fewer writes the slower it is.
     async fn linger(&self, id: &BlockId) {
-        let time = {
-            let (state, now) = (self.state.lock(), Instant::now());
-            let has_work = state.queues.get(id).is_some_and(|queue| !queue.is_empty());
-            let is_busy = state.overlapped.is_some_and(|last| now < last + 2 * MAX_LINGER);
-            (has_work && is_busy).then(|| MAX_LINGER.min(2 * state.write_time))
-        };
-        if let Some(time) = time {
-            tokio::time::sleep(time).await;
+        let began = Instant::now();
+        loop {
+            let hurry = self.hurry.notified();
+            let until = {
+                let state = self.state.lock();
+                let has_work = state.queues.get(id).is_some_and(|queue| !queue.is_empty());
+                let is_busy = state.overlapped.is_some_and(|last| began < last + 2 * MAX_LINGER);
+                if !has_work || !is_busy || state.is_due(id) {
+                    return;
+                }
+                began + MAX_LINGER.min(4 * state.write_time)
+            };
+            if tokio::time::timeout_at(until, hurry).await.is_err() {
+                return;
+            }
         }
     }
 

@@ -61,6 +61,8 @@ struct State {
 pub struct Ledger {
     state: Mutex<State>,
     work: Notify,
+    /// Signals that some queue should wait no longer.
+    hurry: Notify,
     /// Signals each change of the index. It is true once the first list has ended.
     synced: watch::Sender<bool>,
     started: Instant,
@@ -86,6 +88,7 @@ impl Ledger {
         Self {
             state: Mutex::new(state),
             work: Notify::new(),
+            hurry: Notify::new(),
             synced: watch::Sender::new(false),
             started: Instant::now(),
             metrics,
@@ -154,7 +157,10 @@ impl Ledger {
             state.waiting.push_back(id.clone());
             self.work.notify_one();
         }
-        state.queues.entry(id).or_default().push(queued);
+        state.queues.entry(id.clone()).or_default().push(queued);
+        if state.is_due(&id) {
+            self.hurry.notify_waiters();
+        }
         async move {
             let written = match deadline {
                 Some(deadline) => tokio::time::timeout_at(deadline, written).await.ok(),

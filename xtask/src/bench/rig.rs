@@ -6,6 +6,9 @@ use futures::{StreamExt, TryStreamExt, stream};
 use super::RUNS;
 
 pub const CLIENTS: usize = 32;
+/// The bursts in one run of a comparison. A shared machine's speed drifts within seconds, and with one burst to a run
+/// that would decide the ratio.
+const TURNS: usize = 3;
 
 pub struct Rig {
     floor: Vec<Process>,
@@ -24,6 +27,17 @@ pub struct Burst {
 impl Burst {
     pub fn total_cpu(&self) -> f64 {
         self.cpu.iter().sum()
+    }
+
+    /// Bursts of one size, as if they had been one.
+    fn joined(parts: Vec<Self>) -> Self {
+        let mean = |of: &dyn Fn(&Self) -> f64| parts.iter().map(of).sum::<f64>() / parts.len() as f64;
+        Self {
+            per_second: mean(&|part| part.per_second.recip()).recip(),
+            cpu: std::array::from_fn(|at| mean(&|part| part.cpu[at])),
+            writes_per_vm: mean(&|part| part.writes_per_vm),
+            creates: parts.into_iter().flat_map(|part| part.creates).collect(),
+        }
     }
 }
 
@@ -119,12 +133,15 @@ impl Rig {
         Ok(burst)
     }
 
-    /// Runs on this rig and on `base` in turn, after a first round that warms both up.
+    /// Runs on this rig and on `base` in turn, after a first burst that warms each up.
     pub async fn against(&self, base: &Self, vms: &[Value], clients: usize) -> Result<Vec<(Burst, Burst)>> {
-        let mut pairs = Vec::new();
-        for _ in 0..=RUNS {
-            pairs.push((self.burst(vms, clients).await?, base.burst(vms, clients).await?));
+        let turn = async || anyhow::Ok((self.burst(vms, clients).await?, base.burst(vms, clients).await?));
+        turn().await?;
+        let mut runs = Vec::new();
+        for _ in 0..RUNS {
+            let (own, other) = stream::iter(0..TURNS).then(|_| turn()).try_collect().await?;
+            runs.push((Burst::joined(own), Burst::joined(other)));
         }
-        Ok(pairs.split_off(1))
+        Ok(runs)
     }
 }

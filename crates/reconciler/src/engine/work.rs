@@ -13,7 +13,8 @@ use super::{Engine, State, WORKING, WRITE_LIMIT, World};
 /// How many holders are judged before other work gets a turn.
 const TURN: usize = 512;
 /// A Block that changed this recently is probably being filled by a webhook, whose writes a confirmation would spoil.
-const QUIET: Duration = Duration::from_millis(60);
+/// It is well above the time between two writes of a busy webhook.
+const QUIET: Duration = Duration::from_millis(150);
 /// How long a confirmation waits for its Block to go quiet.
 const PATIENCE: Duration = Duration::from_millis(800);
 /// When a read has contradicted the cache, the holder is judged again after this, in case no event comes.

@@ -26,6 +26,11 @@ fn now() -> Duration {
     SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default()
 }
 
+/// P-256. An API server makes many handshakes in a burst, and checks a P-384 signature several times more slowly.
+fn new_key() -> Result<KeyPair, rcgen::Error> {
+    KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)
+}
+
 fn params(name: &str, alternatives: Vec<String>, expires: Duration) -> Result<CertificateParams, rcgen::Error> {
     let mut params = CertificateParams::new(alternatives)?;
     params.distinguished_name.push(DnType::CommonName, name);
@@ -36,7 +41,7 @@ fn params(name: &str, alternatives: Vec<String>, expires: Duration) -> Result<Ce
 
 impl Authority {
     pub fn generate(validity: Duration) -> Result<Self, rcgen::Error> {
-        let (key, expires) = (KeyPair::generate()?, Duration::from_secs((now() + validity).as_secs()));
+        let (key, expires) = (new_key()?, Duration::from_secs((now() + validity).as_secs()));
         let mut params = params(&format!("berth-ca-{}", now().as_millis()), Vec::new(), expires)?;
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign];
@@ -58,7 +63,7 @@ impl Authority {
 
     /// A serving certificate and its key, in PEM. It lasts as long as the CA, and its key never leaves this process.
     pub fn issue(&self, names: Vec<String>) -> Result<(Vec<u8>, Vec<u8>), rcgen::Error> {
-        let (key, mut params) = (KeyPair::generate()?, params("berth-webhook", names, self.expires)?);
+        let (key, mut params) = (new_key()?, params("berth-webhook", names, self.expires)?);
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
         params.use_authority_key_identifier_extension = true;
         let issuer = Issuer::from_ca_cert_pem(&self.cert, KeyPair::from_pem(&self.key)?)?;
