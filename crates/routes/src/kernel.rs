@@ -153,3 +153,18 @@ impl Table for Kernel {
         self.changes.clone()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_route_reads_back_unless_it_is_the_kernels_own_copy() {
+        let (destination, gateway) = ("fd00:0:0:2::/64".parse().unwrap(), "2001:db8::2".parse().ok());
+        let route = Route { destination, gateway, metric: Some(1024), marked: true };
+        let mut message = message(&route).unwrap();
+        assert_eq!(read(&message), Some(route));
+        message.header.flags |= RouteFlags::Cloned;
+        assert_eq!(read(&message), None);
+    }
+}

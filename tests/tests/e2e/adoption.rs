@@ -17,7 +17,8 @@ fn values_that_were_there_first_are_never_picked_and_deleted_blocks_come_back() 
         bed.kubectl(&["wait", "--for=condition=Established", "crd", "--all"], "").await?;
         let pools =
             create_all(bed, [macs(10), ip_pool("blue", "192.0.2.0/30", json!({})), mac_pool("broken", "what")]).await?;
-        bed.release("install", &quick(json!({"crds": {"install": false}}))).await?;
+        let values = quick(json!({"crds": {"install": false}}));
+        bed.release("install", &values).await?;
         bed.start_pod("webhook").await?;
         bed.await_admission().await?;
         let early = bed.api.post(&vm("new", &["n1"]), "").await?;
@@ -44,13 +45,22 @@ fn values_that_were_there_first_are_never_picked_and_deleted_blocks_come_back() 
         let all = [all, vec![mac(10)]].concat();
         bed.await_bound(&all).await?;
 
-        // With nobody there to see them go, they are rebuilt from the objects.
+        // With nobody there to see them go, they are rebuilt from the objects, by the manual's steps.
         bed.kill_all("webhook");
         bed.leader().await?.process.terminate().await?;
         bed.kubectl(&["delete", "blocks.berth.dev", "--all"], "").await?;
         assert_eq!(bed.lines().await?, []);
+        bed.kubectl(&["delete", "validatingwebhookconfiguration", "berth"], "").await?;
+        let pause = async || bed.api.patch(&pools[0], &json!({"spec": {"paused": true}})).await;
+        eventually("the pool can be edited without a webhook", pause).await?;
+        bed.release("upgrade", &values).await?;
+        bed.start_pod("webhook").await?;
+        bed.await_admission().await?;
+        bed.api.post(&vm("blind", &["default"]), "").await?.refused(403, "is paused")?;
         bed.start_pods().await?;
-        bed.await_bound(&all).await
+        bed.await_bound(&all).await?;
+        bed.edit_pool(&pools[0], json!({"paused": null})).await?;
+        bed.api.try_create(&vm("late", &["default"])).await?.refused(403, "is full")
     })
 }
 

@@ -34,9 +34,11 @@ fn each_kind_of_failure_cools_its_own_clusters_domain_and_nothing_else_does() ->
         bed.break_machine(&paused).await?;
 
         bed.break_machine(&start("reason").await?.0).await?;
-        let (terminal, infrastructure, _) = start("terminal").await?;
-        bed.bootstrap(&terminal).await?;
-        refuse(&infrastructure, &infrastructure["metadata"]["uid"], 4250).await?;
+        for (name, code) in [("terminal", 4250), ("internal", 9999), ("listed", 4370)] {
+            let (own, infrastructure, _) = start(name).await?;
+            bed.bootstrap(&own).await?;
+            refuse(&infrastructure, &infrastructure["metadata"]["uid"], code).await?;
+        }
         let (errored, infrastructure, _) = start("errored").await?;
         bed.bootstrap(&errored).await?;
         bed.api.set_status(&infrastructure, json!({"ready": false, "instanceState": "Error"})).await?;
@@ -45,19 +47,23 @@ fn each_kind_of_failure_cools_its_own_clusters_domain_and_nothing_else_does() ->
         bed.api
             .patch(&vendor, &pinned("zone-b", annotated(json!({}), "cluster.x-k8s.io/vm-create-failed", "true")))
             .await?;
-        let mut failed = vec!["errored zone-a 1", "reason zone-a 1", "terminal zone-a 1", "vendor zone-a 1"];
+        let mut failed =
+            vec!["errored zone-a 1", "internal zone-a 1", "reason zone-a 1", "terminal zone-a 1", "vendor zone-a 1"];
         await_cooling(bed, &failed).await?;
         await_saying(bed, "DomainFailed", "terminal", "CloudStack error 4250").await?;
 
+        bed.edit_pool(&pool, json!({"terminalErrorCodes": [4370]})).await?;
+        failed.insert(2, "listed zone-a 1");
+        await_cooling(bed, &failed).await?;
         bed.edit_pool(&pool, json!({"provisionTimeout": "1s"})).await?;
-        failed.insert(3, "transient zone-a 1");
+        failed.insert(5, "transient zone-a 1");
         await_cooling(bed, &failed).await?;
         await_saying(bed, "DomainFailed", "transient", "not provisioned within provisionTimeout").await?;
         let leader = bed.leader().await?;
-        await_metric(&leader, r#"berth_domain_cooling{domain="zone-a""#, 5.0).await?;
-        await_metric(&leader, r#"berth_domain_failures_total{cause="cloudstack""#, 2.0).await?;
+        await_metric(&leader, r#"berth_domain_cooling{domain="zone-a""#, 7.0).await?;
+        await_metric(&leader, r#"berth_domain_failures_total{cause="cloudstack""#, 4.0).await?;
         let reported_only = async || {
-            ensure!(cooling(bed).await? == failed && bed.api.list("machines", "").await?.len() == 8);
+            ensure!(cooling(bed).await? == failed && bed.api.list("machines", "").await?.len() == 10);
             Ok(())
         };
         never_within(3, "more was counted, or a Machine went", reported_only).await?;

@@ -119,6 +119,18 @@ fn vms_and_pods_get_the_zones_of_ready_nodes_unless_something_ties_them_down() -
         assert_eq!(per_zone(&create_all(bed, vms("vm", 6, &[])).await?, ZONES), [3, 3, 0]);
         assert_eq!(per_zone(&create_all(bed, vec![asking("pod-"); 4]).await?, ZONES), [2, 2, 0]);
 
+        // A controller's own workloads end even, however uneven the zones are.
+        let in_a = merge(asking("own-"), json!({"spec": {"nodeSelector": {ZONE: "zone-a"}}}));
+        create_all(bed, vec![in_a; 6]).await?;
+        for (api_version, kind, object) in [
+            ("apps/v1", "ReplicaSet", asking("web-")),
+            ("pool.kubevirt.io/v1alpha1", "VirtualMachinePool", vm("pool-", &[])),
+        ] {
+            let name = kind.to_lowercase();
+            let owner = json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": name, "uid": name}});
+            assert_eq!(per_zone(&create_all(bed, vec![owned_by(&owner, object); 4]).await?, ZONES), [2, 2, 0]);
+        }
+
         let affinity = json!({"required": {"nodeSelectorTerms": [{"matchExpressions": [{"key": "csi.test/zone", "operator": "Exists"}]}]}});
         for (name, affinity) in [("zonal", affinity), ("shared", Value::Null)] {
             let size = json!({"storage": "1Gi"});

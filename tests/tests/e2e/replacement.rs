@@ -195,10 +195,15 @@ fn a_vm_that_has_never_run_moves_with_new_addresses_and_others_stay() -> Result<
         }
         let running = |name: &str| merge(vm(name, &["n1"]), json!({"spec": {"runStrategy": "Always"}}));
         let asking = annotated(running("asking"), "berth.dev/request-ips", r#"{"n1": "10.0.0.200"}"#);
-        let (asking, all) = (
-            bed.api.create(&asking).await?,
-            create_all(bed, [running("new"), running("veteran"), vm("stopped", &["n1"])]).await?,
-        );
+        let asking = bed.api.create(&asking).await?;
+        let volumes = json!({"volumes": [{"name": "disk", "dataVolume": {"name": "disk"}}]});
+        let mounting = merge(running("mounting"), json!({"spec": {"template": {"spec": volumes}}}));
+        let all = create_all(bed, [running("new"), running("veteran"), vm("stopped", &["n1"]), mounting]).await?;
+        // Its volume is made only now, for a node of the zone that it was given.
+        let spec = json!({"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}});
+        let disk =
+            json!({"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": metadata("disk"), "spec": spec});
+        bed.api.create(&annotated(disk, "volume.kubernetes.io/selected-node", "n1")).await?;
         let (new, veteran) = (&all[0], &all[1]);
         let (vmi, launcher) = bed.start_guest(new).await?;
         bed.api.set_status(veteran, json!({"printableStatus": "Running"})).await?;
@@ -221,9 +226,10 @@ fn a_vm_that_has_never_run_moves_with_new_addresses_and_others_stay() -> Result<
         bed.api.delete(&launcher).await?;
         await_saying(bed, "NotReplaced", "veteran", "it has run").await?;
         await_saying(bed, "NotReplaced", "asking", "it asked for an address of that zone").await?;
+        await_saying(bed, "NotReplaced", "mounting", "a volume or a constraint of its own ties it there").await?;
         assert_eq!(bed.api.events("DomainFailed", "stopped").await?, [""; 0]);
         let all = bed.api.list("virtualmachines", "").await?;
-        assert_eq!(per_zone(&all, ZONES), [3, 1, 0]);
+        assert_eq!(per_zone(&all, ZONES), [4, 1, 0]);
         bed.await_bound(&values_of(&all)).await
     })
 }
