@@ -16,7 +16,7 @@ spec:
   gateway: 192.0.2.1
   networks: [default/blue]
 ---
-# A zone for every VM.
+# A zone for every VM. Put in the zones of your nodes: a VM that is given another cannot be scheduled.
 apiVersion: berth.dev/v1
 kind: DomainPool
 metadata:
