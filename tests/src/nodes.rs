@@ -31,7 +31,7 @@ impl<'a> Nodes<'a> {
 
     /// `None`, after saying that the test is skipped, where namespaces cannot be had.
     pub async fn start(bed: &'a Testbed) -> Result<Option<Self>> {
-        let Some(sandbox) = Sandbox::start(bed).await? else { return Ok(None) };
+        let Some(sandbox) = Sandbox::start(bed.directory()).await? else { return Ok(None) };
         sandbox.run("ip link add lan up type bridge").await?;
         let mut relay = Command::new(tools::built("relay")?);
         relay.arg(bed.directory().join("api.sock")).arg(bed.url().trim_start_matches("https://"));

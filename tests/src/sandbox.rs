@@ -1,18 +1,19 @@
 //! A user, mount and network namespace of a test's own, in which it is root and can reach nothing outside.
 
+use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Result, ensure};
 
 use crate::harness::skip;
-use crate::{Process, Testbed, eventually, output, tools};
+use crate::{Process, eventually, output, tools};
 
 /// Everything in it goes when it is dropped.
 pub struct Sandbox(Process);
 
 impl Sandbox {
     /// `None`, after saying that the test is skipped, where namespaces cannot be had.
-    pub async fn start(bed: &Testbed) -> Result<Option<Self>> {
+    pub async fn start(logs: &Path) -> Result<Option<Self>> {
         let unshare = |script: &str| {
             let mut command = Command::new(tools::path("unshare")?);
             command.args([
@@ -31,7 +32,7 @@ impl Sandbox {
         if let Err(error) = possible.await.and(tools::path("nsenter")) {
             return skip(&format!("cannot make network namespaces: {error:#}")).map(|()| None);
         }
-        let log = bed.directory().join(format!("sandbox-{}.log", fastrand::u32(..)));
+        let log = logs.join(format!("sandbox-{}.log", fastrand::u32(..)));
         let keeper = Process::start(&mut unshare("echo ready && exec sleep 3600")?, log)?;
         let ready = async || {
             ensure!(std::fs::read_to_string(&keeper.log)?.contains("ready"));

@@ -223,3 +223,66 @@ impl Ledger {
         tokio::time::sleep(pause).await;
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use berth_cluster::Metrics;
+    use berth_core::{Entry, Nonce, Space, Terms};
+    use futures::future::join_all;
+
+    use super::*;
+    use crate::LedgerMetrics;
+
+    /// It takes every write at once.
+    struct Prompt;
+
+    impl Store for Prompt {
+        async fn read(&self, _: &BlockId, _: Duration) -> Result<Option<Stored>, StoreError> {
+            Ok(None)
+        }
+
+        async fn write(&self, _: &BlockId, _: &Block, _: Option<Version>, _: Duration) -> Result<Version, StoreError> {
+            Ok(Version(1))
+        }
+
+        async fn delete(&self, _: &BlockId, _: Version) -> Result<(), StoreError> {
+            Ok(())
+        }
+    }
+
+    fn entry(nth: u64) -> Entry {
+        let line = format!("02:00:00:00:00:{nth:02x} bound Pod/default/web uid net1 2026-01-02T03:04:05Z {nth:016x}");
+        Entry::parse(&line, &Space::Mac).unwrap()
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_write_waits_only_in_a_burst_and_never_once_its_block_is_full_or_lost() {
+        let claim = |nth| Change::Claim { entry: entry(nth), terms: Terms::Free };
+        let restore = Change::Restore { lost: Block { entries: vec![entry(9)], ..Block::default() }, nonce: Nonce(9) };
+        let id = BlockId::of(&Space::Mac.value(entry(0).number));
+        // One claim is queued at the start, and the other changes 3 ms later. Times are in ms.
+        for (case, in_burst, last_write, others, written_at) in [
+            ("alone", false, 5, vec![], 0),
+            ("in a burst", true, 5, (1..63).map(claim).collect(), 20),
+            ("after a slow write", true, 500, vec![claim(1)], 40),
+            ("full", true, 5, (1..64).map(claim).collect(), 3),
+            ("lost", true, 5, vec![restore], 3),
+        ] {
+            let (ledger, began) = (Ledger::new(1, LedgerMetrics::new(&Metrics::default())), Instant::now());
+            ledger.state.lock().overlapped = in_burst.then_some(began);
+            ledger.state.lock().write_time = Duration::from_millis(last_write);
+            let submit = |change| ledger.submit(id.clone(), change, began + CALL_LIMIT);
+            let first = async { submit(claim(0)).await.map(|_| began.elapsed().as_millis()) };
+            let later = async {
+                tokio::time::sleep(Duration::from_millis(3)).await;
+                join_all(others.into_iter().map(submit)).await
+            };
+            let (first, _) = tokio::select! {
+                biased;
+                both = async { tokio::join!(first, later) } => both,
+                never = ledger.write(&Prompt) => match never {},
+            };
+            assert_eq!((first.unwrap(), ledger.metrics.writes.get()), (written_at, 1), "{case}");
+        }
+    }
+}

@@ -136,7 +136,7 @@ fn a_stateful_sets_ordinals_keep_their_values_and_a_deployments_refused_pods_lea
 #[test]
 fn two_pods_that_the_real_plugins_wire_up_reach_each_other() -> Result<()> {
     let test = async |bed: &Testbed| {
-        let Some(sandbox) = Sandbox::start(bed).await? else { return Ok(()) };
+        let Some(sandbox) = Sandbox::start(bed.directory()).await? else { return Ok(()) };
         let network = bed.api.create(&serde_saphyr::from_str(&example("network.yaml")?)?).await?;
         let config: Value = serde_json::from_str(network["spec"]["config"].as_str().unwrap())?;
         bed.add_pool(&macs(10)).await?;
