@@ -32,6 +32,11 @@ impl<T: PartialEq> Looks<T> {
         Self(BTreeMap::new())
     }
 
+    /// The objects that the last call of [`Self::take`] was given.
+    pub fn keys(&self) -> impl Iterator<Item = &Key> {
+        self.0.keys()
+    }
+
     /// Takes each object with its cause and whether it is unsettled, and looks at those that are due. Forgets the rest.
     /// Returns the time until the next is due.
     pub async fn take(

@@ -56,8 +56,10 @@ fn share(term: &Term<'_>, adapter: &Adapter, event: Event<(&Meta, &str)>, zoned:
         term.stranded.observe(event, kubemacpool::stranded);
         term.attempts.vms.observe(event, |meta, json| zoned.then(|| Attempt::of_vm(meta, json))?.map(Arc::new));
         term.guests.vms.observe(event, |meta, json| Some(Shown::read(meta, json)));
+        term.guests.touched.observe(event);
     } else if adapter.resource == VMI.resource {
         term.guests.reports.observe(event, |_, json| report::read(json).map(Arc::new));
+        term.guests.touched.observe(event);
     } else if adapter.resource == MACHINE.resource {
         term.guests.followers.observe(event, |meta, json| Follower::read(meta, json).map(Arc::new));
         term.attempts.machines.observe(event, |meta, json| Attempt::of_machine(meta, json).map(Arc::new));

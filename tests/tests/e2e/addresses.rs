@@ -89,6 +89,25 @@ fn a_vm_shows_its_guests_addresses_from_down_to_down() -> Result<()> {
 }
 
 #[test]
+fn a_settled_vm_follows_each_thing_that_bears_on_what_it_shows() -> Result<()> {
+    on_berth(Setup { crds: KINDS, ..Setup::default() }, json!({}), async |bed| {
+        let web = bed.api.create(&vm("web", &["n1"])).await?;
+        let (vmi, _) = bed.start_guest(&web).await?;
+        let settles =
+            async |addresses: &[&str]| stays_unwritten(bed, &await_shown(bed, &web, addresses, false).await?).await;
+        report(bed, &vmi, &[("n1", "192.0.2.7 192.0.2.8")]).await?;
+        settles(&["192.0.2.7", "192.0.2.8"]).await?;
+        let endpoint = json!({"spec": {"controlPlaneEndpoint": {"host": "192.0.2.8", "port": 6443}}});
+        bed.api.create(&merge(cluster("v1beta2", "prod"), endpoint)).await?;
+        settles(&["192.0.2.7"]).await?;
+        bed.api.patch(&web, &annotated(json!({}), "berth.dev/addresses", "edited")).await?;
+        settles(&["192.0.2.7"]).await?;
+        bed.api.delete(&vmi).await?;
+        await_shown(bed, &web, &[], false).await.map(drop)
+    })
+}
+
+#[test]
 fn a_guest_that_takes_another_address_is_reported_and_changes_no_entry() -> Result<()> {
     with_berth(async |bed| {
         bed.add_pool(&ip_pool("blue", "192.0.2.0/24", json!({}))).await?;

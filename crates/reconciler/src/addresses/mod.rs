@@ -4,6 +4,7 @@
 
 mod machines;
 mod surprises;
+mod touched;
 mod vms;
 
 use std::convert::Infallible;
@@ -15,6 +16,7 @@ use berth_api::follower::Follower;
 use berth_cluster::Mirror;
 use berth_core::{Report, Text};
 
+use self::touched::Touched;
 use crate::Term;
 
 /// What the watches have shown.
@@ -23,6 +25,7 @@ pub(crate) struct Guests {
     pub vms: Mirror<Shown>,
     /// The running VMIs.
     pub reports: Mirror<Arc<Report>>,
+    pub touched: Touched,
     pub followers: Mirror<Arc<Follower>>,
 }
 

@@ -47,12 +47,21 @@ pub(super) async fn run(term: &Term<'_>) -> Infallible {
     let wakeups =
         Wakeups::paced(Duration::from_millis(250)).on(term.guests.vms.changes()).on(term.guests.reports.changes());
     let (mut wakeups, mut looks) = (wakeups.on(term.clusters.changes()), Looks::new());
+    let mut clusters = term.clusters.changes();
     loop {
         let unsettled = |(key, vm): (&Key, &Shown)| {
             let record = expected(term, key, vm);
             (record.waiting || !vm.shows(&record)).then(|| (key.clone(), (vm.shows(&record), record), true))
         };
-        let vms = term.guests.vms.now().items.iter().filter_map(unsettled).collect();
+        // A Cluster's endpoint bears on VMs that have had no event.
+        let touched = term.guests.touched.take().filter(|_| !clusters.borrow_and_update().has_changed());
+        let vms = match touched {
+            Some(mut keys) => {
+                keys.extend(looks.keys().cloned());
+                keys.iter().filter_map(|key| unsettled((key, term.guests.vms.now().items.get(key)?))).collect()
+            }
+            None => term.guests.vms.now().items.iter().filter_map(unsettled).collect(),
+        };
         let next = looks.take(term, "show a guest's addresses", vms, async |key| look(term, key).await).await;
         wakeups.wait(false, next).await;
     }
