@@ -102,7 +102,15 @@ fn a_settled_vm_follows_each_thing_that_bears_on_what_it_shows() -> Result<()> {
         settles(&["192.0.2.7"]).await?;
         bed.api.patch(&web, &annotated(json!({}), "berth.dev/addresses", "edited")).await?;
         settles(&["192.0.2.7"]).await?;
+
+        // A refused write is tried again, though no event follows it.
+        let (gate, gated) = (bed.gate().await?, labelled(json!({}), "gate", ""));
+        let answer = async |allowed| gate.next().await?.1.send(allowed).ok().context("the write was abandoned");
+        tokio::try_join!(bed.api.patch(&web, &gated), answer(true))?;
+        settles(&["192.0.2.7"]).await?;
         bed.api.delete(&vmi).await?;
+        answer(false).await?;
+        answer(true).await?;
         await_shown(bed, &web, &[], false).await.map(drop)
     })
 }
