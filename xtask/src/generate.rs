@@ -65,6 +65,7 @@ pub fn run(check: bool) -> Result<()> {
     for (name, text) in [
         ("charts/berth/files/crds.yaml", crds),
         ("charts/berth/files/dashboard.json", format!("{:#}\n", crate::dashboard::dashboard(NOTICE))),
+        ("charts/berth/files/places.txt", berth_api::adapter::places::pattern() + "\n"),
         ("docs/commands.md", commands()?),
         ("docs/metrics.md", metrics()?),
     ] {

@@ -204,7 +204,9 @@ spec:
                 format: int64
                 type: integer
               conditions:
-                description: "Ready: the values already on objects are recorded. Deliverable: the pool's networks can take its addresses."
+                description: |-
+                  Ready: the values already on objects are recorded. Deliverable: the pool's networks can take its addresses.
+                  Damaged: some of its values are in a Block that Berth cannot read.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -324,7 +326,9 @@ spec:
           spec:
             properties:
               defaultRoute:
-                description: Make the gateway the pod's default route. For Multus delivery.
+                description: >-
+                  Make the gateway the pod's default route for this family. For Multus delivery.
+                  It fails in Multus 4.2.2 to 4.3.0.
                 nullable: true
                 type: boolean
               delivery:
@@ -527,7 +531,9 @@ spec:
                 format: int64
                 type: integer
               conditions:
-                description: "Ready: the values already on objects are recorded. Deliverable: the pool's networks can take its addresses."
+                description: |-
+                  Ready: the values already on objects are recorded. Deliverable: the pool's networks can take its addresses.
+                  Damaged: some of its values are in a Block that Berth cannot read.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -833,7 +839,9 @@ spec:
                 format: int64
                 type: integer
               conditions:
-                description: "Ready: the values already on objects are recorded. Deliverable: the pool's networks can take its addresses."
+                description: |-
+                  Ready: the values already on objects are recorded. Deliverable: the pool's networks can take its addresses.
+                  Damaged: some of its values are in a Block that Berth cannot read.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -1013,8 +1021,8 @@ spec:
             properties:
               closed:
                 description: >-
-                  Set for one hold on a Block that was deleted and has been rebuilt. Nothing is
-                  picked from it meanwhile.
+                  Set for a hold or more on a Block that was deleted or edited by hand. Nothing
+                  is picked from it meanwhile.
                 nullable: true
                 type: string
               entries:

@@ -9,6 +9,13 @@
 {{- define "berth.changed" }}object{{ . }}.orValue(null) != oldObject{{ . }}.orValue(null){{ end }}
 {{- /* Takes the path of some metadata, and a list of keys. */}}
 {{- define "berth.annotated" }}[{{ last . }}].exists(k, {{ include "berth.changed" (printf "%s.?annotations[?k]" (first .)) }}){{ end }}
+{{- /* Takes the root context and the path of a guest's metadata. files/places.txt is generated from the code. */}}
+{{- define "berth.stated" -}}
+{{- $annotations := printf "%s.?annotations" (last .) -}}
+[object{{ $annotations }}.orValue(null), oldObject{{ $annotations }}.orValue(null)].exists(a, type(a) == map && a.exists(k,
+{{ include "berth.changed" (printf "%s[?k]" $annotations) }} &&
+k.matches('{{ (first .).Files.Get "files/places.txt" | trim }}')))
+{{- end }}
 {{- /* Takes the path of a guest's spec. */}}
 {{- define "berth.guestChanged" -}}
 {{ include "berth.changed" (printf "%s.?domain.?devices.?interfaces" .) }} ||
@@ -18,11 +25,16 @@
 
 {{- $vmChanged := join " ||\n" (list
   (include "berth.guestChanged" ".?spec.?template.?spec")
-  (include "berth.annotated" (list ".?spec.?template.?metadata" "'berth.dev/ips', 'v1.multus-cni.io/default-network'"))
+  (include "berth.annotated" (list ".?spec.?template.?metadata" "'berth.dev/ips'"))
+  (include "berth.stated" (list $ ".?spec.?template.?metadata"))
   (include "berth.annotated" (list ".metadata" (printf "%s, 'berth.dev/request-ips'" $choices)))) }}
-{{- $vmiChanged := printf "%s ? %s :\n%s ||\n%s" $ofVm (include "berth.changed" ".?spec.?networks")
+{{- /* Unplugging can bring a guest's own Multus annotation into force. */}}
+{{- $rewired := printf "(%s ||\nobject.metadata.?annotations[?'k8s.v1.cni.cncf.io/networks'].hasValue() && %s)"
+  (include "berth.changed" ".?spec.?networks") (include "berth.changed" ".?spec.?domain.?devices.?interfaces") }}
+{{- $vmiChanged := printf "%s ? %s :\n%s ||\n%s ||\n%s" $ofVm $rewired
   (include "berth.guestChanged" ".?spec")
-  (include "berth.annotated" (list ".metadata" (printf "%s, 'berth.dev/request-ips', 'berth.dev/ips', 'v1.multus-cni.io/default-network'" $choices))) }}
+  (include "berth.stated" (list $ ".metadata"))
+  (include "berth.annotated" (list ".metadata" (printf "%s, 'berth.dev/request-ips', 'berth.dev/ips'" $choices))) }}
 {{- $podAsks := printf "!%s && object.metadata.?annotations.orValue({}).exists(k, k.startsWith('berth.dev/') || k in [%s])" $launcher $multus }}
 {{- $podChanged := printf "!%s && (%s ||\noldObject.metadata.?annotations[?'berth.dev/ip-pool'].hasValue() && %s)" $launcher
   (include "berth.annotated" (list ".metadata" (printf "%s, %s" $multus $choices)))

@@ -44,6 +44,7 @@ subjects:
 {{- define "berth.rules.webhook" }}
 {{- include "berth.rules.both" . }}
 - {apiGroups: [""], resources: [namespaces], verbs: [get]}
+- {apiGroups: [k8s.cni.cncf.io], resources: [network-attachment-definitions], verbs: [get]}
 - {apiGroups: [kubevirt.io], resources: [virtualmachines, virtualmachineinstances], verbs: [get]}
 {{- if eq .Values.tls.source "selfManaged" }}
 - apiGroups: [admissionregistration.k8s.io]

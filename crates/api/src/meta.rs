@@ -9,6 +9,17 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) type Map = BTreeMap<String, String>;
 
+/// Reads a map that no schema has held to strings. Go takes `null` for an empty one.
+pub(crate) fn loose_map<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Option<Map>, D::Error> {
+    let text = |value| match value {
+        serde_json::Value::String(text) => text,
+        serde_json::Value::Null => String::new(),
+        other => other.to_string(),
+    };
+    let map = Option::<BTreeMap<String, serde_json::Value>>::deserialize(from)?;
+    Ok(map.map(|map| map.into_iter().map(|(key, value)| (key, text(value))).collect()))
+}
+
 /// Any object, read for its metadata alone.
 #[derive(Clone, Debug, Default, Deserialize)]
 pub struct Head {

@@ -2,10 +2,15 @@
 
 use std::net::IpAddr;
 
-use berth_core::{Address, Interface, Link, Mac, Network, Spelled, Workload};
+use berth_core::{Address, Family, Interface, Link, Mac, MacField, Network, Spelled, Workload};
+use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
+use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 
 use crate::adapter::{read_address, read_mac};
+
+/// Multus looks for the network that replaces the primary one here, unless told otherwise.
+pub(crate) const DEFAULT_NAMESPACE: &str = "kube-system";
 
 /// One element of the list. It is kept whole, so keys that Berth does not know survive.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -16,14 +21,60 @@ fn fold(key: &str) -> String {
     key.to_uppercase().to_lowercase()
 }
 
-fn field<'a>(object: &'a Map<String, Value>, name: &str) -> Option<(&'a String, &'a Value)> {
+pub(crate) fn field<'a>(object: &'a Map<String, Value>, name: &str) -> Option<(&'a String, &'a Value)> {
     object.iter().find(|(key, _)| fold(key) == name)
+}
+
+/// An object's keys and values as they were written. Of a repeated key, Go keeps some of each value.
+struct Pairs<'a>(Vec<(String, &'a RawValue)>);
+
+impl<'de> Deserialize<'de> for Pairs<'de> {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        from.deserialize_map(Self(Vec::new()))
+    }
+}
+
+impl<'de> Visitor<'de> for Pairs<'de> {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("an object")
+    }
+
+    fn visit_map<M: MapAccess<'de>>(self, mut map: M) -> Result<Self, M::Error> {
+        std::iter::from_fn(|| map.next_entry().transpose()).collect::<Result<_, _>>().map(Self)
+    }
+}
+
+impl Pairs<'_> {
+    /// Checks that each of these keys has its form and is there at most once.
+    fn check(&self, names: &[&str]) -> Result<(), String> {
+        for name in names {
+            let mut values = self.0.iter().filter(|(key, _)| fold(key) == *name).map(|(_, value)| value.get());
+            let Some(text) = values.next() else { continue };
+            let (fits, form) = match *name {
+                "ips" => (serde_json::from_str::<Option<Vec<String>>>(text).is_ok(), "a list of strings"),
+                "cni-args" => match serde_json::from_str::<Option<Pairs<'_>>>(text) {
+                    Ok(Some(args)) => (args.check(&["mac", "ips"]).map(|()| true)?, "an object"),
+                    other => (other.is_ok(), "an object"),
+                },
+                _ => (serde_json::from_str::<Option<String>>(text).is_ok(), "a string"),
+            };
+            if !fits || values.next().is_some() {
+                return Err(format!("has an element whose {name:?} is not {form}, given once"));
+            }
+        }
+        Ok(())
+    }
 }
 
 pub(crate) fn parse(text: &str) -> Result<Vec<Attachment>, String> {
     if text.contains(['[', '{', '"']) {
-        let elements: Vec<Map<String, Value>> =
-            serde_json::from_str(text).map_err(|error| format!("is not a JSON list of networks ({error})"))?;
+        let unreadable = |error| format!("is not a JSON list of networks ({error})");
+        for element in serde_json::from_str::<Vec<Pairs<'_>>>(text).map_err(unreadable)? {
+            element.check(&["name", "namespace", "interface", "interfacerequest", "mac", "ips", "cni-args"])?;
+        }
+        let elements: Vec<Map<String, Value>> = serde_json::from_str(text).map_err(unreadable)?;
         return elements.into_iter().map(Attachment::checked).collect();
     }
     let element = |item: &str| {
@@ -52,25 +103,6 @@ pub(crate) fn print(attachments: &[Attachment], current: &str, stored: Option<&s
 
 impl Attachment {
     fn checked(element: Map<String, Value>) -> Result<Self, String> {
-        let is_list = |value: &Value| value.as_array().is_some_and(|list| list.iter().all(Value::is_string));
-        let args = field(&element, "cni-args").and_then(|(_, args)| args.as_object());
-        for (object, names) in [
-            (Some(&element), &["name", "namespace", "interface", "mac", "ips", "cni-args"][..]),
-            (args, &["mac", "ips"]),
-        ] {
-            for name in names {
-                let mut values =
-                    object.into_iter().flatten().filter(|(key, _)| fold(key) == *name).map(|(_, value)| value);
-                let (fits, form) = match *name {
-                    "ips" => (is_list as fn(&Value) -> bool, "a list of strings"),
-                    "cni-args" => (Value::is_object as _, "an object"),
-                    _ => (Value::is_string as _, "a string"),
-                };
-                if values.next().is_some_and(|value| !value.is_null() && !fits(value)) || values.next().is_some() {
-                    return Err(format!("has an element whose {name:?} is not {form}, given once"));
-                }
-            }
-        }
         let attachment = Self(element);
         attachment
             .text("name")
@@ -83,15 +115,19 @@ impl Attachment {
         field(&self.0, name)?.1.as_str().filter(|text| !text.is_empty())
     }
 
-    /// The strings under a key, here and in `cni-args`, where plugins also look for them.
-    fn texts(&self, name: &str) -> Vec<&str> {
+    /// The strings under a key: here, and in `cni-args`, where plugins also look for them. Empty lists are left out.
+    fn lists(&self, name: &str) -> impl Iterator<Item = Vec<&str>> {
         let args = field(&self.0, "cni-args").and_then(|(_, args)| args.as_object());
-        let values = [Some(&self.0), args].into_iter().flatten().filter_map(|object| field(object, name));
+        let values = [Some(&self.0), args].into_iter().flatten().filter_map(move |object| field(object, name));
         let lists = values.map(|(_, value)| value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice));
         let texts =
             lists.map(|list| list.iter().filter_map(Value::as_str).filter(|text| !text.is_empty()).collect::<Vec<_>>());
-        // Plugins prefer the element's own key, and then ignore the other.
-        texts.into_iter().find(|texts| !texts.is_empty()).unwrap_or_default()
+        texts.filter(|texts| !texts.is_empty())
+    }
+
+    /// Those that most plugins take.
+    fn texts(&self, name: &str) -> Vec<&str> {
+        self.lists(name).next().unwrap_or_default()
     }
 
     fn set(&mut self, name: &str, value: Value) {
@@ -100,7 +136,7 @@ impl Attachment {
     }
 
     pub fn interface_name(&self) -> Option<&str> {
-        self.text("interface")
+        self.text("interface").or_else(|| self.text("interfacerequest"))
     }
 
     pub fn network(&self, default_namespace: &str) -> Network {
@@ -113,9 +149,22 @@ impl Attachment {
     }
 
     pub fn read(&self, slot: &str, default_namespace: &str, workload: &mut Workload) -> Interface {
+        self.read_nth(0, slot, default_namespace, workload)
+    }
+
+    /// What `cni-args` has beside the element's own keys. Some plugins take both, and some prefer these.
+    pub fn read_shadowed(&self, slot: &str, default_namespace: &str, workload: &mut Workload) -> Interface {
+        self.read_nth(1, slot, default_namespace, workload)
+    }
+
+    fn read_nth(&self, nth: usize, slot: &str, default_namespace: &str, workload: &mut Workload) -> Interface {
         let mut interface = Interface::new(slot, Link::Network(self.network(default_namespace)));
-        interface.mac = read_mac(self.texts("mac").first().copied(), slot, workload);
-        interface.ips = self.texts("ips").into_iter().filter_map(|text| read_address(text, slot, workload)).collect();
+        let [macs, ips] = ["mac", "ips"].map(|name| self.lists(name).nth(nth).unwrap_or_default());
+        interface.mac = match macs.first() {
+            Some(text) if is_long_address(text) => MacField::Unreadable,
+            text => read_mac(text.copied(), slot, workload),
+        };
+        interface.ips = ips.into_iter().filter_map(|text| read_address(text, slot, workload)).collect();
         interface
     }
 
@@ -133,19 +182,43 @@ impl Attachment {
         }
     }
 
-    pub fn default_route(&self) -> Option<&Value> {
-        field(&self.0, "default-route").map(|(_, value)| value)
+    fn default_route(&self) -> Option<&Value> {
+        field(&self.0, "default-route").map(|(_, value)| value).filter(|value| !value.is_null())
     }
 
-    pub fn route_like(&mut self, other: &Self) {
-        if let Some(route) = other.default_route() {
-            self.set("default-route", route.clone());
-        }
+    pub fn gateways(&self) -> Vec<IpAddr> {
+        self.default_route().and_then(|list| Vec::deserialize(list).ok()).unwrap_or_default()
+    }
+}
+
+/// Whether it is an EUI-64 or an InfiniBand address, as Go reads them. Neither can be the same as a MAC.
+fn is_long_address(text: &str) -> bool {
+    [(":", 2), ("-", 2), (".", 4), (" ", 16), (" ", 40)].into_iter().any(|(separator, width)| {
+        let is_group = |group: &str| group.len() == width && group.bytes().all(|byte| byte.is_ascii_hexdigit());
+        text.split(separator).all(is_group) && [16, 40].contains(&(text.split(separator).count() * width))
+    })
+}
+
+/// The families for which a pod has asked for a default route. Multus refuses a second one of either.
+pub(crate) struct DefaultRoutes(Vec<Family>);
+
+impl DefaultRoutes {
+    pub fn of<'a>(attachments: impl IntoIterator<Item = &'a Attachment>) -> Self {
+        let families = |attachment: &Attachment| match attachment.gateways() {
+            gateways if gateways.is_empty() => Family::BOTH.to_vec(),
+            gateways => gateways.into_iter().map(Family::of).collect(),
+        };
+        Self(attachments.into_iter().filter(|one| one.default_route().is_some()).flat_map(families).collect())
     }
 
-    pub fn route_through(&mut self, gateways: &[IpAddr]) {
-        if !gateways.is_empty() {
-            self.set("default-route", json!(gateways));
+    /// Routes through each of these gateways whose family has no route yet.
+    pub fn give(&mut self, attachment: &mut Attachment, gateways: &[IpAddr]) {
+        for &gateway in gateways {
+            if !self.0.contains(&Family::of(gateway)) {
+                self.0.push(Family::of(gateway));
+                let own = attachment.default_route().and_then(Value::as_array).into_iter().flatten().cloned();
+                attachment.set("default-route", own.chain([json!(gateway)]).collect());
+            }
         }
     }
 }
@@ -173,11 +246,35 @@ mod tests {
     }
 
     #[test]
+    fn a_pod_gets_one_default_route_of_each_family_and_its_own_comes_first() {
+        let gateways = ["192.0.2.1", "2001:db8::1"].map(|ip| ip.parse().unwrap());
+        for (own, offered, expected) in [
+            (json!(null), [&gateways[..], &gateways], json!([gateways, null])),
+            (json!(null), [&gateways[..1], &gateways], json!([[gateways[0]], [gateways[1]]])),
+            (json!(["10.0.0.1"]), [&gateways, &gateways], json!([[gateways[1]], ["10.0.0.1"]])),
+            (json!(["10.0.0.1"]), [&[], &gateways], json!([null, ["10.0.0.1", gateways[1]]])),
+            (json!([]), [&gateways, &gateways], json!([null, []])),
+        ] {
+            let mut attachments =
+                parse(&json!([{"name": "a"}, {"name": "b", "default-route": own}]).to_string()).unwrap();
+            let mut routes = DefaultRoutes::of(&attachments);
+            attachments.iter_mut().zip(offered).for_each(|(attachment, gateways)| routes.give(attachment, gateways));
+            assert_eq!(json!(Vec::from_iter(attachments.iter().map(Attachment::default_route))), expected);
+        }
+    }
+
+    #[test]
     fn what_could_be_read_two_ways_is_refused() {
         for (text, why) in [
             (r#"[{"name":"a","ips":[],"IPs":["192.0.2.1"]}]"#, "\"ips\" is not a list of strings, given once"),
             (r#"[{"name":"a","ips":"192.0.2.1"}]"#, "\"ips\" is not a list"),
             (r#"{"name":"a"}"#, "is not a JSON list"),
+            (r#"[{"name":"a","mac":"02:00:00:00:00:01","mac":null}]"#, "\"mac\" is not a string, given once"),
+            (
+                r#"[{"name":"a","cni-args":{"ips":["192.0.2.1"]},"cni-args":{}}]"#,
+                "\"cni-args\" is not an object, given",
+            ),
+            (r#"[{"name":"a","cni-args":{"ips":"192.0.2.1"}}]"#, "\"ips\" is not a list"),
             ("a,,b", "without a name"),
             ("a/b/c", "is not a comma list"),
         ] {

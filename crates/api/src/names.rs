@@ -14,6 +14,10 @@ pub const MOVABLE: &str = "berth.dev/movable";
 pub const ADDRESSES: &str = "berth.dev/addresses";
 pub const ADDRESSES_FROM: &str = "berth.dev/addresses-from";
 pub const ADDRESSES_WAITING: &str = "berth.dev/addresses-waiting";
+/// On a VM: the same addresses, by interface.
+pub const ADDRESSES_BY_INTERFACE: &str = "berth.dev/addresses-by-interface";
+/// On a Block: the generation that Berth's last write gave it, and the digest of what it wrote.
+pub const SEAL: &str = "berth.dev/seal";
 /// On a Machine: the VM in its namespace whose addresses it is to show, and that VM's state.
 pub const VM: &str = "berth.dev/vm";
 pub const VM_STATE: &str = "berth.dev/vm-state";
@@ -29,6 +33,12 @@ pub const MULTUS_DEFAULT: &str = "v1.multus-cni.io/default-network";
 pub const MULTUS_STATUS: &str = "k8s.v1.cni.cncf.io/network-status";
 pub const CALICO: &str = "cni.projectcalico.org/ipAddrs";
 pub const KUBE_OVN: &str = "ovn.kubernetes.io/ip_address";
+/// On a guest: addresses by interface, which OVN-Kubernetes gives it on a primary network.
+pub const KUBEVIRT_ADDRESSES: &str = "network.kubevirt.io/addresses";
+/// On a VM: the name and UID of the KubeVirt restore that last wrote it. A clone is made by one too.
+pub const LAST_RESTORE: &str = "restore.kubevirt.io/lastRestoreUID";
+/// A label on whatever Velero has restored.
+pub const VELERO_RESTORE: &str = "velero.io/restore-name";
 /// Selects KubeVirt's launcher pods.
 pub const LAUNCHER: (&str, &str) = ("kubevirt.io", "virt-launcher");
 

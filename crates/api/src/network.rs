@@ -1,4 +1,4 @@
-//! Whether a Multus network would give a pod the address that Berth chose.
+//! What a Multus network would do with the address and the MAC that Berth chose.
 
 use serde_json::Value;
 
@@ -10,8 +10,16 @@ pub enum Obstacle {
     Unreadable,
     #[error(r#"does not have "ipam": {{"type": "static"}}, so another address may be used"#)]
     NotStatic,
-    #[error(r#"lacks "capabilities": {{"ips": true}} on the plugin that has "ipam", so the address is ignored"#)]
+    #[error(r#"has addresses of its own, so the address is ignored or joins them; remove them, or set "capabilities": {{"ips": true}} on the plugin that has "ipam""#)]
     NoCapability,
+    #[error(
+        r#"has "subnets", from which OVN-Kubernetes allocates itself; use a layer2 or localnet network without them"#
+    )]
+    OwnSubnets,
+    #[error("is served by Kube-OVN, which allocates itself and takes addresses from annotations of its own")]
+    KubeOvn,
+    #[error(r#"has "disableContainerInterface", so no plugin sets the address; give it to the guest by cloud-init"#)]
+    NoInterface,
 }
 
 impl Obstacle {
@@ -20,40 +28,104 @@ impl Obstacle {
         match self {
             Self::Missing => "NetworkMissing",
             Self::Unreadable => "NetworkUnreadable",
-            Self::NotStatic => "NetworkNotStatic",
+            Self::NotStatic | Self::KubeOvn => "NetworkNotStatic",
             Self::NoCapability => "NetworkLacksCapability",
+            Self::OwnSubnets => "NetworkHasSubnets",
+            Self::NoInterface => "NetworkHasNoInterface",
         }
     }
 }
 
-/// Checks a NetworkAttachmentDefinition. One without a config refers to a file on each node, and is taken on trust.
+/// What Berth needs to know of a NetworkAttachmentDefinition.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Definition {
+    pub delivery: Result<(), Obstacle>,
+    /// An ipvlan interface shares the MAC of its parent.
+    pub takes_mac: bool,
+}
+
+impl Definition {
+    /// One without a config refers to a file on each node, and is taken on trust.
+    pub fn read(json: &str) -> Self {
+        let object: Value = serde_json::from_str(json).unwrap_or_default();
+        let trusted = Self { delivery: Ok(()), takes_mac: true };
+        let config = match object["spec"]["config"].as_str().filter(|text| !text.trim().is_empty()) {
+            None if object.is_object() => return trusted,
+            text => serde_json::from_str::<Value>(text.unwrap_or_default()),
+        };
+        let Ok(config) = config else { return Self { delivery: Err(Obstacle::Unreadable), ..trusted } };
+        let plugins = config["plugins"].as_array().map_or(std::slice::from_ref(&config), Vec::as_slice);
+        Self { delivery: delivery(plugins), takes_mac: plugins.iter().all(|plugin| plugin["type"] != "ipvlan") }
+    }
+}
+
+fn delivery(plugins: &[Value]) -> Result<(), Obstacle> {
+    let is_set = |value: &Value| !(value.is_null() || *value == "" || value.as_array().is_some_and(Vec::is_empty));
+    let verdict = |plugin: &Value| match (plugin["type"].as_str(), plugin["ipam"]["type"].as_str()) {
+        (Some("bridge"), _) if plugin["disableContainerInterface"] == true => Some(Err(Obstacle::NoInterface)),
+        (Some("ovn-k8s-cni-overlay"), _) if is_set(&plugin["subnets"]) || plugin["topology"] == "layer3" => {
+            Some(Err(Obstacle::OwnSubnets))
+        }
+        // It reads the pod's annotation itself.
+        (Some("ovn-k8s-cni-overlay"), None | Some("")) => Some(Ok(())),
+        (Some("kube-ovn"), _) | (_, Some("kube-ovn")) => Some(Err(Obstacle::KubeOvn)),
+        // Without the capability the address comes in CNI_ARGS, which does not replace the network's own.
+        (_, Some("static")) => {
+            let has_own = is_set(&plugin["ipam"]["addresses"]) || is_set(&plugin["args"]["cni"]["ips"]);
+            Some(if has_own && plugin["capabilities"]["ips"] != true { Err(Obstacle::NoCapability) } else { Ok(()) })
+        }
+        _ => None,
+    };
+    plugins.iter().find_map(verdict).unwrap_or(Err(Obstacle::NotStatic))
+}
+
+/// Whether a NetworkAttachmentDefinition's network would take the address.
 pub fn check(json: &str) -> Result<(), Obstacle> {
-    let parse = |text| serde_json::from_str::<Value>(text).map_err(|_| Obstacle::Unreadable);
-    let object = parse(json)?;
-    let Some(config) = object["spec"]["config"].as_str().filter(|text| !text.trim().is_empty()) else { return Ok(()) };
-    let config = parse(config)?;
-    let plugins = config["plugins"].as_array().map_or(std::slice::from_ref(&config), Vec::as_slice);
-    let plugin = plugins.iter().find(|plugin| plugin["ipam"]["type"] == "static").ok_or(Obstacle::NotStatic)?;
-    if plugin["capabilities"]["ips"] == true { Ok(()) } else { Err(Obstacle::NoCapability) }
+    Definition::read(json).delivery
 }
 
 #[cfg(test)]
 mod tests {
     use serde_json::json;
 
+    use super::Obstacle::*;
     use super::*;
 
+    fn read(config: &Value) -> Definition {
+        Definition::read(&json!({"spec": {"config": config.to_string()}}).to_string())
+    }
+
     #[test]
-    fn the_capability_counts_only_on_the_plugin_that_assigns() {
+    fn each_plugin_is_judged_by_how_it_takes_an_address() {
         let (ipam, capabilities) = (json!({"type": "static"}), json!({"ips": true}));
+        let fixed = json!({"type": "static", "addresses": [{"address": "192.0.2.1/24"}]});
+        let ovn = "ovn-k8s-cni-overlay";
         for (config, expected) in [
             (json!({"ipam": ipam, "capabilities": capabilities}), Ok(())),
-            (json!({"plugins": [{"type": "tuning"}, {"ipam": ipam, "capabilities": capabilities}]}), Ok(())),
-            (json!({"plugins": [{"ipam": ipam}, {"capabilities": capabilities}]}), Err(Obstacle::NoCapability)),
-            (json!({"plugins": [{"ipam": ipam}], "capabilities": capabilities}), Err(Obstacle::NoCapability)),
-            (json!({"ipam": {"type": "whereabouts"}, "capabilities": capabilities}), Err(Obstacle::NotStatic)),
+            (json!({"plugins": [{"type": "tuning"}, {"ipam": ipam}]}), Ok(())),
+            (json!({"ipam": fixed, "capabilities": capabilities}), Ok(())),
+            (json!({"plugins": [{"ipam": fixed}, {"capabilities": capabilities}]}), Err(NoCapability)),
+            (json!({"plugins": [{"ipam": fixed}], "capabilities": capabilities}), Err(NoCapability)),
+            (json!({"ipam": ipam, "args": {"cni": {"ips": ["192.0.2.1/24"]}}}), Err(NoCapability)),
+            (json!({"ipam": {"type": "whereabouts"}, "capabilities": capabilities}), Err(NotStatic)),
+            (json!({"type": "bridge", "ipam": {}}), Err(NotStatic)),
+            (json!({"type": "bridge", "disableContainerInterface": true, "ipam": ipam}), Err(NoInterface)),
+            (json!({"type": ovn, "topology": "localnet"}), Ok(())),
+            (json!({"type": ovn, "topology": "layer2", "subnets": ""}), Ok(())),
+            (json!({"type": ovn, "topology": "layer2", "subnets": "10.3.0.0/24"}), Err(OwnSubnets)),
+            (json!({"type": ovn, "topology": "layer3"}), Err(OwnSubnets)),
+            (json!({"type": "macvlan", "ipam": {"type": "kube-ovn"}}), Err(KubeOvn)),
         ] {
-            assert_eq!(check(&json!({"spec": {"config": config.to_string()}}).to_string()), expected, "{config}");
+            assert_eq!(read(&config).delivery, expected, "{config}");
         }
+        assert_eq!([check(r#"{"spec": {}}"#), check(r#"{"spec": {"config": "{"}}"#)], [Ok(()), Err(Unreadable)]);
+    }
+
+    #[test]
+    fn ipvlan_takes_no_mac_wherever_it_is_in_the_chain() {
+        let chain = json!({"plugins": [{"type": "ipvlan"}, {"type": "tuning"}]});
+        let takes =
+            [json!({"type": "macvlan"}), json!({"type": "ipvlan"}), chain].map(|config| read(&config).takes_mac);
+        assert_eq!(takes, [true, false, false]);
     }
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use berth_api::Resource;
+use berth_api::{Head, Resource};
 use berth_core::{Text, Version};
 use http::{Method, Request, header};
 use http_body_util::BodyExt;
@@ -106,6 +106,11 @@ impl Cluster {
         let version = self.stored_version(resource.crd_name()).await?;
         self.versions.lock().insert(resource, version.clone());
         Ok(version)
+    }
+
+    /// Whether an optional kind was installed when it was last used.
+    pub(crate) fn has(&self, resource: Resource) -> bool {
+        self.versions.lock().contains_key(&resource)
     }
 
     /// Reads an object of a kind that only a reference names. Cluster API's contract says what its CRD is called.
@@ -213,6 +218,13 @@ impl Cluster {
         let types = (&*scope.accept("PartialObjectMetadata"), JSON);
         let read = async { self.call(Method::GET, &self.url(&scope, &[name], &[]).await?, types, Vec::new()).await };
         unless_absent(name, read.await).map_err(|error| self.doubt(scope.resource, error))
+    }
+
+    /// The version that a consistent list would be of.
+    pub(crate) async fn present_version(&self, scope: &Scope) -> Result<Version, ApiError> {
+        let (url, accept) = (self.url(scope, &[], &[("limit", "1")]).await?, scope.accept("PartialObjectMetadataList"));
+        let json = self.call(Method::GET, &url, (&accept, JSON), Vec::new()).await;
+        Ok(serde_json::from_str::<Head>(&json.map_err(|error| self.doubt(scope.resource, error))?)?.metadata.version())
     }
 
     /// A consistent list, a page at a time. Returns the version that it is of, or `None` if the CRD is absent.

@@ -1,18 +1,25 @@
 //! What decisions consult, kept current: pools, namespaces and networks.
 
+use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::sync::Arc;
 
-use berth_api::network::{self, Obstacle};
+use berth_api::network::{Definition, Obstacle};
 use berth_api::pools::{self, PoolObject};
 use berth_api::{Head, Resource};
-use berth_core::{Catalog, Labels, Network, NetworkPattern, PoolKey, PoolKind, Text};
+use berth_core::{
+    Catalog, Labels, Link, MacField, MacWant, Network, NetworkPattern, PoolKey, PoolKind, Text, Workload, is_dns_label,
+    is_dns_subdomain,
+};
 use tokio::sync::watch;
 
 use crate::client::Cluster;
 use crate::error::ApiError;
 use crate::mirror::Mirror;
 use crate::scope::Scope;
+
+/// For one workload, at most this many networks are read that the watch has not brought.
+const MAX_UNSEEN: usize = 8;
 
 /// All pools at one time.
 #[derive(Debug, Default)]
@@ -35,8 +42,8 @@ impl Pools {
 pub struct Directory {
     pools: watch::Sender<Arc<Pools>>,
     namespaces: Mirror<Labels>,
-    /// Only advice rests on these, so nothing waits for them.
-    networks: Mirror<Result<(), Obstacle>>,
+    /// Nothing waits for these: one that is needed and not here is read.
+    networks: Mirror<Definition>,
     /// The zones of Ready nodes. Nodes are watched only once a pool needs them.
     pub(crate) zones: watch::Sender<Option<Vec<Text>>>,
 }
@@ -72,6 +79,34 @@ impl Directory {
         Ok(json.map(|json| serde_json::from_str::<Head>(&json)).transpose()?.map(|head| head.metadata.label_set()))
     }
 
+    /// Marks the interfaces whose networks cannot take a MAC. It also finds a network that is too new for the watch.
+    pub async fn mark_unfit(&self, cluster: &Cluster, workload: &mut Workload) -> Result<(), ApiError> {
+        let may_exist = !self.networks.now().synced || cluster.has(Resource::NETWORK);
+        let mut unseen = BTreeMap::new();
+        for interface in &mut workload.interfaces {
+            let Link::Network(network @ Network { namespace, name }) = &interface.link else { continue };
+            if interface.mac_want == MacWant::Never {
+                continue;
+            }
+            let mut definition = self.networks.now().get(namespace, name).copied();
+            if definition.is_none() && may_exist && interface.mac == MacField::Empty {
+                if !unseen.contains_key(network)
+                    && unseen.len() < MAX_UNSEEN
+                    && is_dns_label(namespace)
+                    && is_dns_subdomain(name)
+                {
+                    let json = cluster.get(Scope::within(Resource::NETWORK, namespace), name).await?;
+                    unseen.insert(network.clone(), json.as_deref().map(Definition::read));
+                }
+                definition = unseen.get(network).copied().flatten();
+            }
+            if definition.is_some_and(|definition| !definition.takes_mac) {
+                interface.mac_want = MacWant::Unfit;
+            }
+        }
+        Ok(())
+    }
+
     /// The first of these networks that would not deliver an address, and why. `None` until networks are listed.
     pub fn obstacle(&self, patterns: &[NetworkPattern]) -> Option<Result<(), (String, Obstacle)>> {
         let networks = self.networks.now();
@@ -80,7 +115,7 @@ impl Directory {
             let all = all.map(|((namespace, name), state)| (Network::new(name, namespace), state));
             let mut matching = all.filter(|(network, _)| pattern.matches(network)).peekable();
             matching.peek().ok_or((pattern.to_string(), Obstacle::Missing))?;
-            matching.try_for_each(|(network, state)| state.map_err(|why| (network.to_string(), why)))
+            matching.try_for_each(|(network, state)| state.delivery.map_err(|why| (network.to_string(), why)))
         };
         networks.synced.then(|| patterns.iter().try_for_each(check))
     }
@@ -99,7 +134,7 @@ impl Directory {
             (never, ..) = futures::future::select_all(pools) => never,
             never = installation.follow(cluster, config, |meta, _| Some(meta.uid.clone())) => never,
             never = self.namespaces.follow(cluster, namespaces, |meta, _| Some(meta.label_set())) => never,
-            never = self.networks.follow(cluster, Resource::NETWORK.into(), |_, json| Some(network::check(json))) => never,
+            never = self.networks.follow(cluster, Resource::NETWORK.into(), |_, json| Some(Definition::read(json))) => never,
             never = self.combine(&mirrors, &installation) => never,
             never = self.follow_zones(cluster) => never,
         }

@@ -69,9 +69,22 @@ impl Backoff {
 /// An optional kind whose CRD is absent is an empty list, until the CRD appears.
 pub async fn follow(cluster: &Cluster, scope: &Scope, mut sink: impl FnMut(Event<&str>)) -> Infallible {
     let (mut position, mut backoff) = (None, Backoff::default());
+    let mut in_doubt = false;
     loop {
+        if std::mem::take(&mut in_doubt) && is_lost(cluster, scope, position).await {
+            tracing::info!(
+                kind = scope.resource.kind,
+                "a watch has expired, as etcd may have gone back; listing again"
+            );
+            position = None;
+        }
         let step = match position.as_mut() {
-            Some(version) => watch(cluster, scope, version, &mut sink).await,
+            Some(version) => {
+                let (from, began) = (*version, tokio::time::Instant::now());
+                let watched = watch(cluster, scope, version, &mut sink).await;
+                in_doubt = *version == from || began.elapsed().as_secs() < WATCH_SECONDS / 2;
+                watched
+            }
             None => list(cluster, scope, &mut sink).await.map(|version| position = version),
         };
         let Err(error) = step else {
@@ -87,11 +100,22 @@ pub async fn follow(cluster: &Cluster, scope: &Scope, mut sink: impl FnMut(Event
         if error.code() == Some(410) {
             tracing::info!(kind = scope.resource.kind, "a watch has expired; listing again");
         }
+        in_doubt = true;
         let pause = backoff.next(Duration::from_secs(2));
         if backoff.failures > 1 && backoff.failures.is_power_of_two() {
             tracing::warn!(kind = scope.resource.kind, %error, "cannot watch; retrying");
         }
         tokio::time::sleep(pause.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
+    }
+}
+
+/// Whether etcd has gone back to a snapshot, or may have while no API server answered. A watch from a version that it
+/// has yet to reach again is not refused: it stays silent, and skips all that happens until then.
+async fn is_lost(cluster: &Cluster, scope: &Scope, position: Option<Version>) -> bool {
+    let Some(position) = position else { return false };
+    match cluster.present_version(scope).await {
+        Ok(present) => present < position,
+        Err(error) => error.code() != Some(429),
     }
 }
 

@@ -25,6 +25,18 @@ impl BlockId {
         self.first..=self.first + (BLOCK_SIZE - 1)
     }
 
+    /// The reverse of [`Self::name`]. `None` for seats too, whose names have only a digest of their space.
+    pub fn named(name: &str) -> Option<Self> {
+        let hex = |text| u128::from_str_radix(text, 16).ok();
+        let value = match name.splitn(3, '.').collect::<Vec<_>>()[..] {
+            ["mac", first] => Space::Mac.value(hex(first)?),
+            ["ipv4", space, first] => Value::ip(space, first.parse().ok()?),
+            ["ipv6", space, first] => Value::ip(space, Family::V6.ip(hex(first)?)),
+            _ => return None,
+        };
+        Some(Self::of(&value)).filter(|id| id.name() == name)
+    }
+
     /// The object's name. All writers must agree on it, so it can never change.
     pub fn name(&self) -> String {
         match &self.space {
@@ -41,16 +53,30 @@ impl BlockId {
     }
 }
 
+/// Whether a Block is as Berth last wrote it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Seal {
+    /// Its last writer was a version of Berth that seals nothing.
+    #[default]
+    Absent,
+    Intact,
+    /// Someone else has changed it, so it may lack entries.
+    Broken,
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Block {
     /// In order of value.
     pub entries: Vec<Entry>,
     /// Lines that this version does not understand. They are written back as they were, and their values are taken.
     pub unknown: Vec<String>,
-    /// Set on a Block that was rebuilt after someone deleted it. Nothing is picked from it for one hold.
+    /// Set on a Block that someone deleted or edited. Nothing is picked from it until it has been rebuilt.
     pub closed: Option<Nonce>,
     /// The Block has a format that this version does not know. It is never written, and all its values are taken.
     pub foreign: bool,
+    pub seal: Seal,
+    /// The API server's count of the changes to it, which tells an old copy from the present one.
+    pub generation: i64,
 }
 
 impl Block {
@@ -58,6 +84,7 @@ impl Block {
         let mut block = Self { closed, ..Self::default() };
         for line in lines {
             match Entry::parse(line, &id.space).filter(|entry| id.numbers().contains(&entry.number)) {
+                Some(entry) if block.entries.iter().rev().any(|twin| *twin == entry) => {}
                 Some(mut entry) => {
                     // A holder's values are usually neighbours, which can then share its long texts.
                     if let Some(neighbour) = block.entries.last().filter(|last| last.holder == entry.holder) {
@@ -68,8 +95,12 @@ impl Block {
                 None => block.unknown.push(line.to_owned()),
             }
         }
-
         block
+    }
+
+    /// Makes it the Block that Berth's next write stores.
+    pub fn reseal(&mut self) {
+        (self.seal, self.generation) = (Seal::Intact, self.generation + 1);
     }
 
     pub fn lines(&self, space: &Space) -> Vec<String> {
@@ -122,6 +153,10 @@ mod tests {
         assert_eq!(id("mac", "02:b7:00:00:00:7f").name(), "mac.02b700000040");
         assert_eq!(id("ipv4/default", "192.0.2.200").name(), "ipv4.default.192.0.2.192");
         assert_eq!(id("ipv6/lab", "2001:db8::1").name(), "ipv6.lab.20010db8000000000000000000000000");
+        for id in [id("mac", "02:b7:00:00:00:7f"), id("ipv4/a", "192.0.2.200"), id("ipv6/a", "2001:db8::99")] {
+            assert_eq!(BlockId::named(&id.name()), Some(id));
+        }
+        assert_eq!(BlockId::named("mac.02b700000041"), None);
         let (upper, lower) = (id("seat/zones/Rack_1 é/", "70").name(), id("seat/zones/rack-1 é/", "70").name());
         assert!(is_dns_subdomain(&upper) && upper != lower, "{upper}");
     }

@@ -100,14 +100,27 @@ impl Catalog {
 
     /// The value that an address on a link is, or `None` while no pool says which space that is.
     pub fn locate(&self, link: &Link, ip: IpAddr, choice: &Choice) -> Option<Value> {
+        self.locate_for(link, ip, choice, &Labels::default())
+    }
+
+    /// The same, for a workload in a namespace with these labels. Where no pool names the link and several cover the
+    /// address, it is in the one that the workload names, else in one that serves its namespace.
+    pub fn locate_for(&self, link: &Link, ip: IpAddr, choice: &Choice, namespace: &Labels) -> Option<Value> {
         let pools = self.on_link(link);
         let covering = || pools.iter().filter(|pool| pool.gives.covers_ip(ip));
         let pool = pools
             .first()
             .filter(|pool| pool.gives.names(link))
             .or_else(|| covering().find(|pool| choice.names(&pool.key.name)))
+            .or_else(|| covering().find(|pool| pool.namespaces.matches(namespace)))
             .or_else(|| covering().next())?;
         Some(Value::ip(pool.gives.space_name(), ip))
+    }
+
+    /// Whether an address on a link may be this value. Only a pool that names the link rules other spaces out.
+    pub fn may_be(&self, link: &Link, ip: IpAddr, value: &Value) -> bool {
+        let named = || self.ips.iter().find(|pool| pool.gives.names(link));
+        value.as_ip() == Some(ip) && named().is_none_or(|pool| Value::ip(pool.gives.space_name(), ip) == *value)
     }
 
     /// The DomainPools that serve a workload.

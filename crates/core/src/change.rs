@@ -2,7 +2,7 @@
 //!
 //! Applying a change twice is harmless, because a write that timed out may have landed.
 
-use crate::block::{Block, BlockId};
+use crate::block::{Block, BlockId, Seal};
 use crate::entry::{Entry, Nonce, Origin, State};
 use crate::holder::HolderKey;
 
@@ -29,10 +29,12 @@ pub enum Change {
     Replace { old: Entry, new: Option<Entry> },
     /// Records a value found on an object, unless it has an entry already, perhaps a `nameless` one.
     Adopt { entry: Entry, nameless: Option<HolderKey> },
-    /// Puts back the last known contents of a deleted Block, and closes it.
+    /// Puts back the last known contents of a deleted or edited Block, and closes it.
     Restore { lost: Block, nonce: Nonce },
     /// Ends the closure with this nonce.
     Reopen(Nonce),
+    /// Has the Block written as it is, unless its seal is intact.
+    Seal,
     /// Changes nothing, and so makes the writer read the Block afresh and delete it if it is empty.
     Refresh,
 }
@@ -70,6 +72,7 @@ impl Change {
             }
             Self::Restore { lost, nonce } => restore(block, lost, *nonce),
             Self::Reopen(nonce) => changed_if(block.closed.take_if(|closed| closed == nonce).is_some()),
+            Self::Seal => changed_if(block.seal != Seal::Intact && !block.is_empty()),
             Self::Refresh => Outcome::Unchanged,
         }
     }
@@ -96,7 +99,9 @@ fn claim(id: &BlockId, block: &mut Block, entry: &Entry, terms: Terms) -> Outcom
     let allowed = match terms {
         Terms::Free => block.is_pickable(id, number),
         Terms::Own => own.is_some(),
-        Terms::Unheld => !block.hides(id, number) && block.holding(number).all(|other| other.holder.is(&entry.holder)),
+        Terms::Unheld => {
+            !block.hides(id, number) && !block.holding(number).any(|other| other.rivals(&entry.holder, &entry.group))
+        }
         Terms::Shared => true,
     };
     if !allowed {

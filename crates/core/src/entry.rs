@@ -107,7 +107,7 @@ pub struct Entry {
     pub nonce: Nonce,
     /// The pool that the value came from, for reports only. Empty if none.
     pub pool: Text,
-    /// The group that a seat spreads within. Empty if none.
+    /// The group that a seat spreads within, or the isolated subnet that an address is on. Empty if none.
     pub group: Text,
     pub note: Note,
 }
@@ -136,6 +136,16 @@ fn unword(word: &str) -> Option<Text> {
 impl Entry {
     pub fn is_bound(&self) -> bool {
         self.state == State::Bound
+    }
+
+    /// Whether the address would be a duplicate if this holder had it too, on this subnet.
+    pub(crate) fn rivals(&self, holder: &Holder, subnet: &str) -> bool {
+        !self.holder.is(holder) && !self.is_apart_from(subnet)
+    }
+
+    /// Whether the address is known to be on another subnet than this one.
+    pub fn is_apart_from(&self, subnet: &str) -> bool {
+        !self.group.is_empty() && !subnet.is_empty() && self.group != subnet
     }
 
     /// The time in RFC 3339.

@@ -11,7 +11,9 @@
 mod block;
 mod catalog;
 mod change;
+mod compat;
 mod entry;
+mod guest;
 mod holder;
 mod index;
 mod judge;
@@ -29,7 +31,7 @@ mod usage;
 mod value;
 mod workload;
 
-pub use block::{BLOCK_SIZE, Block, BlockId, MAX_ENTRIES};
+pub use block::{BLOCK_SIZE, Block, BlockId, MAX_ENTRIES, Seal};
 pub use catalog::Catalog;
 pub use change::{Change, Outcome, Terms};
 pub use entry::{Entry, Nonce, Note, Origin, State};
@@ -45,11 +47,11 @@ pub use range::{IpRange, Values};
 pub use refusal::{Cause, Refusal};
 pub use report::{Record, Report, Reported, Surprise};
 pub use selector::{Labels, Operator, Requirement, Selector};
-pub use sighting::{Carried, Placed, Role, Sighting, Thing};
+pub use sighting::{Carried, Locator, Placed, Role, Sighting, Thing};
 pub use text::{Text, is_dns_label, is_dns_subdomain, is_label_value, quote};
 pub use usage::Usage;
 pub use value::{Address, Family, Mac, ParseError, Space, Value};
 pub use workload::{
-    Allocate, Assignment, Choice, Choices, Flaw, Given, Interface, IpWant, Link, MacField, MacPolicy, MacWant,
+    Allocate, Assignment, Choice, Choices, Flaw, Given, Interface, IpWant, Lineage, Link, MacField, MacPolicy, MacWant,
     Namespace, Network, Placement, Spelled, Workload, Zone,
 };

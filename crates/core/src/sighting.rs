@@ -3,6 +3,7 @@
 use std::net::IpAddr;
 use std::ops::Range;
 
+use crate::catalog::Catalog;
 use crate::entry::Note;
 use crate::holder::{Holder, HolderKey, Kind, Name};
 use crate::index::Version;
@@ -23,15 +24,63 @@ pub struct Carried {
     pub thing: Thing,
     /// False where the object only reports the value, which keeps an entry but never makes one.
     pub adoptable: bool,
+    /// A network plugin chose it. Such a MAC gets an entry only if a pool covers it, since every pod may have one.
+    pub assigned: bool,
+    /// See [`crate::Interface::subnet`].
+    pub subnet: Text,
 }
 
 impl Carried {
-    /// Addresses are compared without their space, which only pools know: no edit of a pool may free a value.
-    pub fn is(&self, value: &Value) -> bool {
-        match &self.thing {
-            Thing::Mac(mac) => value.as_mac() == Some(*mac),
-            Thing::Ip(ip, _) => value.as_ip() == Some(*ip),
+    pub fn new(slot: &Text, thing: Thing) -> Self {
+        Self { slot: slot.clone(), thing, adoptable: true, assigned: false, subnet: Text::default() }
+    }
+}
+
+/// Tells which values a holder's objects carry. An object has only addresses and networks: pools say the spaces.
+#[derive(Clone, Copy, Debug)]
+pub struct Locator<'a> {
+    catalog: &'a Catalog,
+    namespace: &'a Labels,
+    choice: &'a Choice,
+}
+
+impl<'a> Locator<'a> {
+    /// A VMI and its launcher pods do not have the annotation in which their VM names its pools.
+    pub fn new(catalog: &'a Catalog, namespace: &'a Labels, key: &HolderKey, sightings: &[&'a Sighting]) -> Self {
+        let first = sightings.iter().filter(|own| own.key() == *key).min_by_key(|own| own.kind != key.kind);
+        Self { catalog, namespace, choice: first.map_or(&Choice::Any, |own| &own.ip_choice) }
+    }
+
+    /// `None` for an address on a network that no pool serves.
+    pub fn value(&self, carried: &Carried) -> Option<Value> {
+        match &carried.thing {
+            Thing::Mac(mac) => Some(Value::mac(*mac)),
+            Thing::Ip(ip, link) => self.catalog.locate_for(link, *ip, self.choice, self.namespace),
         }
+    }
+
+    /// Whether it is the value that an entry has for `slot`. Where no pool names the network any more, the same address
+    /// on the same interface still is, since no edit of a pool may free a value. `None` stands for any slot.
+    pub fn is(&self, carried: &Carried, value: &Value, slot: Option<&Text>) -> bool {
+        match &carried.thing {
+            Thing::Mac(mac) => value.as_mac() == Some(*mac),
+            Thing::Ip(ip, link) => {
+                self.catalog.may_be(link, *ip, value)
+                    && (slot.is_none_or(|slot| *slot == carried.slot) || self.value(carried).as_ref() == Some(value))
+            }
+        }
+    }
+
+    /// The slot and the subnet in which an object carries an entry's value. A seat has neither.
+    pub fn find(&self, sighting: &Sighting, value: &Value, slot: &Text) -> Option<(Text, Text)> {
+        if let Some(domain) = value.space.domain() {
+            return sighting.placed.as_ref().filter(|placed| placed.zone == *domain).map(|_| Default::default());
+        }
+        // A launcher pod has names of its own for its VM's interfaces.
+        let named = Some(slot).filter(|_| sighting.guest_key().is_none());
+        let all = sighting.carried.iter().filter(|carried| self.is(carried, value, named));
+        let best = all.min_by_key(|carried| (!carried.adoptable, carried.slot != *slot))?;
+        Some((best.slot.clone(), best.subnet.clone()))
     }
 }
 
@@ -44,7 +93,7 @@ pub enum Role {
     Guest,
     /// It holds what it was given until it finishes, whatever it says by then.
     Pod,
-    /// A pod that runs the VMI of this name. It keeps that VM's entries for the values that it carries.
+    /// A pod that says it runs the VMI of this name. It keeps that VM's entries for the values that it carries.
     Launcher(Text),
     /// A StatefulSet with these ordinals.
     Set(Range<u32>),
@@ -68,6 +117,8 @@ pub struct Sighting {
     pub opaque: bool,
     /// The UIDs of the live migration between namespaces that this VMI is one end of.
     pub migrations: Box<[Text]>,
+    /// For a launcher pod, the UID of the VMI that it says it runs, until that VMI has been seen.
+    pub unproven: Option<Box<Text>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -87,7 +138,11 @@ impl Sighting {
         let carried = interfaces.iter().flat_map(|interface| {
             let mac = interface.mac.get().map(|mac| Thing::Mac(mac.value));
             let ips = interface.ips.iter().map(|ip| Thing::Ip(ip.value.ip, interface.link.clone()));
-            mac.into_iter().chain(ips).map(|thing| Carried { slot: interface.slot.clone(), thing, adoptable: true })
+            mac.into_iter().chain(ips).map(|thing| Carried {
+                subnet: if matches!(thing, Thing::Ip(..)) { interface.subnet.clone() } else { Text::default() },
+                assigned: interface.assigned,
+                ..Carried::new(&interface.slot, thing)
+            })
         });
         let Placement { zone, group, note, .. } = placement;
         let placed =
@@ -104,6 +159,7 @@ impl Sighting {
             placed: zone.map(placed).map(Box::new),
             opaque: flaws.iter().any(|flaw| flaw.hides_values),
             migrations: Box::default(),
+            unproven: None,
         }
     }
 
@@ -132,12 +188,12 @@ impl Sighting {
         !self.carried.is_empty() || self.placed.is_some()
     }
 
-    /// The slot in which the object carries the value. A seat's is empty.
-    pub fn slot_of(&self, value: &Value) -> Option<Text> {
-        match value.space.domain() {
-            Some(domain) => self.placed.as_ref().filter(|placed| placed.zone == *domain).map(|_| Text::default()),
-            None => self.carried.iter().find(|carried| carried.is(value)).map(|carried| carried.slot.clone()),
-        }
+    /// Whether this is a launcher pod whose VMI has been seen, now or earlier. Anyone can give a pod the labels.
+    pub fn is_launcher(&self, others: &[&Self]) -> bool {
+        let is_its =
+            |uid: &Text, vmi: &Self| vmi.kind == Kind::VMI && vmi.uid == *uid && Some(vmi.key()) == self.guest_key();
+        matches!(self.role, Role::Launcher(_))
+            && self.unproven.as_deref().is_none_or(|uid| others.iter().any(|other| is_its(uid, other)))
     }
 
     /// Whether the two differ in anything but their version.

@@ -11,16 +11,34 @@ pub(crate) fn macs(name: &str, range: &str) -> Pool<Addresses> {
 
 /// A pool for the network `blue`.
 pub(crate) fn ips(name: &str, range: &str) -> Pool<Addresses> {
+    Pool { key: PoolKey { kind: PoolKind::Ip, name: name.into() }, ..ips_on("blue", "default", range) }
+}
+
+/// A pool for the network of its name.
+pub(crate) fn ips_on(network: &str, space: &str, range: &str) -> Pool<Addresses> {
     let rules =
-        AddressRules { ranges: &[range.to_owned()], networks: &["*/blue".to_owned()], ..AddressRules::default() };
-    Pool::new(PoolKind::Ip, name, Addresses::ips(rules, "default", None, None).unwrap())
+        AddressRules { ranges: &[range.to_owned()], networks: &[format!("*/{network}")], ..AddressRules::default() };
+    Pool::new(PoolKind::Ip, network, Addresses::ips(rules, space, None, None).unwrap())
 }
 
 /// A VM with one interface on `blue`.
 pub(crate) fn vm(name: &str) -> Workload {
+    wired(name, "n1 blue")
+}
+
+/// A VM with interfaces such as `n1 blue, n2 green .7 :0a`, where `.7` is 192.0.2.7/24 and `:0a` ends a MAC.
+pub(crate) fn wired(name: &str, interfaces: &str) -> Workload {
     let mut workload = Workload::new(format!("VirtualMachine/default/{name}").parse().unwrap());
-    let interface = Interface::new("n1", Link::Network(Network::new("blue", "default")));
-    workload.interfaces.push(Interface { mac_want: MacWant::Always, ip_want: IpWant::EachFamily, ..interface });
+    for words in interfaces.split(", ").map(|text| text.split(' ').collect::<Vec<_>>()) {
+        let mut interface = Interface::new(words[0], Link::Network(Network::new(words[1], "default")));
+        for end in &words[2..] {
+            match end.starts_with('.') {
+                true => interface.ips.push(format!("192.0.2{end}/24").parse().unwrap()),
+                false => interface.mac = MacField::Set(format!("02:00:00:00:00{end}").parse().unwrap()),
+            }
+        }
+        workload.interfaces.push(Interface { mac_want: MacWant::Always, ip_want: IpWant::EachFamily, ..interface });
+    }
     (workload.ips_are_record, workload.placement.open) = (true, true);
     workload
 }

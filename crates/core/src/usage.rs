@@ -9,7 +9,7 @@ use crate::text::Text;
 pub struct Usage {
     /// How many values the pool can give. `None` if there is no limit.
     pub size: Option<u128>,
-    /// How many it can still pick, so neither held nor `requestOnly` nor in a cordoned domain.
+    /// How many it can still pick, so neither held, `requestOnly`, in a damaged Block nor in a cordoned domain.
     pub free: Option<u128>,
     pub pending: u64,
     pub bound: u64,
@@ -46,7 +46,16 @@ impl Usage {
                 usage.outside += 1;
             }
         }
-        Self { free: Some(pickable.size() - picked), ..usage }
+        let unusable: u128 = index.unusable(space, pickable).map(|(_, count)| count).sum();
+        Self { free: Some(pickable.size() - picked - unusable), ..usage }
+    }
+
+    /// What keeps a pool from picking values that nobody is known to hold.
+    pub fn damage(pool: &Pool<Addresses>, index: &Index) -> Option<String> {
+        let unusable: Vec<_> = index.unusable(&pool.gives.space, &pool.gives.pickable).collect();
+        let (first, count) = (unusable.first()?.0.name(), unusable.iter().map(|(_, count)| count).sum::<u128>());
+        let more = if unusable.len() > 1 { format!(" and {} more", unusable.len() - 1) } else { String::new() };
+        Some(format!("{count} values count as taken, since Berth cannot read or extend the Block {first}{more}"))
     }
 
     /// The usage of each domain that the pool lists or has seats in.

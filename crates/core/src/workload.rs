@@ -68,6 +68,8 @@ pub enum Link {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum MacWant {
     Never,
+    /// Its binding or its network breaks on a MAC. An interface that becomes so does not get its old one back.
+    Unfit,
     /// Only from a pool that names the network, or where the workload or its namespace asks.
     IfAsked,
     Always,
@@ -85,7 +87,7 @@ pub enum IpWant {
 pub enum MacField {
     Empty,
     Set(Spelled<Mac>),
-    /// Something that is no MAC. The workload has a [`Flaw`] that says so.
+    /// Something that is no 48-bit MAC: an InfiniBand address, or text about which the workload has a [`Flaw`].
     Unreadable,
 }
 
@@ -105,14 +107,37 @@ pub struct Interface {
     pub ips: Vec<Spelled<Address>>,
     /// Addresses asked for in a place of their own, which take the place of `ips` of their family.
     pub requested: Vec<Spelled<Address>>,
+    /// Addresses that are stated for it and that nobody else delivers. Those that a pool serves count as requested.
+    pub suggested: Vec<Spelled<Address>>,
+    /// The annotation that states these values, if it is one that Berth only reads. Such values are checked and
+    /// recorded, and never changed or restored. An interface is listed again for each such annotation.
+    pub stated_in: Text,
+    /// The network plugin chose the values, and wrote them there itself.
+    pub assigned: bool,
+    /// The subnet that the object says it is on. The same address on two subnets is no duplicate.
+    pub subnet: Text,
 }
 
 impl Interface {
     /// An interface that has no values and takes none.
     pub fn new(slot: &str, link: Link) -> Self {
-        let (mac_want, ip_want) = (MacWant::Never, IpWant::Never);
-        let slot = crate::text::bounded(slot);
-        Self { slot, link, mac_want, ip_want, mac: MacField::Empty, ips: Vec::new(), requested: Vec::new() }
+        Self {
+            slot: crate::text::bounded(slot),
+            link,
+            mac_want: MacWant::Never,
+            ip_want: IpWant::Never,
+            mac: MacField::Empty,
+            ips: Vec::new(),
+            requested: Vec::new(),
+            suggested: Vec::new(),
+            stated_in: Text::default(),
+            assigned: false,
+            subnet: Text::default(),
+        }
+    }
+
+    pub fn is_stated(&self) -> bool {
+        !self.stated_in.is_empty()
     }
 }
 
@@ -190,6 +215,15 @@ pub struct Placement {
     pub ahead: u64,
 }
 
+/// What an object's own marks say of where it came from.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Lineage {
+    #[default]
+    Unknown,
+    Clone,
+    Restore,
+}
+
 /// Something on an object that cannot be read.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Flaw {
@@ -209,6 +243,7 @@ pub struct Workload {
     pub placement: Placement,
     /// Berth wrote the interfaces' `ips`, so on a new object they are a copy of another's.
     pub ips_are_record: bool,
+    pub lineage: Lineage,
     pub flaws: Vec<Flaw>,
 }
 
@@ -221,6 +256,7 @@ impl Workload {
             interfaces: Vec::new(),
             placement: Placement::default(),
             ips_are_record: false,
+            lineage: Lineage::Unknown,
             flaws: Vec::new(),
         }
     }
@@ -235,7 +271,7 @@ impl Workload {
                 let mut covering = pools.iter().filter(|pool| pool.gives.covers_ip(address.value.ip)).peekable();
                 covering.peek().is_some() && covering.all(|pool| pool.gives.domain.is_some())
             };
-            if interface.requested.iter().any(zoned) {
+            if interface.requested.iter().any(zoned) || interface.is_stated() && interface.ips.iter().any(zoned) {
                 return None;
             }
             if !interface.ips.iter().any(zoned) {
@@ -247,7 +283,7 @@ impl Workload {
     }
 
     pub fn interface(&self, slot: &str) -> Option<&Interface> {
-        self.interfaces.iter().find(|interface| interface.slot == slot)
+        self.interfaces.iter().find(|interface| interface.slot == slot && !interface.is_stated())
     }
 }
 

@@ -80,6 +80,7 @@ impl Ledger {
             let outcomes: Vec<_> = batch.iter().map(|queued| queued.change.apply(&id, &mut block)).collect();
             let stored = if outcomes.contains(&Outcome::Changed) {
                 self.metrics.writes.inc();
+                block.reseal();
                 let began = Instant::now();
                 let written = store.write(&id, &block, version, limit).await;
                 self.state.lock().write_time = began.elapsed();
@@ -161,7 +162,7 @@ impl Ledger {
         let state = &mut *self.state.lock();
         let spent = block.is_empty() && state.queues.get(id).is_some_and(Vec::is_empty);
         if let Some(version) = version {
-            self.learn(state, Stored { id: id.clone(), version, block });
+            self.learn_from_call(state, Stored { id: id.clone(), version, block });
         }
         batch.for_each(|(queued, outcome)| answer(state, id, queued, Ok(outcome)));
         version.filter(|_| spent)
@@ -171,7 +172,7 @@ impl Ledger {
     async fn delete(&self, store: &impl Store, id: &BlockId, version: Version) {
         self.metrics.writes.inc();
         if store.delete(id, version).await.is_ok() {
-            self.forget(&mut self.state.lock(), id, version);
+            self.forget_from_call(&mut self.state.lock(), id, version);
         }
     }
 
@@ -184,21 +185,22 @@ impl Ledger {
         batch: &mut Vec<Queued>,
         backoff: &mut Backoff,
     ) -> bool {
-        let known =
-            self.read(|index| index.get(id).map(|(version, block)| (version, block.is_empty() || block.foreign)));
+        let known = self.read(|index| index.get(id).map(|(version, block)| (version, block.is_empty())));
         match (store.read(id, limit).await, known) {
-            (Ok(Some(stored)), _) => self.learn(&mut self.state.lock(), stored),
+            // A consistent read is never older than what was known before it, unless etcd has been restored.
+            (Ok(Some(stored)), Some((version, _))) if stored.version < version => {
+                self.contradicted.notify_waiters();
+                self.await_watch(id, version, limit).await;
+                return false;
+            }
+            (Ok(Some(stored)), _) => self.learn_from_call(&mut self.state.lock(), stored),
             (Ok(None), None) => {}
-            (Ok(None), Some((version, true))) => self.forget(&mut self.state.lock(), id, version),
+            (Ok(None), Some((version, true))) => self.forget_from_call(&mut self.state.lock(), id, version),
             // Only the watch can tell whether the Block was emptied first, or must be restored.
             (Ok(None), Some((version, false))) => {
-                let mut changes = self.changes();
-                let told = async {
-                    while self.read(|index| index.get(id).is_some_and(|(now, _)| now == version)) {
-                        let _ = changes.changed().await;
-                    }
-                };
-                let _ = tokio::time::timeout(limit, told).await;
+                if !self.await_watch(id, version, limit).await && limit == CALL_LIMIT {
+                    self.contradicted.notify_waiters();
+                }
                 return false;
             }
             (Err(error), _) => {
@@ -207,6 +209,17 @@ impl Ledger {
             }
         }
         true
+    }
+
+    /// Waits until the index no longer has the Block at this version. False if it still has after `limit`.
+    async fn await_watch(&self, id: &BlockId, version: Version, limit: Duration) -> bool {
+        let mut changes = self.changes();
+        let told = async {
+            while self.read(|index| index.get(id).is_some_and(|(now, _)| now == version)) {
+                let _ = changes.changed().await;
+            }
+        };
+        tokio::time::timeout(limit, told).await.is_ok()
     }
 
     async fn fail(&self, id: &BlockId, error: StoreError, batch: &mut Vec<Queued>, backoff: &mut Backoff) {

@@ -48,6 +48,8 @@ struct State {
     listed: BTreeSet<BlockId>,
     /// The version up to which the watch has told of every Block.
     watched: Version,
+    /// The Blocks of which this process's own calls have shown a later version than the watch or the list under way has.
+    ahead: BTreeMap<BlockId, Version>,
     /// The holders whose entries have changed, if anyone has asked for them.
     touched: Option<BTreeSet<HolderKey>>,
     admissions: usize,
@@ -63,6 +65,8 @@ pub struct Ledger {
     work: Notify,
     /// Signals that some queue should wait no longer.
     hurry: Notify,
+    /// Signals that the store has contradicted the watch.
+    contradicted: Notify,
     /// Signals each change of the index. It is true once the first list has ended.
     synced: watch::Sender<bool>,
     started: Instant,
@@ -79,6 +83,7 @@ impl Ledger {
             waiting: VecDeque::new(),
             listed: BTreeSet::new(),
             watched: Version::default(),
+            ahead: BTreeMap::new(),
             touched: None,
             admissions: 0,
             overlapped: None,
@@ -89,6 +94,7 @@ impl Ledger {
             state: Mutex::new(state),
             work: Notify::new(),
             hurry: Notify::new(),
+            contradicted: Notify::new(),
             synced: watch::Sender::new(false),
             started: Instant::now(),
             metrics,

@@ -1,57 +1,92 @@
-//! Keeps the index current, and writes back a Block that is deleted with entries in it.
+//! Keeps the index current, and writes back what someone has taken out of the ledger by hand.
 
 use std::convert::Infallible;
 
-use berth_api::Resource;
 use berth_api::block::{self, Stored};
+use berth_api::{Head, Resource, adapter};
 use berth_cluster::{Cluster, Event, follow};
-use berth_core::{Block, BlockId, Change, HolderKey, Nonce, Version};
+use berth_core::{Block, BlockId, Change, HolderKey, Nonce, Seal, Version};
+use tokio::sync::Notify;
 
 use crate::{Ledger, State};
 
 impl Ledger {
     /// Watches and writes the cluster's Blocks.
     pub async fn run(&self, cluster: &Cluster) -> Infallible {
-        let scope = Resource::BLOCK.into();
-        let sink = |event: Event<&str>| event.read(block::decode).into_iter().for_each(|event| self.observe(event));
+        let (scope, listed) = (Resource::BLOCK.into(), Notify::new());
+        let sink = |event: Event<&str>| {
+            event.read(|json| self.decode(json)).into_iter().for_each(|event| self.observe(event));
+            if let Event::ListEnds(_) = event {
+                listed.notify_waiters();
+            }
+        };
+        let watches = async {
+            loop {
+                let contradicted = async {
+                    listed.notified().await;
+                    self.contradicted.notified().await;
+                };
+                tokio::select! {
+                    biased;
+                    () = contradicted => tracing::warn!("the watch of Blocks is out of step; listing again"),
+                    never = follow(cluster, &scope, sink) => return never,
+                }
+            }
+        };
         tokio::select! {
             biased;
-            never = follow(cluster, &scope, sink) => never,
+            never = watches => never,
             never = self.write(cluster) => never,
         }
+    }
+
+    /// A seat Block's name does not tell its values, so one whose spec no longer does is looked for in the index.
+    fn decode(&self, json: &str) -> Option<Stored> {
+        block::decode(json).or_else(|| {
+            let name = serde_json::from_str::<Head>(json).ok()?.metadata.name;
+            self.read(|index| {
+                index.blocks().find(|(id, ..)| id.name() == name).map(|(id, ..)| block::decode_as(id, json))
+            })
+        })
     }
 
     pub fn observe(&self, event: Event<Stored>) {
         let state = &mut *self.state.lock();
         match event {
-            Event::ListBegins => state.listed.clear(),
-            // A list replaces even a newer version, or the index could never recover from a restore of etcd.
-            Event::Listed(Stored { id, version, block }) => {
-                let touched = state.index.put(&id, version, block, self.now());
-                self.note(state, touched);
-                state.listed.insert(id);
+            Event::ListBegins => {
+                state.listed.clear();
+                state.ahead.clear();
+            }
+            // Only what was learnt since the list began can be newer. Any other higher version is from before a restore
+            // of etcd, and must give way.
+            Event::Listed(stored) => {
+                state.listed.insert(stored.id.clone());
+                if !state.is_ahead_of(&stored) {
+                    self.put(state, stored);
+                }
             }
             Event::ListEnds(listed_at) => {
                 let listed = std::mem::take(&mut state.listed);
-                let gone = state.index.blocks().filter(|(id, ..)| !listed.contains(id));
+                state.reach(listed_at);
+                let gone =
+                    state.index.blocks().filter(|(id, ..)| !listed.contains(id) && !state.ahead.contains_key(id));
                 let gone: Vec<_> = gone.map(|(id, version, block)| (id.clone(), version, block.clone())).collect();
                 for (id, version, block) in gone {
                     self.forget(state, &id, version);
-                    // Whether it was emptied first, the list does not say. One written since is not gone at all.
+                    // Whether it was emptied first, the list does not say. One from after a snapshot never was.
                     if version <= listed_at {
                         self.restore(state, id, block);
                     }
                 }
-                state.watched = listed_at;
                 self.synced.send_replace(true);
             }
             Event::Applied(stored) => {
                 let version = stored.version;
                 self.learn(state, stored);
-                state.watched = version;
+                state.reach(version);
             }
             Event::Deleted(Stored { id, version, block }) => {
-                state.watched = version;
+                state.reach(version);
                 self.forget(state, &id, version);
                 self.restore(state, id, block);
             }
@@ -60,28 +95,58 @@ impl Ledger {
 
     /// The watch can lag behind this process's own reads and writes, and their replies behind the watch. A reply from
     /// before a delete that the watch has told of would bring back a Block that no event would ever remove.
-    pub(crate) fn learn(&self, state: &mut State, Stored { id, version, block }: Stored) {
-        // The watch skips an object that makes no sense, so only a read can find that one.
-        let unseen = || version > state.watched || block.foreign;
-        if state.index.get(&id).map_or_else(unseen, |(known, _)| known < version) {
-            let touched = state.index.put(&id, version, block, self.now());
-            self.note(state, touched);
+    fn learn(&self, state: &mut State, stored: Stored) -> bool {
+        // The watch skips a seat Block that makes no sense, so only a read can find that one.
+        let unseen = || (stored.version > state.watched || stored.block.foreign) && !state.is_ahead_of(&stored);
+        let is_new = state.index.get(&stored.id).map_or_else(unseen, |(known, _)| known < stored.version);
+        if is_new {
+            self.put(state, stored);
+        }
+        is_new
+    }
+
+    pub(crate) fn learn_from_call(&self, state: &mut State, stored: Stored) {
+        let (id, version) = (stored.id.clone(), stored.version);
+        if self.learn(state, stored) {
+            state.ahead.insert(id, version);
         }
     }
 
-    pub(crate) fn forget(&self, state: &mut State, id: &BlockId, version: Version) {
-        if state.index.get(id).is_some_and(|(known, _)| known <= version) {
+    pub(crate) fn forget_from_call(&self, state: &mut State, id: &BlockId, version: Version) {
+        if self.forget(state, id, version) {
+            state.ahead.insert(id.clone(), version);
+        }
+    }
+
+    fn put(&self, state: &mut State, Stored { id, version, block }: Stored) {
+        if let Some((_, before)) = state.index.get(&id).filter(|_| block.seal == Seal::Broken) {
+            // Berth would never free an entry of a kind that it does not know, so that one may be removed by hand.
+            let mut entries = before.entries.clone();
+            entries.retain(|entry| {
+                adapter::resource_of(&entry.holder.kind).is_some() && block.holding(entry.number).next().is_none()
+            });
+            self.restore(state, id.clone(), Block { entries, ..Block::default() });
+        }
+        let touched = state.index.put(&id, version, block, self.now());
+        self.note(state, touched);
+    }
+
+    fn forget(&self, state: &mut State, id: &BlockId, version: Version) -> bool {
+        let is_due = state.index.get(id).is_some_and(|(known, _)| known <= version);
+        if is_due {
             let touched = state.index.remove(id);
             self.note(state, touched);
         }
+        is_due
     }
 
-    /// Berth empties a Block before it deletes it, so one that goes with anything in it was deleted by someone else.
+    /// Berth empties a Block before it deletes it, so one that goes with anything in it was deleted by someone else. One
+    /// that could not be read comes back empty and closed, for the reconciler to fill.
     fn restore(&self, state: &mut State, id: BlockId, lost: Block) {
-        if lost.is_empty() || lost.foreign {
+        if lost.is_empty() {
             return;
         }
-        tracing::warn!(block = id.name(), entries = lost.entries.len(), "a Block was deleted; rebuilding it");
+        tracing::warn!(block = id.name(), entries = lost.entries.len(), "a Block was deleted or edited; rebuilding it");
         self.metrics.restores.inc();
         let nonce = Nonce(state.random.u64(..));
         drop(self.enqueue(state, id, Change::Restore { lost, nonce }, None));
@@ -92,5 +157,17 @@ impl Ledger {
             touched.extend(holders);
         }
         self.synced.send_modify(|_| {});
+    }
+}
+
+impl State {
+    /// Notes that the watch has told of every Block up to this version.
+    fn reach(&mut self, version: Version) {
+        self.watched = version;
+        self.ahead.retain(|_, own| *own > version);
+    }
+
+    fn is_ahead_of(&self, stored: &Stored) -> bool {
+        self.ahead.get(&stored.id).is_some_and(|own| *own >= stored.version)
     }
 }

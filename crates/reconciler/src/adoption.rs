@@ -1,4 +1,4 @@
-//! Full passes: periodically, and whenever a pool is to become Ready.
+//! Full passes: periodically, and whenever a pool is to become Ready or a closed Block to open.
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;
@@ -70,14 +70,16 @@ pub(crate) async fn run(term: &Term<'_>) -> Infallible {
     loop {
         let survey = Survey::of(&term.directory.pools());
         if Instant::now() >= resync_at || survey.reaches_beyond(&term.adoption.0.borrow()) {
-            term.sources.list_afresh().await;
+            term.engine.full_pass(term.sources.list_afresh()).await;
             resync_at = Instant::now() + term.options.resync;
+        } else {
+            term.engine.pass().await;
         }
-        term.engine.pass().await;
         term.adoption.0.send_replace(survey.clone());
-        let _ = tokio::time::timeout_at(resync_at, async {
-            changes.wait_for(|pools| Survey::of(pools) != survey).await.is_ok()
-        })
-        .await;
+        tokio::select! {
+            () = tokio::time::sleep_until(resync_at) => {}
+            () = term.engine.closure_ends() => resync_at = Instant::now(),
+            () = async { drop(changes.wait_for(|pools| Survey::of(pools) != survey).await) } => {}
+        }
     }
 }

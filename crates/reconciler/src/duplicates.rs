@@ -5,52 +5,66 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use berth_cluster::Subject;
-use berth_core::{Holder, Kind, Role, Sighting, Text, Value};
+use berth_core::{Entry, Holder, Kind, Locator, Role, Sighting, Text, Value};
 
 use crate::Term;
+use crate::engine::World;
 use crate::metrics::RESOURCES;
 
 const PACE: Duration = Duration::from_millis(500);
 const MAX_SERIES: usize = 1000;
 
 /// A holder whose objects carry a value that another has too.
+#[derive(Clone)]
 struct Carrier {
-    holder: Holder,
+    entry: Entry,
     running: bool,
     migrations: Vec<Text>,
 }
 
-fn carrier(term: &Term<'_>, value: &Value, holder: Holder) -> Option<Carrier> {
-    term.engine.sightings(&holder.key(), |sightings| {
-        let carrying: Vec<&Sighting> =
-            sightings.iter().copied().filter(|sighting| sighting.slot_of(value).is_some()).collect();
+impl Carrier {
+    /// Whether the two are on one wire, and are not the two ends of one migration.
+    fn clashes_with(&self, other: &Self) -> bool {
+        !self.entry.holder.is(&other.entry.holder)
+            && !self.entry.is_apart_from(&other.entry.group)
+            && !self.migrations.iter().any(|uid| other.migrations.contains(uid))
+    }
+}
+
+/// `all` are the value's entries. A pod that has one of them does not also carry the value for a VM.
+fn carrier(term: &Term<'_>, value: &Value, entry: &Entry, all: &[Entry]) -> Option<Carrier> {
+    let (key, catalog, namespace) = (entry.holder.key(), term.catalog(), term.namespace(&entry.holder.namespace));
+    term.engine.sightings(&key, |sightings| {
+        let locator = Locator::new(&catalog, &namespace, &key, sightings);
+        let is_own =
+            |object: &&Sighting| object.key() == key || all.iter().all(|other| !other.holder.is(&object.holder));
+        let carries = |object: &&Sighting| locator.find(object, value, &entry.slot).is_some();
+        let carrying: Vec<&Sighting> = sightings.iter().copied().filter(is_own).filter(carries).collect();
         let running = carrying.iter().any(|sighting| sighting.role != Role::Spec && sighting.kind != Kind::VM);
         let migrations = sightings.iter().flat_map(|sighting| sighting.migrations.iter().cloned()).collect();
-        (!carrying.is_empty()).then_some(Carrier { holder, running, migrations })
+        (!carrying.is_empty()).then(|| Carrier { entry: entry.clone(), running, migrations })
     })
 }
 
 fn find(term: &Term<'_>) -> BTreeMap<Value, Vec<Carrier>> {
-    let shared: Vec<(Value, Vec<Holder>)> = term.ledger.read(|index| {
+    let shared: Vec<(Value, Vec<Entry>)> = term.ledger.read(|index| {
         let blocks = index.blocks().filter(|(id, ..)| id.space.domain().is_none());
         let runs = blocks
             .flat_map(|(id, _, block)| block.entries.chunk_by(|a, b| a.number == b.number).map(move |run| (id, run)));
-        let holders = |run: &[berth_core::Entry]| {
-            run.iter().filter(|entry| entry.is_bound()).map(|entry| entry.holder.clone()).collect()
-        };
-        runs.filter(|(_, run)| run.len() > 1).map(|(id, run)| (id.space.value(run[0].number), holders(run))).collect()
+        let bound = |run: &[Entry]| run.iter().filter(|entry| entry.is_bound()).cloned().collect();
+        runs.filter(|(_, run)| run.len() > 1).map(|(id, run)| (id.space.value(run[0].number), bound(run))).collect()
     });
-    let live = shared.into_iter().filter_map(|(value, holders)| {
-        let carriers: Vec<_> = holders.into_iter().filter_map(|holder| carrier(term, &value, holder)).collect();
-        let migrating =
-            matches!(&carriers[..], [one, other] if one.migrations.iter().any(|uid| other.migrations.contains(uid)));
-        (carriers.len() > 1 && !migrating).then_some((value, carriers))
+    let live = shared.into_iter().filter_map(|(value, entries)| {
+        let all: Vec<_> = entries.iter().filter_map(|entry| carrier(term, &value, entry, &entries)).collect();
+        let clashing: Vec<_> =
+            all.iter().filter(|one| all.iter().any(|other| one.clashes_with(other))).cloned().collect();
+        (!clashing.is_empty()).then_some((value, clashing))
     });
     live.collect()
 }
 
 fn announce(term: &Term<'_>, value: &Value, own: &Holder, all: &[Carrier]) {
-    let others = all.iter().map(|other| &other.holder).filter(|other| *other != own);
+    let others = all.iter().map(|other| &other.entry.holder).filter(|other| *other != own);
     let Some(other) = others.min_by_key(|other| other.namespace != own.namespace) else { return };
     let other = other.told_to(&own.namespace);
     tracing::warn!(%value, holder = %own, "duplicate");
@@ -69,8 +83,10 @@ pub(crate) async fn run(term: &Term<'_>) -> Infallible {
     let mut series = BTreeSet::new();
     loop {
         let found = find(term);
-        let pairs =
-            found.iter().flat_map(|(value, all)| all.iter().map(|own| (value.clone(), own.holder.clone()))).collect();
+        let pairs = found
+            .iter()
+            .flat_map(|(value, all)| all.iter().map(|own| (value.clone(), own.entry.holder.clone())))
+            .collect();
         let before: BTreeSet<(Value, Holder)> = std::mem::replace(&mut known, pairs);
         for (value, holder) in known.difference(&before) {
             announce(term, value, holder, &found[value]);

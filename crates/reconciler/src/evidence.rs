@@ -3,10 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use berth_api::adapter::{ADAPTERS, Adapter, POD, STATEFUL_SET};
+use berth_api::adapter::{ADAPTERS, Adapter, POD, STATEFUL_SET, VMI};
 use berth_api::names;
 use berth_cluster::{ApiError, Scope, Subject};
-use berth_core::{Action, Catalog, Holder, HolderKey, Kind, Labels, Reason, Sighting, Space, Value};
+use berth_core::{
+    Action, Catalog, Holder, HolderKey, Kind, Labels, Line, Locator, Origin, Reason, Sighting, Space, State, Value,
+};
 use futures::{StreamExt, stream};
 
 use crate::Term;
@@ -30,17 +32,38 @@ impl Term<'_> {
         Ok(json.map(|json| adapter.sight(&json)).transpose()?.and_then(|seen| seen.sighting))
     }
 
-    async fn named(&self, key: HolderKey) -> Result<Vec<Sighting>, ApiError> {
+    /// Whether the object is new, and has all that was picked for it. It then only confirms, and nothing else bears on that.
+    fn is_newcomer(&self, key: &HolderKey, object: &Sighting) -> bool {
+        let (catalog, namespace) = (self.catalog(), self.namespace(&key.namespace));
+        let locator = Locator::new(&catalog, &namespace, key, &[object]);
+        let confirms = |line: &Line<'_>| {
+            line.entry.state == State::Pending(Origin::Picked)
+                && locator.find(object, &line.value(), &line.entry.slot).is_some()
+        };
+        self.ledger.read(|index| {
+            let lines: Vec<_> = index.lines_of(key).collect();
+            !lines.is_empty() && lines.iter().all(confirms)
+        })
+    }
+
+    /// The objects that the holder's name leads to, and whether they are all that needs to be read.
+    async fn named(&self, key: HolderKey) -> Result<(Vec<Sighting>, bool), ApiError> {
         let mut sightings = Vec::new();
         for adapter in own_adapters(&key.kind) {
             sightings.extend(self.get(adapter, &key).await?);
+            if matches!(&sightings[..], [object] if self.is_newcomer(&key, object)) {
+                return Ok((sightings, true));
+            }
+        }
+        if let Some(guest) = sightings.iter().find_map(Sighting::guest_key) {
+            sightings.extend(self.get(&VMI, &guest).await?);
         }
         let sticky =
             self.ledger.read(|index| index.lines_of(&key).any(|line| line.entry.holder.kind == Kind::STATEFUL_SET));
         if let Some((set, _)) = key.ordinal().filter(|_| sticky) {
             sightings.extend(self.get(&STATEFUL_SET, &set).await?);
         }
-        Ok(sightings)
+        Ok((sightings, false))
     }
 
     /// Tells why Berth chose a confirmed seat's domain. At admission there was no object yet to tell it of.
@@ -92,18 +115,22 @@ impl World for Term<'_> {
     }
 
     fn knows(&self, holder: &Kind) -> bool {
-        own_adapters(holder).next().is_some() && own_adapters(holder).all(|adapter| self.sources.has_listed(adapter))
+        // It takes the VMIs to tell which pods are launchers.
+        let mut adapters = own_adapters(holder).chain((*holder == Kind::POD).then_some(&VMI));
+        own_adapters(holder).next().is_some() && adapters.all(|adapter| self.sources.has_listed(adapter))
     }
 
     async fn read(&self, keys: &[HolderKey]) -> Vec<Result<Vec<Sighting>, ApiError>> {
         let named: Vec<_> = stream::iter(keys.to_vec()).map(|key| self.named(key)).buffered(READERS).collect().await;
         // Launcher pods come last, as values pass to them last.
-        let unnamed = self.unnamed(keys).await;
-        let join = |(key, named): (&HolderKey, Result<Vec<Sighting>, ApiError>)| {
+        let open = keys.iter().zip(&named).filter(|(_, named)| matches!(named, Ok((_, false))));
+        let unnamed = self.unnamed(&Vec::from_iter(open.map(|(key, _)| key.clone()))).await;
+        let join = |(key, named): (&HolderKey, Result<(Vec<Sighting>, bool), ApiError>)| {
             let bears = |sighting: &&Sighting| {
                 [sighting.nameless_key(), sighting.guest_key()].iter().flatten().any(|own| own == key)
             };
             Ok(named?
+                .0
                 .into_iter()
                 .chain(unnamed.as_ref().map_err(Clone::clone)?.iter().filter(bears).cloned())
                 .collect())

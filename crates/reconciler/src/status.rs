@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::time::Duration;
 
-use berth_api::pools::{self, AnyPool, DELIVERABLE, PoolObject, PoolStatus, READY};
+use berth_api::pools::{self, AnyPool, DAMAGED, DELIVERABLE, PoolObject, PoolStatus, READY};
 use berth_cluster::Pools;
 use berth_core::{PoolKey, PoolKind, Usage};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
@@ -50,8 +50,10 @@ pub(crate) async fn run(term: &Term<'_>) -> Infallible {
     }
 }
 
-fn usage(term: &Term<'_>, pools: &Pools, key: &PoolKey) -> Usage {
-    term.ledger.read(|index| Usage::of(key, &pools.catalog, index))
+/// How full the pool is, and what damage to the ledger that includes.
+fn usage(term: &Term<'_>, pools: &Pools, key: &PoolKey) -> (Usage, Option<String>) {
+    let pool = pools.catalog.addresses().find(|pool| pool.key == *key);
+    term.ledger.read(|index| (Usage::of(key, &pools.catalog, index), pool.and_then(|pool| Usage::damage(pool, index))))
 }
 
 /// A condition that keeps its time of transition while its status stays.
@@ -90,7 +92,8 @@ fn deliverability(term: &Term<'_>, object: &PoolObject) -> Option<Condition> {
         Some(&pool.gives.networks).filter(|networks| object.key.kind == PoolKind::Ip && !networks.is_empty())?;
     match term.directory.obstacle(networks) {
         Some(Ok(())) => {
-            Some(condition(object, DELIVERABLE, true, "Static", "its networks take a static address".to_owned()))
+            let route = if pool.gives.default_route { "; defaultRoute fails in Multus 4.2.2 to 4.3.0" } else { "" };
+            Some(condition(object, DELIVERABLE, true, "Static", format!("its networks take a static address{route}")))
         }
         Some(Err((network, why))) => {
             Some(condition(object, DELIVERABLE, false, why.reason(), format!("the network {network} {why}")))
@@ -100,7 +103,15 @@ fn deliverability(term: &Term<'_>, object: &PoolObject) -> Option<Condition> {
 }
 
 /// Returns whether to try again.
-async fn report(term: &Term<'_>, pools: &Pools, object: &PoolObject, usage: &Usage) -> bool {
+async fn report(
+    term: &Term<'_>,
+    pools: &Pools,
+    object: &PoolObject,
+    (usage, damage): &(Usage, Option<String>),
+) -> bool {
+    let damaged = damage
+        .as_ref()
+        .map(|why| condition(object, DAMAGED, true, "BlockUnreadable", format!("{why}; run berth audit")));
     let ready = readiness(term, pools, object);
     let labels = [object.key.kind.as_str(), &object.key.name];
     let counts =
@@ -119,7 +130,7 @@ async fn report(term: &Term<'_>, pools: &Pools, object: &PoolObject, usage: &Usa
         bound: usage.bound as i64,
         outside: usage.outside as i64,
         installation: Some(pools.installation.to_string()).filter(|uid| !uid.is_empty()),
-        conditions: [ready].into_iter().chain(deliverability(term, object)).collect(),
+        conditions: [ready].into_iter().chain(deliverability(term, object)).chain(damaged).collect(),
     };
     if status == object.status {
         return false;

@@ -4,7 +4,7 @@ use berth_api::adapter::launcher::{Guest, owning_vm, owning_vmi};
 use berth_api::adapter::{Review, VM, VMI};
 use berth_api::{Meta, Owner};
 use berth_cluster::{ApiError, Scope};
-use berth_core::{Cause, Kind, Refusal};
+use berth_core::{Cause, Kind, Refusal, Role};
 use tokio::time::Instant;
 
 use crate::Webhook;
@@ -12,6 +12,18 @@ use crate::mutate::read_by;
 use crate::review::{Allowed, Answer, Request};
 
 impl Webhook {
+    pub(crate) fn is_kubevirt(&self, request: &Request<'_>) -> bool {
+        self.options.kubevirt_users.iter().any(|user| *user == request.user_info.username)
+    }
+
+    /// Whether the stored guest runs, or is about to. In doubt it does, as only a warning rests on this.
+    pub(crate) async fn is_running(&self, review: &Review, old: &str, deadline: Instant) -> bool {
+        let Meta { namespace, name, .. } = &review.meta;
+        let vmi = self.cluster.get(Scope::within(VMI.resource, namespace).metadata_only(), name);
+        VM.sight(old).is_ok_and(|seen| seen.sighting.is_some_and(|vm| vm.role == Role::Guest))
+            || !matches!(read_by(deadline, "the VMI", vmi).await, Ok(None))
+    }
+
     /// `None` for any other object, and for one that merely looks the part.
     pub(crate) async fn serve_kubevirt(
         &self,
@@ -20,13 +32,14 @@ impl Webhook {
         json: &str,
         deadline: Instant,
     ) -> Option<Answer> {
-        if !self.options.kubevirt_users.iter().any(|user| *user == request.user_info.username) {
+        if !self.is_kubevirt(request) {
             return None;
         }
         if review.new.holder.kind == Kind::VMI {
             owning_vm(&review.meta)?;
-            let patch = async { Ok(self.with_plugged(Guest::read(json)?).await?.patch_vmi()) };
-            let patch = if review.old.is_some() { read_by(deadline, "the VM", patch).await } else { Ok(Vec::new()) };
+            let Some(old) = &review.old else { return Some(Ok(Allowed::default())) };
+            let patch = async { Ok(self.with_plugged(Guest::read(json)?.updated_from(old)).await?.patch_vmi()) };
+            let patch = read_by(deadline, "the VM", patch).await;
             return Some(patch.map(|patch| Allowed { patch, warnings: Vec::new() }));
         }
         let owner = owning_vmi(&review.meta).filter(|_| review.new.holder.kind == Kind::POD)?;
@@ -53,13 +66,13 @@ impl Webhook {
         Ok(Allowed { patch, warnings: Vec::new() })
     }
 
-    /// Adds the addresses of interfaces that were plugged in since the guest started.
+    /// Adds the addresses of interfaces that were plugged in, or changed network, since the guest started.
     async fn with_plugged(&self, mut guest: Guest) -> Result<Guest, ApiError> {
         if guest.may_inherit()
             && let Some(vm) =
                 self.cluster.get(Scope::within(VM.resource, &guest.meta().namespace), &guest.meta().name).await?
         {
-            guest.inherit(&vm)?;
+            guest.inherit_within(&vm, &self.directory.pools().catalog)?;
         }
         Ok(guest)
     }

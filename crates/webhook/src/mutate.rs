@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use berth_api::adapter::{self, Review};
 use berth_cluster::{ApiError, Subject};
-use berth_core::{Cause, Claim, IpWant, Link, Network, NetworkPattern, Plan, Refusal, Workload, quote};
+use berth_core::{Cause, Claim, IpWant, Lineage, Link, Network, NetworkPattern, Plan, Refusal, Workload, quote};
 use berth_ledger::Admission;
 use tokio::time::{Instant, timeout_at};
 
@@ -41,12 +41,21 @@ impl Webhook {
         if let Some(answer) = self.serve_kubevirt(request, &review, new, deadline).await {
             return answer;
         }
-        let plan = self
+        // A clone keeps its mark, and shows it again when it is restored from a backup.
+        if review.new.lineage == Lineage::Clone && !self.is_kubevirt(request) {
+            review.new.lineage = Lineage::Unknown;
+        }
+        let mut plan = self
             .assign(request, &mut review, deadline)
             .await
             .map_err(|refusal| self.explain(request, &review, refusal))?;
         for claim in plan.claims.iter().filter(|_| request.dry_run != Some(true)) {
             tracing::debug!(value = %claim.value(), slot = ?claim.entry.slot, "pending");
+        }
+        if let Some(old) = old.filter(|_| !plan.deferred.is_empty())
+            && self.is_running(&review, old, deadline).await
+        {
+            plan.warnings.append(&mut plan.deferred);
         }
         let obstacles = self.obstacles(&review.new, &plan);
         Ok(Allowed {
@@ -66,6 +75,11 @@ impl Webhook {
         };
         let namespace =
             &berth_api::namespace(labels.unwrap_or_default(), &new.holder.key().kind, self.options.kubemacpool);
+        for workload in [Some(&mut *new), old.as_mut()].into_iter().flatten() {
+            if !self.directory.pools().catalog.macs.is_empty() {
+                read_by(deadline, "the networks", self.directory.mark_unfit(&self.cluster, workload)).await?;
+            }
+        }
         let (mut changes, wait_until) = (self.directory.pool_changes(), deadline.min(Instant::now() + POOL_LAG));
         let (dry_run, max_waiting) = (request.dry_run == Some(true), self.options.max_waiting);
         loop {

@@ -22,6 +22,10 @@ impl Webhook {
             if kind == berth_core::PoolKind::Ip {
                 self.directory.pools().catalog.check_space(pool).map_err(|error| invalid(&error))?;
             }
+            if pool.gives.default_route {
+                warnings
+                    .push("spec.defaultRoute fails in Multus 4.2.2 to 4.3.0: pods keep the cluster's route".to_owned());
+            }
             warnings.extend(
                 pool.gives
                     .subnets

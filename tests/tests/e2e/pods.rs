@@ -27,7 +27,8 @@ fn a_pod_gets_its_address_where_its_network_reads_it_and_keeps_it_until_it_finis
             .await?;
         for (from, to, reason, warning) in [
             ("static", "whereabouts", "NetworkNotStatic", "another address may be used"),
-            (r#""ips": true"#, r#""ips": false"#, "NetworkLacksCapability", "the address is ignored"),
+            (r#""ips": true"#, r#""ips": false"#, "Static", ""),
+            (r#""bridge": "blue0""#, r#""disableContainerInterface": true"#, "NetworkHasNoInterface", "by cloud-init"),
             ("", "", "Static", ""),
         ] {
             bed.kubectl(&["apply", "-f", "-"], &example("network.yaml")?.replace(from, to)).await?;

@@ -2,12 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use berth_core::{Assignment, Flaw, Interface, IpWant, Link, MacWant, Network, Workload, quote};
+use berth_core::{Address, Assignment, Flaw, Interface, IpWant, Link, MacWant, Network, Workload, quote};
 use serde::Deserialize;
 
+use super::places::{PRIMARY, Places};
 use super::scheduling::{Affinity, Scheduling, Spread, Volume};
 use super::{hidden_flaw, read_address, read_mac};
-use crate::meta::{Map, Meta};
+use crate::meta::{Map, Meta, loose_map};
+use crate::multus::DEFAULT_NAMESPACE;
 use crate::names;
 use crate::patch::Patch;
 
@@ -16,6 +18,7 @@ use crate::patch::Patch;
 pub(super) struct GuestSpec {
     domain: Option<Domain>,
     networks: Option<Vec<GuestNetwork>>,
+    #[serde(deserialize_with = "loose_map")]
     node_selector: Option<Map>,
     affinity: Option<Affinity>,
     topology_spread_constraints: Option<Vec<Spread>>,
@@ -39,7 +42,7 @@ struct Devices {
 struct GuestInterface {
     name: String,
     mac_address: Option<String>,
-    masquerade: Option<serde::de::IgnoredAny>,
+    bridge: Option<serde::de::IgnoredAny>,
     state: Option<String>,
 }
 
@@ -68,6 +71,23 @@ pub(super) struct Multus {
     pub default: Option<bool>,
 }
 
+impl GuestInterface {
+    fn is_present(&self) -> bool {
+        self.state.as_deref() != Some("absent")
+    }
+}
+
+impl Multus {
+    fn is_default(&self) -> bool {
+        self.default == Some(true)
+    }
+
+    /// KubeVirt qualifies the name of a secondary network itself, and hands that of the default one on as it is.
+    fn link(&self, namespace: &str) -> Link {
+        Link::Network(Network::new(&self.network_name, if self.is_default() { DEFAULT_NAMESPACE } else { namespace }))
+    }
+}
+
 /// The form of `berth.dev/ips` and `berth.dev/request-ips`.
 pub(super) type BySlot = BTreeMap<String, Vec<String>>;
 
@@ -86,7 +106,7 @@ pub(super) fn by_slot(text: Option<&str>) -> serde_json::Result<BySlot> {
     Ok(serde_json::from_str::<BTreeMap<String, Addresses>>(text)?.into_iter().map(list).collect())
 }
 
-fn read_by_slot(key: &str, text: Option<&str>, workload: &mut Workload) -> BySlot {
+pub(super) fn read_by_slot(key: &str, text: Option<&str>, workload: &mut Workload) -> BySlot {
     by_slot(text).unwrap_or_else(|error| {
         let message = format!(r#"{key} is not JSON of the form {{"n1": ["192.0.2.7"]}} ({error})"#);
         hidden_flaw(workload, message, text.unwrap_or_default());
@@ -95,6 +115,11 @@ fn read_by_slot(key: &str, text: Option<&str>, workload: &mut Workload) -> BySlo
 }
 
 impl GuestSpec {
+    /// The names of the interfaces that are not being unplugged.
+    pub fn plugged(&self) -> impl Iterator<Item = &str> {
+        self.interfaces().iter().filter(|guest| guest.is_present()).map(|guest| guest.name.as_str())
+    }
+
     fn interfaces(&self) -> &[GuestInterface] {
         let devices = self.domain.as_ref().and_then(|domain| domain.devices.as_ref());
         devices.and_then(|devices| devices.interfaces.as_deref()).unwrap_or_default()
@@ -110,20 +135,32 @@ impl GuestSpec {
         Scheduling { node_selector, affinity, spread, volumes, node_name: None }
     }
 
-    /// `meta` is the object's own. `record` is the metadata that has `berth.dev/ips`.
-    pub fn describe(&self, meta: &Meta, record: Option<&Meta>, workload: &mut Workload) {
-        let ips = read_by_slot(names::IPS, record.and_then(|record| record.annotation(names::IPS)), workload);
+    /// `meta` is the object's own. `annotations` are those that reach its launcher pods.
+    pub fn describe(&self, meta: &Meta, annotations: Option<&Map>, workload: &mut Workload) {
+        let ips =
+            read_by_slot(names::IPS, annotations.and_then(|all| all.get(names::IPS)).map(String::as_str), workload);
         let requested = read_by_slot(names::REQUEST_IPS, meta.annotation(names::REQUEST_IPS), workload);
         let networks: BTreeMap<_, _> =
             self.networks().iter().map(|network| (&network.name, network.multus.as_ref())).collect();
+        // KubeVirt writes a Multus annotation of its own, in place of the guest's, only if it has something to say in it.
+        let (mut replaced, mut primary) = (Vec::new(), PRIMARY);
         for guest in self.interfaces() {
             let multus = networks.get(&guest.name).copied().flatten();
-            let link = multus
-                .map_or(Link::Primary, |multus| Link::Network(Network::new(&multus.network_name, &meta.namespace)));
+            let link = multus.map_or(Link::Primary, |multus| multus.link(&meta.namespace));
             let mut interface = Interface::new(&guest.name, link);
-            let present = guest.state.as_deref() != Some("absent");
-            if present && (multus.is_some() || guest.masquerade.is_some()) {
-                interface.mac_want = MacWant::Always;
+            let present = guest.is_present();
+            interface.mac_want = match multus {
+                _ if !present => MacWant::Never,
+                // The guest takes over the pod's own MAC, which is the only one that many clusters let through.
+                None if guest.bridge.is_some() => MacWant::Unfit,
+                _ => MacWant::Always,
+            };
+            match multus.map(Multus::is_default) {
+                Some(false) => replaced.extend(present.then_some(names::MULTUS)),
+                default => {
+                    replaced.extend(default.map(|_| names::MULTUS_DEFAULT));
+                    primary = &guest.name;
+                }
             }
             interface.mac = read_mac(guest.mac_address.as_deref(), &guest.name, workload);
             if multus.is_some() {
@@ -140,19 +177,11 @@ impl GuestSpec {
             }
             workload.interfaces.push(interface);
         }
-        let mut flaw = |message: String, text: &str| {
-            workload.flaws.push(Flaw { message, text: text.to_owned(), hides_values: false })
-        };
         if let Some(slot) = requested.keys().find(|slot| networks.get(slot).copied().flatten().is_none()) {
             let message = format!("{}: there is no interface {} on a Multus network", names::REQUEST_IPS, quote(slot));
-            flaw(message, slot);
+            workload.flaws.push(Flaw { message, text: slot.clone(), hides_values: false });
         }
-        // KubeVirt would copy this to the launcher pod, whose addresses are not checked again.
-        if let Some(text) =
-            record.and_then(|record| record.annotation(names::MULTUS_DEFAULT)).filter(|text| text.contains('{'))
-        {
-            flaw(format!("{} cannot carry settings on a guest; use spec.networks", names::MULTUS_DEFAULT), text);
-        }
+        Places { annotations, namespace: &meta.namespace, primary, is_guest: true }.read(&replaced, workload);
         workload.ips_are_record = true;
         self.scheduling().describe(meta, &mut workload.placement);
     }
@@ -169,6 +198,23 @@ impl GuestSpec {
             }
         }
         self.scheduling().patch(path, assignment.zone.as_ref(), patch);
+    }
+
+    /// The text of `berth.dev/request-ips` without what a clone copied and was not given, if there is any such address.
+    pub fn requests(&self, assignment: &Assignment, current: Option<&str>) -> Option<Option<String>> {
+        let before = by_slot(current).ok()?;
+        let mut requests = before.clone();
+        for (guest, given) in self.interfaces().iter().zip(&assignment.interfaces) {
+            let is_given =
+                |text: &String| text.parse().is_ok_and(|own: Address| given.ips.iter().any(|ip| ip.value.ip == own.ip));
+            if let Some(texts) = requests.get_mut(&guest.name).filter(|texts| !texts.is_empty()) {
+                texts.retain(is_given);
+                if texts.is_empty() {
+                    requests.remove(&guest.name);
+                }
+            }
+        }
+        (requests != before).then(|| serde_json::to_string(&requests).ok().filter(|_| !requests.is_empty()))
     }
 
     /// The text of `berth.dev/ips`: `current` or `stored` if either says the same, or if it is unreadable and unchanged.

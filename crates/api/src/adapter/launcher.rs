@@ -2,17 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use berth_core::{Address, Catalog, Interface, Link, Spelled, Value};
+use berth_core::{Address, Catalog, Interface, IpWant, Link, Spelled, Value, Workload};
 use json_patch::PatchOperation;
 use sha2::{Digest, Sha256};
 
 use super::guest::BySlot;
-use super::pod::MULTUS_NAMESPACE;
 use super::vm::Vm;
 use super::vmi::Vmi;
 pub use super::vmi::owning_vm;
 use crate::meta::{Meta, Owner};
-use crate::multus;
+use crate::multus::{self, DefaultRoutes};
 use crate::names;
 use crate::patch::Patch;
 
@@ -22,16 +21,31 @@ pub fn owning_vmi(pod: &Meta) -> Option<&Owner> {
     pod.controlled_by("kubevirt.io", "VirtualMachineInstance").filter(|_| pod.label(key) == Some(value))
 }
 
+/// The name that a launcher pod has for its guest's interface.
+pub(super) fn hashed(name: &str) -> String {
+    format!("pod{:.11}", format!("{:x}", Sha256::digest(name)))
+}
+
 /// A running guest's interfaces, with the addresses that they are to have.
 pub struct Guest {
     vmi: Vmi,
-    interfaces: Vec<Interface>,
+    workload: Workload,
+    /// Its own Multus annotation has come into force, with values that nothing has checked.
+    revived: bool,
 }
 
 impl Guest {
     pub fn read(vmi: &str) -> serde_json::Result<Self> {
         let (_, vmi, workload) = super::read::<Vmi>(vmi, None)?;
-        Ok(Self { vmi: vmi.unwrap_or_default(), interfaces: workload.interfaces })
+        Ok(Self { vmi: vmi.unwrap_or_default(), workload, revived: false })
+    }
+
+    /// The VMI as KubeVirt is updating it from `old`.
+    pub fn updated_from(mut self, old: &Workload) -> Self {
+        self.workload.leave_networks(old);
+        // Once the last Multus interface is unplugged, KubeVirt no longer replaces that annotation.
+        let states = |workload: &Workload| workload.interfaces.iter().any(|own| own.stated_in == names::MULTUS);
+        Self { revived: states(&self.workload) && !states(old), ..self }
     }
 
     pub fn meta(&self) -> &Meta {
@@ -40,39 +54,35 @@ impl Guest {
 
     /// Whether the guest's VM may have addresses for it that it does not know of.
     pub fn may_inherit(&self) -> bool {
-        let bare = |interface: &Interface| interface.link != Link::Primary && interface.ips.is_empty();
-        owning_vm(self.meta()).is_some() && self.interfaces.iter().any(bare)
+        owning_vm(self.meta()).is_some() && self.workload.may_inherit()
     }
 
-    /// Gives each interface without addresses those that it has on the VM: KubeVirt does not copy the template's
-    /// annotations to a running guest when it plugs an interface in. One that has some keeps them.
+    /// [`Self::inherit_within`], where no two networks share a space.
     pub fn inherit(&mut self, vm: &str) -> serde_json::Result<()> {
+        self.inherit_within(vm, &Catalog::default())
+    }
+
+    /// Gives each interface without addresses those that it has on the VM.
+    pub fn inherit_within(&mut self, vm: &str, catalog: &Catalog) -> serde_json::Result<()> {
         let (meta, _, vm) = super::read::<Vm>(vm, None)?;
         if owning_vm(self.meta()).is_some_and(|owner| owner.uid == meta.uid) {
-            for interface in self.interfaces.iter_mut().filter(|interface| interface.ips.is_empty()) {
-                let same = vm.interface(&interface.slot).filter(|own| own.link == interface.link);
-                interface.ips = same.map(|own| own.ips.clone()).unwrap_or_default();
-            }
+            self.workload.inherit(&vm, catalog);
         }
         Ok(())
     }
 
-    /// Brings the VMI's `berth.dev/ips` up to date, which its next launcher pod is then created with.
+    /// Brings the VMI's annotations up to date, which its next launcher pod is then created with.
     pub fn patch_vmi(&self) -> Vec<PatchOperation> {
-        let addressed = self.interfaces.iter().filter(|interface| !interface.ips.is_empty());
+        let addressed = self.workload.interfaces.iter().filter(|own| !own.is_stated() && !own.ips.is_empty());
         let record: BySlot = addressed
             .map(|own| (own.slot.to_string(), own.ips.iter().map(|ip| ip.text.to_string()).collect()))
             .collect();
+        let text = serde_json::to_string(&record).ok().filter(|_| !record.is_empty());
+        let differs = super::guest::by_slot(self.meta().annotation(names::IPS)).is_ok_and(|own| own != record);
+        let wanted = [differs.then_some((names::IPS, text.as_deref())), self.revived.then_some((names::MULTUS, None))];
         let mut patch = Patch::default();
-        if super::guest::by_slot(self.meta().annotation(names::IPS)).is_ok_and(|own| own != record) {
-            let text = serde_json::to_string(&record).ok().filter(|_| !record.is_empty());
-            patch.entries(
-                &["metadata"],
-                "annotations",
-                self.meta().annotations.as_ref(),
-                &[(names::IPS, text.as_deref())],
-            );
-        }
+        let wanted: Vec<_> = wanted.into_iter().flatten().collect();
+        patch.entries(&["metadata"], "annotations", self.meta().annotations.as_ref(), &wanted);
         patch.0
     }
 
@@ -85,10 +95,10 @@ impl Guest {
                 vec![(names::MULTUS_DEFAULT, String::new())]
             } else {
                 secondary += 1;
-                let hashed = format!("pod{:.11}", format!("{:x}", Sha256::digest(&network.name)));
-                vec![(names::MULTUS, hashed), (names::MULTUS, format!("net{secondary}"))]
+                vec![(names::MULTUS, hashed(&network.name)), (names::MULTUS, format!("net{secondary}"))]
             };
-            if let Some(interface) = self.interfaces.iter().find(|interface| interface.slot == network.name) {
+            // Addresses here would override those that another annotation states.
+            if let Some(interface) = self.workload.interface(&network.name).filter(|own| own.ip_want != IpWant::Never) {
                 found.extend(names.into_iter().map(|name| (name, interface)));
             }
         }
@@ -97,30 +107,21 @@ impl Guest {
 
     /// Writes the addresses into the Multus annotations that KubeVirt generated for a launcher pod.
     pub fn patch_launcher(&self, pod: &Meta, catalog: &Catalog) -> Result<Vec<PatchOperation>, String> {
-        let interfaces = self.by_pod_interface();
-        let mut texts = Vec::new();
-        for key in [names::MULTUS, names::MULTUS_DEFAULT] {
+        let (interfaces, mut lists) = (self.by_pod_interface(), Vec::new());
+        for (key, namespace) in [(names::MULTUS, &*pod.namespace), (names::MULTUS_DEFAULT, multus::DEFAULT_NAMESPACE)] {
             let Some(text) = pod.annotation(key) else { continue };
-            let mut attachments = multus::parse(text).map_err(|why| format!("{key} {why}"))?;
-            let mut routed = attachments.iter().any(|attachment| attachment.default_route().is_some());
+            lists.push((key, namespace, text, multus::parse(text).map_err(|why| format!("{key} {why}"))?));
+        }
+        let mut routes = DefaultRoutes::of(lists.iter().flat_map(|(.., attachments)| attachments));
+        let mut texts = Vec::new();
+        for (key, namespace, text, mut attachments) in lists {
             for attachment in attachments.iter_mut().filter(|attachment| !attachment.has_own_claim()) {
                 // An element without an interface belongs to a binding plugin.
                 let name = if key == names::MULTUS { attachment.interface_name() } else { Some("") };
-                let on_network = |own: &&&Interface| {
-                    [&pod.namespace, MULTUS_NAMESPACE]
-                        .iter()
-                        .any(|namespace| own.link == Link::Network(attachment.network(namespace)))
-                };
-                let Some(interface) = name.and_then(|name| interfaces.get(&(key, name.to_owned()))).filter(on_network)
-                else {
-                    continue;
-                };
-                attachment.give_ips(&interface.ips);
-                if !routed {
-                    let gateways: Vec<_> =
-                        interface.ips.iter().filter_map(|ip| gateway(catalog, interface, ip)).collect();
-                    attachment.route_through(&gateways);
-                    routed = !gateways.is_empty();
+                let interface = name.and_then(|name| interfaces.get(&(key, name.to_owned())));
+                if let Some(own) = interface.filter(|own| own.link == Link::Network(attachment.network(namespace))) {
+                    attachment.give_ips(&own.ips);
+                    routes.give(attachment, &Vec::from_iter(own.ips.iter().filter_map(|ip| gateway(catalog, own, ip))));
                 }
             }
             texts.push((key, multus::print(&attachments, text, None)));

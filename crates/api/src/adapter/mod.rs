@@ -6,8 +6,8 @@ mod ip_address;
 pub mod launcher;
 pub(crate) mod machine;
 mod neon_vm;
+pub mod places;
 mod pod;
-mod primary;
 pub mod report;
 mod scheduling;
 mod stateful_set;
@@ -145,8 +145,12 @@ fn read<T: Object>(json: &str, namespace: Option<&str>) -> serde_json::Result<(M
 
 fn review<T: Object>(new: &str, old: Option<&str>, namespace: &str) -> serde_json::Result<Review> {
     let (meta, object, mut new) = read::<T>(new, Some(namespace))?;
-    let (old_object, old) =
+    let (old_object, mut old) =
         old.map(|old| read::<T>(old, Some(namespace))).transpose()?.map(|(_, object, old)| (object, old)).unzip();
+    // Nothing can be checked on an object that cannot be read, so it is not excused by having been so before.
+    if let Some(old) = old.as_mut().filter(|_| object.is_none()) {
+        old.flaws.clear();
+    }
     // Whatever UID a request states, a new object is given another, and an update cannot change it.
     new.holder.uid = old.as_ref().and_then(|old| old.holder.uid.clone());
     let patcher = Box::new(move |assignment: &Assignment| {

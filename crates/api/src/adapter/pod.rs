@@ -1,21 +1,21 @@
 //! The pod: its Multus attachments, and its address on the primary network.
 
 use berth_core::{
-    Address, Assignment, Carried, Delivery, Given, Interface, IpWant, Kind, Link, MacWant, Role, Sighting, Thing,
-    Workload,
+    Address, Assignment, Carried, Delivery, Given, Interface, IpWant, Kind, Link, MacWant, Network, Role, Sighting,
+    Thing, Workload,
 };
 use serde::Deserialize;
 
+use super::places::{self, PRIMARY, Places, slot};
 use super::scheduling::{Affinity, Scheduling, Spread, Volume, placed};
-use super::{Object, hidden_flaw, launcher, primary};
+use super::{Object, launcher};
 use crate::meta::{Map, Meta};
-use crate::multus::{self, Attachment};
+use crate::multus::{self, Attachment, DefaultRoutes};
 use crate::names;
 use crate::patch::Patch;
 use crate::resource::Resource;
 
-/// Multus looks for the network that replaces the primary one here, unless told otherwise.
-pub(super) const MULTUS_NAMESPACE: &str = "kube-system";
+const MULTUS_KEYS: [&str; 2] = [names::MULTUS, names::MULTUS_DEFAULT];
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
@@ -40,15 +40,6 @@ struct Spec {
 #[serde(default)]
 struct Status {
     phase: Option<String>,
-}
-
-/// The interface that Multus makes for an element of one of its annotations.
-fn slot(key: &str, at: usize, attachment: &Attachment) -> String {
-    match attachment.interface_name() {
-        _ if key == names::MULTUS_DEFAULT => primary::SLOT.to_owned(),
-        Some(name) => name.to_owned(),
-        None => format!("net{}", at + 1),
-    }
 }
 
 impl Pod {
@@ -88,23 +79,26 @@ impl Pod {
         #[derive(Default, Deserialize)]
         #[serde(default)]
         struct Reported {
+            name: String,
+            default: bool,
             interface: String,
             mac: String,
             ips: Vec<String>,
-            default: bool,
         }
         let text = self.metadata.annotation(names::MULTUS_STATUS).unwrap_or_default();
         let reports: Vec<Reported> = serde_json::from_str(text).unwrap_or_default();
         let things = |report: Reported| {
             let slot = Interface::new(&report.interface, Link::Unknown).slot;
-            let ips = report
-                .ips
-                .into_iter()
-                .filter_map(|text| Some(Thing::Ip(text.parse::<Address>().ok()?.ip, Link::Unknown)));
+            let link =
+                if report.name.contains('/') { Link::Network(Network::new(&report.name, "")) } else { Link::Unknown };
+            let ips = report.ips.into_iter();
+            let ips = ips.filter_map(move |text| Some(Thing::Ip(text.parse::<Address>().ok()?.ip, link.clone())));
             let things = report.mac.parse().ok().map(Thing::Mac).into_iter().chain(ips);
-            things.map(move |thing| Carried { slot: slot.clone(), thing, adoptable: false })
+            things.map(move |thing| Carried { adoptable: false, ..Carried::new(&slot, thing) })
         };
-        reports.into_iter().filter(|report| !report.default).flat_map(things).take(1024).collect()
+        let is_attached =
+            |report: &Reported| !report.default || self.metadata.annotation(names::MULTUS_DEFAULT).is_some();
+        reports.into_iter().filter(is_attached).flat_map(things).take(1024).collect()
     }
 }
 
@@ -124,25 +118,32 @@ impl Object for Pod {
         }
         // No network plugin is called for a pod on the host's network.
         let networked = self.spec.host_network != Some(true);
-        for (key, namespace) in [(names::MULTUS, meta.namespace.as_str()), (names::MULTUS_DEFAULT, MULTUS_NAMESPACE)] {
-            let attachments = self.attachments(key).unwrap_or_else(|why| {
-                hidden_flaw(workload, format!("{key} {why}"), meta.annotation(key).unwrap_or_default());
-                Vec::new()
-            });
-            for (at, attachment) in attachments.iter().enumerate() {
-                let mut interface = attachment.read(&slot(key, at, attachment), namespace, workload);
-                if networked {
-                    interface.mac_want = MacWant::IfAsked;
-                    interface.ip_want = if attachment.has_own_claim() { IpWant::Never } else { IpWant::EachFamily };
-                }
-                workload.interfaces.push(interface);
+        let places = Places {
+            annotations: meta.annotations.as_ref(),
+            namespace: &meta.namespace,
+            primary: PRIMARY,
+            is_guest: false,
+        };
+        let attachments = MULTUS_KEYS.map(|key| places.attachments(key, workload)).concat();
+        for (attachment, slot, namespace) in &attachments {
+            let mut interface = attachment.read(slot, namespace, workload);
+            if networked {
+                interface.mac_want = MacWant::IfAsked;
+                interface.ip_want = if attachment.has_own_claim() { IpWant::Never } else { IpWant::EachFamily };
             }
-        }
-        if self.has_primary() {
-            let ip_want = if networked { IpWant::EachFamily } else { IpWant::Never };
-            let interface = Interface { ip_want, ..primary::read(meta, workload) };
             workload.interfaces.push(interface);
         }
+        let mut delivered_by = MULTUS_KEYS.to_vec();
+        if self.has_primary() {
+            let ip_want = if networked { IpWant::EachFamily } else { IpWant::Never };
+            let interface = Interface { ip_want, ..places.read_primary(workload) };
+            workload.interfaces.push(interface);
+            delivered_by.extend([names::CALICO, names::KUBE_OVN]);
+        }
+        for (attachment, slot, namespace) in &attachments {
+            places::state_shadowed(attachment, slot, namespace, workload);
+        }
+        places.read(&delivered_by, workload);
         self.scheduling().describe(meta, &mut workload.placement);
         workload.placement.fixed = true;
     }
@@ -150,31 +151,31 @@ impl Object for Pod {
     fn patch(&self, old: Option<&Self>, assignment: &Assignment, patch: &mut Patch) {
         let mut given = assignment.interfaces.iter();
         let mut texts = Vec::new();
-        for key in [names::MULTUS, names::MULTUS_DEFAULT] {
+        let mut routes = DefaultRoutes::of(MULTUS_KEYS.map(|key| self.attachments(key)).iter().flatten().flatten());
+        for key in MULTUS_KEYS {
             let (Some(text), Ok(mut attachments)) = (self.metadata.annotation(key), self.attachments(key)) else {
                 continue;
             };
             let stored = old.and_then(|old| old.attachments(key).ok()).unwrap_or_default();
-            // A pod has one default route, and the user's own comes first.
-            let mut routed = attachments.iter().any(|attachment| attachment.default_route().is_some());
             for ((at, attachment), given) in attachments.iter_mut().enumerate().zip(given.by_ref()) {
                 let omitted = attachment.clone();
                 attachment.give_ips(&given.ips);
-                if *attachment != omitted && !routed {
+                if *attachment != omitted {
                     let same = |(own_at, own): &(usize, &Attachment)| {
                         slot(key, *own_at, own) == slot(key, at, &omitted) && own.network("") == omitted.network("")
                     };
-                    stored.iter().enumerate().filter(same).for_each(|(_, before)| attachment.route_like(before));
+                    stored
+                        .iter()
+                        .enumerate()
+                        .filter(same)
+                        .for_each(|(_, before)| routes.give(attachment, &before.gateways()));
                 }
-                if !routed {
-                    attachment.route_through(&given.default_route);
-                }
-                routed |= attachment.default_route().is_some();
+                routes.give(attachment, &given.default_route);
                 given.mac.iter().for_each(|mac| attachment.give_mac(mac));
             }
             texts.push((key, multus::print(&attachments, text, old.and_then(|old| old.metadata.annotation(key)))));
         }
-        texts.extend(given.next().and_then(|given| self.primary_annotation(old, given)));
+        texts.extend(given.next().filter(|_| self.has_primary()).and_then(|given| self.primary_annotation(old, given)));
         let texts = texts.iter().map(|(key, text)| (*key, Some(text.as_str())));
         let wanted: Vec<_> = texts.chain(placed(assignment.zone.as_ref())).collect();
         patch.entries(&["metadata"], "annotations", self.metadata.annotations.as_ref(), &wanted);
@@ -185,14 +186,14 @@ impl Object for Pod {
         if matches!(self.status.phase.as_deref(), Some("Succeeded" | "Failed")) {
             return None;
         }
-        let role = launcher::owning_vmi(&self.metadata).map_or(Role::Pod, |vmi| Role::Launcher(vmi.name.clone()));
+        let vmi = launcher::owning_vmi(&self.metadata);
+        let role = vmi.map_or(Role::Pod, |vmi| Role::Launcher(vmi.name.clone()));
         let mut carried = sighting.carried.into_vec();
-        let same = |a: &Thing, b: &Thing| a == b || matches!((a, b), (Thing::Ip(a, _), Thing::Ip(b, _)) if a == b);
         for report in self.reported() {
-            if !carried.iter().any(|own| same(&own.thing, &report.thing)) {
+            if !carried.iter().any(|own| own.thing == report.thing) {
                 carried.push(report);
             }
         }
-        Some(Sighting { role, carried: carried.into(), ..sighting })
+        Some(Sighting { role, carried: carried.into(), unproven: vmi.map(|vmi| Box::new(vmi.uid.clone())), ..sighting })
     }
 }

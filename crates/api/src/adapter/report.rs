@@ -1,5 +1,6 @@
 //! What a VMI reports of its addresses, and what its VM shows of that.
 
+use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use berth_core::{Address, IpRange, Link, Record, Report, Reported, Text};
@@ -49,7 +50,7 @@ pub fn read(json: &str) -> Option<Report> {
         .into_iter()
         .flatten()
         .filter_map(|own| Some((own["name"].as_str().filter(|name| !name.is_empty())?, own)));
-    let texts = named.flat_map(|(name, own)| {
+    let texts = named.clone().flat_map(|(name, own)| {
         let all = own["ipAddresses"].as_array().filter(|all| !all.is_empty());
         all.map_or(std::slice::from_ref(&own["ipAddress"]), Vec::as_slice).iter().map(move |text| (name, text))
     });
@@ -61,11 +62,15 @@ pub fn read(json: &str) -> Option<Report> {
         let masqueraded = interface.link == Link::Primary && hidden.iter().any(|range| range.contains(ip));
         Reported::new(ip, &interface.slot, &interface.link, &assigned).filter(|_| !masqueraded)
     };
-    Some(Report {
-        addresses: texts.take(MAX_TEXTS).filter_map(address).collect(),
-        holder: Vmi::holder(&meta),
-        vmi: meta.uid,
-    })
+    let addresses: Box<[Reported]> = texts.take(MAX_TEXTS).filter_map(address).collect();
+    let from_agent = |own: &Value| own["infoSource"].as_str().is_some_and(|sources| sources.contains("guest-agent"));
+    let spoken: Vec<_> = named.filter(|(_, own)| from_agent(own)).map(|(name, _)| name).collect();
+    let plugged = vmi.iter().flat_map(|vmi| &vmi.spec).flat_map(|spec| spec.plugged());
+    let quiet = plugged.filter_map(|name| {
+        let slot = berth_core::Interface::new(name, Link::Primary).slot;
+        (!spoken.contains(&name) || addresses.iter().all(|own| own.slot != slot)).then_some(slot)
+    });
+    Some(Report { quiet: quiet.collect(), addresses, holder: Vmi::holder(&meta), vmi: meta.uid })
 }
 
 /// A VM, as far as its reported addresses go.
@@ -79,25 +84,33 @@ pub struct Shown {
     pub garbled: bool,
 }
 
-const KEYS: [&str; 3] = [names::ADDRESSES, names::ADDRESSES_FROM, names::ADDRESSES_WAITING];
+const KEYS: [&str; 4] =
+    [names::ADDRESSES, names::ADDRESSES_FROM, names::ADDRESSES_WAITING, names::ADDRESSES_BY_INTERFACE];
 
-fn texts(Record { addresses, vmi, waiting }: &Record) -> [Option<String>; 3] {
+fn texts(Record { addresses, vmi, waiting, slots }: &Record) -> [Option<String>; 4] {
     let some = !addresses.is_empty();
-    [some.then(|| json!(addresses).to_string()), some.then(|| vmi.to_string()), waiting.then(|| "true".to_owned())]
+    [
+        some.then(|| json!(addresses).to_string()),
+        some.then(|| vmi.to_string()),
+        waiting.then(|| "true".to_owned()),
+        (!slots.is_empty()).then(|| json!(slots).to_string()),
+    ]
 }
 
 impl Shown {
     pub fn read(meta: &Meta, json: &str) -> Self {
         let state = serde_json::from_str::<Object>(json).unwrap_or_default().status.printable_status;
-        let stored @ [addresses, vmi, waiting] = KEYS.map(|key| meta.annotation(key));
+        let stored @ [addresses, vmi, waiting, slots] = KEYS.map(|key| meta.annotation(key));
         let addresses: Vec<IpAddr> = addresses.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
-        let record = Record { addresses, vmi: vmi.unwrap_or_default().into(), waiting: waiting.is_some() };
+        let slots = slots.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
+        let record = Record { addresses, vmi: vmi.unwrap_or_default().into(), waiting: waiting.is_some(), slots };
         let garbled = texts(&record).each_ref().map(Option::as_deref) != stored;
         Self { state, record: Some(record).filter(|record| *record != Record::default()).map(Box::new), garbled }
     }
 
     pub fn record(&self) -> &Record {
-        static NONE: Record = Record { addresses: Vec::new(), vmi: Text::new_static(""), waiting: false };
+        static NONE: Record =
+            Record { addresses: Vec::new(), vmi: Text::new_static(""), waiting: false, slots: BTreeMap::new() };
         self.record.as_deref().unwrap_or(&NONE)
     }
 

@@ -1,15 +1,14 @@
 //! KubeVirt's VirtualMachine.
 
-use berth_core::{Assignment, Kind, Role, Sighting, Text, Workload};
+use berth_core::{Assignment, Kind, Lineage, Role, Sighting, Text, Workload};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::json;
 
 use super::Object;
 use super::guest::GuestSpec;
-use super::primary;
 use super::scheduling::placed;
-use crate::meta::Meta;
+use crate::meta::{Map, Meta, loose_map};
 use crate::names;
 use crate::patch::Patch;
 use crate::resource::Resource;
@@ -33,8 +32,16 @@ struct Spec {
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
 struct Template {
-    metadata: Option<Meta>,
+    metadata: Option<TemplateMeta>,
     spec: Option<GuestSpec>,
+}
+
+/// The VM's schema lets anything into a template's metadata, so no more of it is read than is needed.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+struct TemplateMeta {
+    #[serde(deserialize_with = "loose_map")]
+    annotations: Option<Map>,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -45,7 +52,7 @@ struct Status {
 }
 
 impl Vm {
-    fn template(&self) -> Option<(Option<&Meta>, &GuestSpec)> {
+    fn template(&self) -> Option<(Option<&TemplateMeta>, &GuestSpec)> {
         let template = self.spec.as_ref()?.template.as_ref()?;
         Some((template.metadata.as_ref(), template.spec.as_ref()?))
     }
@@ -61,7 +68,15 @@ impl Vm {
     }
 
     fn recorded(&self) -> Option<&str> {
-        self.template()?.0?.annotation(names::IPS)
+        self.template()?.0?.annotations.as_ref()?.get(names::IPS).map(String::as_str)
+    }
+
+    fn lineage(&self) -> Lineage {
+        match (self.metadata.annotation(names::LAST_RESTORE), self.metadata.label(names::VELERO_RESTORE)) {
+            (Some(restore), _) if restore.starts_with("tmp-restore-") => Lineage::Clone,
+            (None, None) => Lineage::Unknown,
+            _ => Lineage::Restore,
+        }
     }
 }
 
@@ -74,9 +89,10 @@ impl Object for Vm {
     }
 
     fn describe(&self, workload: &mut Workload) {
-        if let Some((record, guest)) = self.template() {
-            guest.describe(&self.metadata, record, workload);
+        if let Some((meta, guest)) = self.template() {
+            guest.describe(&self.metadata, meta.and_then(|meta| meta.annotations.as_ref()), workload);
         }
+        workload.lineage = self.lineage();
     }
 
     fn patch(&self, old: Option<&Self>, assignment: &Assignment, patch: &mut Patch) {
@@ -95,17 +111,16 @@ impl Object for Vm {
         );
         let zone = assignment.zone.as_ref();
         let movable = (names::MOVABLE, zone.filter(|zone| zone.placed && zone.movable).map(|_| "true"));
-        patch.entries(
-            &["metadata"],
-            "annotations",
-            self.metadata.annotations.as_ref(),
-            &[&placed(zone)[..], &[movable]].concat(),
-        );
+        // A copied request that stayed would come into force with the clone's own restore.
+        let requests =
+            guest.requests(assignment, self.metadata.annotation(names::REQUEST_IPS).filter(|_| old.is_none()));
+        let requests = requests.as_ref().map(|text| (names::REQUEST_IPS, text.as_deref()));
+        let wanted = [&placed(zone)[..], &[movable], requests.as_slice()].concat();
+        patch.entries(&["metadata"], "annotations", self.metadata.annotations.as_ref(), &wanted);
     }
 
     fn sight(&self, sighting: Sighting) -> Option<Sighting> {
         let role = if self.may_run() { Role::Guest } else { Role::Spec };
-        let template = self.template().and_then(|(meta, _)| meta);
-        Some(Sighting { role, ..primary::pinned(template, sighting) })
+        Some(Sighting { role, ..sighting })
     }
 }

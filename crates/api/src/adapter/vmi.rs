@@ -5,7 +5,6 @@ use serde::Deserialize;
 
 use super::Object;
 use super::guest::GuestSpec;
-use super::primary;
 use super::scheduling::placed;
 use crate::meta::{Meta, Owner};
 use crate::names;
@@ -66,7 +65,7 @@ impl Object for Vmi {
 
     fn describe(&self, workload: &mut Workload) {
         if let Some(guest) = &self.spec {
-            guest.describe(&self.metadata, Some(&self.metadata), workload);
+            guest.describe(&self.metadata, self.metadata.annotations.as_ref(), workload);
             workload.placement.fixed = true;
         }
     }
@@ -86,6 +85,6 @@ impl Object for Vmi {
         let running = state.filter(|state| state.completed != Some(true) && state.failed != Some(true));
         let ends = running.into_iter().flat_map(|state| [&state.source_state, &state.target_state]).flatten();
         let migrations = ends.filter_map(|end| end.migration_uid.clone()).filter(|uid| !uid.is_empty()).collect();
-        Some(Sighting { holder, role: Role::Guest, migrations, ..primary::pinned(Some(&self.metadata), sighting) })
+        Some(Sighting { holder, role: Role::Guest, migrations, ..sighting })
     }
 }

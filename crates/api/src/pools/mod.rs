@@ -12,7 +12,7 @@ pub use health::{DomainPoolStatus, HealthStatus, time};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 pub use spec::*;
-pub use status::{DELIVERABLE, PoolStatus, READY};
+pub use status::{DAMAGED, DELIVERABLE, PoolStatus, READY};
 
 use crate::meta::{Head, Meta};
 use crate::resource::Resource;

@@ -109,7 +109,7 @@ pub struct IpPoolSpec {
     /// How an address reaches a pod: on a Multus network (the default), or on the primary network through the
     /// annotation of Calico or KubeOvn, for pods that name the pool.
     pub delivery: Option<DeliverySpec>,
-    /// Make the gateway the pod's default route. For Multus delivery.
+    /// Make the gateway the pod's default route for this family. For Multus delivery. It fails in Multus 4.2.2 to 4.3.0.
     pub default_route: Option<bool>,
     #[serde(flatten)]
     pub common: Common,

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 pub const READY: &str = "Ready";
 pub const DELIVERABLE: &str = "Deliverable";
+pub const DAMAGED: &str = "Damaged";
 
 /// How full the pool is, and whether it may be used.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
@@ -27,6 +28,7 @@ pub struct PoolStatus {
     /// The installation of Berth for which the pool is Ready: the UID of its webhook configuration.
     pub installation: Option<String>,
     /// Ready: the values already on objects are recorded. Deliverable: the pool's networks can take its addresses.
+    /// Damaged: some of its values are in a Block that Berth cannot read.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
 }

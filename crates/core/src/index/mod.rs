@@ -122,7 +122,7 @@ impl Index {
         block.entries = block.entries.to_vec();
         let old = self.blocks.get(id);
         let stamp = |entry: &Entry| {
-            let new = Stamp { since: now, version, settled: false, tick: self.tick };
+            let new = Stamp { since: now, settled: false, tick: self.tick };
             match old.and_then(|old| old.holding(entry.number).find(|line| line.entry.nonce == entry.nonce)) {
                 Some(line) if line.entry == entry => *line.stamp,
                 Some(line) => Stamp { tick: self.tick, ..*line.stamp },
@@ -306,12 +306,26 @@ impl Index {
         })
     }
 
+    /// The Blocks in which values of `within` have no entry and yet cannot be picked, as Berth cannot read all that
+    /// the Block says or cannot add to it. With each, how many such values it has.
+    pub fn unusable<'a>(&'a self, space: &Space, within: &'a Values) -> impl Iterator<Item = (&'a BlockId, u128)> {
+        let damaged = |cached: &&Cached| !cached.block.unknown.is_empty() || !cached.block.has_room();
+        self.covering(space, &(0..=u128::MAX)).filter(damaged).filter_map(|cached @ Cached { id, block, .. }| {
+            let lost = |number: &u128| {
+                cached.holding(*number).next().is_none() && (!block.has_room() || block.hides(id, *number))
+            };
+            let count = within.within(id.numbers()).flatten().filter(lost).count() as u128;
+            (count > 0).then_some((&**id, count))
+        })
+    }
+
     /// Whether some value of `within` is out of reach only because its Block is closed.
     pub(crate) fn has_closed(&self, space: &Space, within: &Values) -> bool {
         within.ranges().any(|range| {
             let free = |cached: &Cached, offset| {
                 let number = cached.id.first + offset;
-                range.contains(&number) && cached.holding(number).next().is_none()
+                let unheld = cached.holding(number).next().is_none() && !cached.block.hides(&cached.id, number);
+                range.contains(&number) && unheld
             };
             let mut closed = self.covering(space, range).filter(|cached| cached.block.closed.is_some());
             closed.any(|cached| (0..BLOCK_SIZE).any(|offset| free(cached, offset)))

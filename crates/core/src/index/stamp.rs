@@ -3,7 +3,7 @@
 use std::ops::Add;
 use std::time::Duration;
 
-/// An object's `resourceVersion`.
+/// An object's `resourceVersion`. Only two of one resource can be compared.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Version(pub u64);
 
@@ -31,8 +31,6 @@ pub struct Mark {
 pub struct Stamp {
     /// When the entry's nonce was first seen. The hold runs from here.
     pub since: Moment,
-    /// The version of the Block in which it was first seen.
-    pub version: Version,
     /// The admission with this nonce is known to be over, so the entry need not wait out the hold.
     pub settled: bool,
     pub(super) tick: u64,

@@ -6,9 +6,10 @@ use super::{Action, Judge, Reason};
 use crate::block::BlockId;
 use crate::change::Change;
 use crate::entry::{Entry, Note, State};
+use crate::holder::{Holder, HolderKey, Kind};
 use crate::index::Line;
 use crate::plan::all_seats;
-use crate::sighting::{Role, Sighting, Thing};
+use crate::sighting::{Carried, Sighting};
 use crate::text::Text;
 use crate::value::{Space, Value};
 
@@ -16,51 +17,77 @@ use crate::value::{Space, Value};
 /// seat would not be, so a seat is adopted only after this long.
 const SEAT_GRACE: Duration = Duration::from_secs(1);
 
-/// A launcher pod's values and zone are its VM's, so it gets no entry of its own for them.
-fn may_adopt(sighting: &Sighting) -> bool {
-    !matches!(sighting.role, Role::Launcher(_))
-}
-
 impl<'a> Judge<'a> {
     pub(super) fn adopt(&mut self) {
+        let (locator, sightings) = (self.locator, self.case.sightings);
         for sighting in self.objects() {
             for carried in &sighting.carried {
-                let value = match &carried.thing {
-                    Thing::Mac(mac) => Some(Value::mac(*mac)),
-                    Thing::Ip(ip, link) => self.case.catalog.locate(link, *ip, &sighting.ip_choice),
-                };
-                if self.inherit(sighting, |value| carried.is(value), &carried.slot) {
+                let fits = |line: Line<'_>| locator.is(carried, &line.value(), Some(&line.entry.slot));
+                if self.inherit(sighting, fits, (carried.slot.clone(), carried.subnet.clone())) {
                     continue;
                 }
-                let adoptable = carried.adoptable && may_adopt(sighting);
-                if let Some(value) = value.filter(|value| adoptable && !self.has_entry(sighting, value)) {
-                    self.adopt_address(sighting, value, &carried.slot);
+                let value = self.adoptable(carried).filter(|value| !self.has_entry(sighting, value));
+                if let Some(value) = value.filter(|_| self.holds_for_itself(sighting)) {
+                    self.adopt_address(&sighting.holder, value, carried, sighting.nameless_key());
                 }
             }
             self.adopt_seat(sighting);
         }
+        let is_own = |pod: &&&Sighting| pod.guest_key().as_ref() == Some(self.case.key) && pod.is_launcher(sightings);
+        for pod in sightings.iter().filter(is_own).collect::<Vec<_>>() {
+            self.adopt_from_launcher(pod);
+        }
+    }
+
+    fn adoptable(&self, carried: &Carried) -> Option<Value> {
+        let wanted = |value: &Value| !carried.assigned || self.case.catalog.covering(value).next().is_some();
+        carried.adoptable.then(|| self.locator.value(carried))?.filter(wanted)
+    }
+
+    /// A launcher pod's values and zone are its VM's. A pod whose VMI a read does not find is no launcher.
+    fn holds_for_itself(&mut self, sighting: &Sighting) -> bool {
+        if sighting.guest_key().is_none() {
+            return true;
+        }
+        let is_launcher = sighting.is_launcher(self.case.sightings);
+        if !is_launcher && self.case.read.is_none() {
+            (self.verdict.look, self.verdict.unrecorded) = (true, true);
+        }
+        !is_launcher && self.case.read.is_some()
+    }
+
+    /// Gives the VM what only its launcher pod has, such as an address that the network plugin wrote there.
+    fn adopt_from_launcher(&mut self, pod: &Sighting) {
+        let vm = Holder { kind: Kind::VM, name: self.case.key.name.clone(), uid: None, ..pod.holder.clone() };
+        let vm = self.objects().next().map_or(vm, |own| own.holder.clone());
+        for carried in &pod.carried {
+            let Some(value) = self.adoptable(carried) else { continue };
+            // A pod that was admitted as an ordinary one has entries of its own.
+            let keys = [Some(self.case.key.clone()), Some(pod.key()), pod.nameless_key()];
+            let held = self.case.index.holding(&value).any(|line| keys.contains(&Some(line.entry.holder.key())));
+            if !held && self.verdict.actions.iter().all(|action| action.value != value) {
+                self.adopt_address(&vm, value, carried, pod.nameless_key().or(Some(pod.key())));
+            }
+        }
     }
 
     /// Binds the oldest nameless entry that fits and that the object has no like of. False if there is none.
-    fn inherit(&mut self, sighting: &Sighting, fits: impl Fn(&Value) -> bool, slot: &Text) -> bool {
+    fn inherit(&mut self, sighting: &Sighting, fits: impl Fn(Line<'_>) -> bool, spot: (Text, Text)) -> bool {
         let Some(key) = sighting.nameless_key() else { return false };
         let open = |line: &Line<'_>| {
             let value = line.value();
-            fits(&value) && !self.has_entry(sighting, &value) && !self.case.busy.contains(&(value, line.entry.nonce))
+            fits(*line) && !self.has_entry(sighting, &value) && !self.case.busy.contains(&(value, line.entry.nonce))
         };
         let Some(line) = self.case.index.lines_of(&key).filter(open).min_by_key(|line| line.stamp.since) else {
             return false;
         };
         // A dead object with the same prefix would give the entry a name under which the real one is never found.
-        if self.is_after(line, sighting) {
-            self.bind(Reason::Confirm, line, sighting, slot.clone());
-        } else {
-            self.verdict.look = true;
-        }
+        self.confirm_once_read(line, sighting, spot);
         true
     }
 
-    fn adopt_address(&mut self, sighting: &Sighting, value: Value, slot: &Text) {
+    /// `awaited` is the holder whose entry for the value, if it has one by now, makes this one needless.
+    fn adopt_address(&mut self, holder: &Holder, value: Value, carried: &Carried, awaited: Option<HolderKey>) {
         if self.case.index.get(&BlockId::of(&value)).is_some_and(|(_, block)| !block.has_room()) {
             return;
         }
@@ -71,7 +98,9 @@ impl<'a> Judge<'a> {
             return;
         }
         let pool = self.case.catalog.covering(&value).next().map(|pool| pool.key.name.clone()).unwrap_or_default();
-        self.record(sighting, value, slot.clone(), pool, Text::default());
+        let (slot, group) = (carried.slot.clone(), carried.subnet.clone());
+        let entry = Entry { slot, pool, group, ..self.entry(holder, &value) };
+        self.record(value, entry, awaited);
     }
 
     fn adopt_seat(&mut self, sighting: &Sighting) {
@@ -86,24 +115,29 @@ impl<'a> Judge<'a> {
         if seats.any(|space| pools.is_empty() || pools.iter().any(|pool| pool.space(&placed.zone) == *space)) {
             return;
         }
-        if self.inherit(sighting, |value| in_zone(&value.space), &Text::default()) {
+        if self.inherit(sighting, |line| in_zone(&line.id.space), Default::default()) {
             return;
         }
-        let Some(pool) = pools.first().filter(|_| may_adopt(sighting)) else { return };
+        let Some(pool) = pools.first().filter(|_| self.holds_for_itself(sighting)) else { return };
         self.verdict.unrecorded = true;
         if case.now < case.changed + SEAT_GRACE {
             return self.wait(case.changed + SEAT_GRACE);
         }
         if let Some(value) = case.index.next_free(&pool.space(&placed.zone), &all_seats(), 0, &|_| false) {
-            self.record(sighting, value, Text::default(), Text::default(), placed.group.clone());
+            let (group, note) = (placed.group.clone(), self.note_of(sighting));
+            let entry = Entry { group, note, ..self.entry(&sighting.holder, &value) };
+            self.record(value, entry, sighting.nameless_key());
         }
     }
 
-    fn record(&mut self, sighting: &Sighting, value: Value, slot: Text, pool: Text, group: Text) {
-        let (holder, time, nonce) = (sighting.holder.clone(), self.case.time, self.case.nonce);
-        let note = if value.space.domain().is_some() { self.note_of(sighting) } else { Note::None };
-        let entry = Entry { number: value.number, state: State::Bound, holder, slot, time, nonce, pool, group, note };
-        let change = Change::Adopt { entry: entry.clone(), nameless: sighting.nameless_key() };
+    fn entry(&self, holder: &Holder, value: &Value) -> Entry {
+        let (holder, time, nonce, [slot, pool, group]) =
+            (holder.clone(), self.case.time, self.case.nonce, Default::default());
+        Entry { number: value.number, state: State::Bound, holder, slot, time, nonce, pool, group, note: Note::None }
+    }
+
+    fn record(&mut self, value: Value, entry: Entry, nameless: Option<HolderKey>) {
+        let change = Change::Adopt { entry: entry.clone(), nameless };
         self.verdict.actions.push(Action { reason: Reason::Adopt, value, entry, change, settles: false });
     }
 }

@@ -17,7 +17,7 @@ use crate::entry::{Entry, Nonce, Note, Origin, State};
 use crate::holder::{HolderKey, Kind};
 use crate::index::{Index, Line, Mark, Moment};
 use crate::selector::Labels;
-use crate::sighting::{Role, Sighting};
+use crate::sighting::{Locator, Role, Sighting};
 use crate::text::Text;
 use crate::value::Value;
 
@@ -25,7 +25,8 @@ use crate::value::Value;
 #[derive(Clone, Copy, Debug)]
 pub struct Case<'a> {
     pub key: &'a HolderKey,
-    /// Its objects, their launcher pods and their StatefulSet. For a nameless holder, all that have its prefix.
+    /// Its objects, their launcher pods and their StatefulSet, and a launcher pod's VMI. For a nameless holder, all that
+    /// have its prefix.
     pub sightings: &'a [&'a Sighting],
     /// Set if the sightings come from a consistent read: the index's mark from just before that read.
     pub read: Option<Mark>,
@@ -54,7 +55,7 @@ pub enum Reason {
     /// A bound entry passes to a new object of the same name.
     Rebind,
     Adopt,
-    /// A seat gets another [`Note`].
+    /// A seat gets another [`Note`], or an address another slot or subnet.
     Note,
     /// A pending entry's object was never stored.
     RollBack,
@@ -83,6 +84,8 @@ pub struct Verdict {
     pub actions: Vec<Action>,
     /// Something turns on a consistent read: make one, and judge again.
     pub look: bool,
+    /// The pending entries which that read is to confirm.
+    pub unconfirmed: Vec<(Value, Nonce)>,
     /// Judge again then, even if nothing changes.
     pub again: Option<Moment>,
     /// An object carries a value that has no entry yet.
@@ -90,7 +93,9 @@ pub struct Verdict {
 }
 
 pub fn judge(case: Case<'_>) -> Verdict {
-    let mut judge = Judge { case, lines: case.index.lines_of(case.key).collect(), verdict: Verdict::default() };
+    let locator = Locator::new(case.catalog, case.namespace, case.key, case.sightings);
+    let mut judge =
+        Judge { case, locator, lines: case.index.lines_of(case.key).collect(), verdict: Verdict::default() };
     // Oldest first: of two nameless entries that fit an object, the one left over then has the longer hold.
     judge.lines.sort_by_key(|line| (!line.entry.is_bound(), line.stamp.since));
     let named = case.key.name.exact().is_some();
@@ -105,6 +110,7 @@ pub fn judge(case: Case<'_>) -> Verdict {
 
 struct Judge<'a> {
     case: Case<'a>,
+    locator: Locator<'a>,
     lines: Vec<Line<'a>>,
     verdict: Verdict,
 }
@@ -120,28 +126,27 @@ impl<'a> Judge<'a> {
 
     fn named(&mut self, line: Line<'a>) {
         let value = line.value();
-        // An object has one seat in a domain. It keeps the lowest, as it is numbers that enforce a capacity.
-        let is_lower = |other: &Line<'_>| other.id.space == value.space && other.entry.number < value.number;
-        let spare = value.space.domain().is_some() && self.lines.iter().any(is_lower);
-        let carrier =
-            self.objects().filter(|_| !spare).find_map(|sighting| Some((sighting, sighting.slot_of(&value)?)));
-        match carrier {
-            Some((sighting, slot)) if !line.entry.is_bound() => {
-                let picked = line.entry.state == State::Pending(Origin::Picked);
-                if picked && !self.is_after(line, sighting) {
-                    self.verdict.look = true;
-                } else {
-                    self.bind(Reason::Confirm, line, sighting, slot);
-                }
+        // An object has one entry for an address, and one seat in a domain. It keeps the lowest, as it is numbers that
+        // enforce a capacity.
+        let is_lower = |other: &Line<'_>| {
+            let same = other.entry.number == value.number || value.space.domain().is_some();
+            other.id.space == value.space && same && other.entry < line.entry
+        };
+        let spare = self.lines.iter().any(is_lower);
+        let carries = |sighting| Some((sighting, self.locator.find(sighting, &value, &line.entry.slot)?));
+        match self.objects().filter(|_| !spare).find_map(carries) {
+            Some((sighting, spot)) if line.entry.state == State::Pending(Origin::Picked) => {
+                self.confirm_once_read(line, sighting, spot);
             }
-            Some((sighting, slot)) if line.entry.holder != sighting.holder => {
+            Some((sighting, spot)) if !line.entry.is_bound() => self.bind(Reason::Confirm, line, sighting, spot),
+            Some((sighting, spot)) if line.entry.holder != sighting.holder => {
                 if self.is_fresh(line) {
-                    self.bind(Reason::Rebind, line, sighting, slot);
+                    self.bind(Reason::Rebind, line, sighting, spot);
                 } else {
                     self.verdict.look = true;
                 }
             }
-            Some((sighting, _)) => self.note(line, self.note_of(sighting)),
+            Some((sighting, spot)) => self.amend(line, self.placed(line, sighting, spot)),
             None if !spare && self.is_kept(line, &value) => {
                 // An ordinal's next pod comes back to its seat.
                 let returns = line.entry.holder.kind == Kind::STATEFUL_SET;
@@ -156,10 +161,12 @@ impl<'a> Judge<'a> {
         let value = line.value();
         let heir = self.case.sightings.iter().find_map(|sighting| {
             let fits = sighting.nameless_key().as_ref() == Some(self.case.key) && !self.has_entry(sighting, &value);
-            Some((*sighting, sighting.slot_of(&value).filter(|_| fits)?))
+            // The objects of one prefix need not name the same pools.
+            let locator = Locator::new(self.case.catalog, self.case.namespace, &sighting.key(), &[sighting]);
+            Some((*sighting, locator.find(sighting, &value, &line.entry.slot).filter(|_| fits)?))
         });
         match heir {
-            Some((sighting, slot)) if self.is_fresh(line) => self.bind(Reason::Confirm, line, sighting, slot),
+            Some((sighting, spot)) if self.is_fresh(line) => self.bind(Reason::Confirm, line, sighting, spot),
             _ => self.free(line),
         }
     }
@@ -181,19 +188,26 @@ impl<'a> Judge<'a> {
         self.case.read.is_some_and(|mark| line.stamp.precedes(mark))
     }
 
-    /// Whether the object is known to have existed after the entry was written, and so is no dead namesake.
-    ///
-    /// All custom resources live in one etcd, so their versions and a Block's are in one order. Pods need not.
-    fn is_after(&self, line: Line<'_>, sighting: &Sighting) -> bool {
-        self.is_fresh(line) || sighting.kind != Kind::POD && sighting.version > line.stamp.version
+    /// Only a read shows that the object existed after the entry was written, and so is no dead namesake. Their versions
+    /// are of different resources, and have no order.
+    fn confirm_once_read(&mut self, line: Line<'_>, sighting: &Sighting, spot: (Text, Text)) {
+        if self.is_fresh(line) {
+            self.bind(Reason::Confirm, line, sighting, spot);
+        } else {
+            self.verdict.look = true;
+            self.verdict.unconfirmed.push((line.value(), line.entry.nonce));
+        }
     }
 
     /// Whether an entry stays although no object of its holder shows the value.
     fn is_kept(&self, line: Line<'_>, value: &Value) -> bool {
         let Case { key, sightings, catalog, .. } = self.case;
         let Entry { holder, .. } = line.entry;
-        let launcher_has =
-            |pod: &&Sighting| pod.guest_key().as_ref() == Some(key) && (pod.opaque || pod.slot_of(value).is_some());
+        let launcher_has = |pod: &&Sighting| {
+            let carries = || pod.opaque || self.locator.find(pod, value, &line.entry.slot).is_some();
+            let holds = || self.case.index.holding(value).any(|other| other.entry.holder.is(&pod.holder));
+            pod.guest_key().as_ref() == Some(key) && carries() && !holds()
+        };
         let pod_runs =
             |own: &Sighting| matches!(own.role, Role::Pod | Role::Launcher(_)) && Some(&own.uid) == holder.uid.as_ref();
         if sightings.iter().any(launcher_has)
@@ -213,14 +227,26 @@ impl<'a> Judge<'a> {
         line.entry.is_bound() && self.objects().next().is_none() && sightings.iter().any(waits)
     }
 
-    fn bind(&mut self, reason: Reason, line: Line<'_>, sighting: &Sighting, slot: Text) {
-        let note = if line.id.space.domain().is_some() { self.note_of(sighting) } else { Note::None };
-        let entry = Entry { state: State::Bound, holder: sighting.holder.clone(), slot, note, ..line.entry.clone() };
+    fn bind(&mut self, reason: Reason, line: Line<'_>, sighting: &Sighting, spot: (Text, Text)) {
+        let entry = Entry { state: State::Bound, holder: sighting.holder.clone(), ..self.placed(line, sighting, spot) };
         let change = Change::Replace { old: line.entry.clone(), new: Some(entry.clone()) };
         // Seats are interchangeable, so an object says nothing about which admission a nameless one came from.
         let traceable = line.entry.holder.name.exact().is_some() || line.id.space.domain().is_none();
         let settles = line.entry.state == State::Pending(Origin::Picked) && traceable;
         self.verdict.actions.push(Action { reason, value: line.value(), entry, change, settles });
+    }
+
+    /// The entry, brought up to date with where the object has its value.
+    fn placed(&self, line: Line<'_>, sighting: &Sighting, (slot, subnet): (Text, Text)) -> Entry {
+        let entry = line.entry.clone();
+        match sighting.role {
+            _ if line.id.space.domain().is_some() => Entry { note: self.note_of(sighting), ..entry },
+            // No edit moves a pod's value to another interface, nor takes it off its subnet.
+            Role::Pod | Role::Launcher(_) if entry.is_bound() && entry.holder == sighting.holder => {
+                Entry { group: if entry.group.is_empty() { subnet } else { entry.group }, ..entry }
+            }
+            _ => Entry { slot, group: subnet, ..entry },
+        }
     }
 
     fn note_of(&self, sighting: &Sighting) -> Note {
@@ -230,19 +256,17 @@ impl<'a> Judge<'a> {
         }
     }
 
-    /// Notes follow the cache alone. If they followed reads too, the two could undo each other without end.
     fn note(&mut self, line: Line<'_>, note: Note) {
-        let is_bound_seat = line.entry.is_bound() && line.id.space.domain().is_some();
-        if is_bound_seat && line.entry.note != note && self.case.read.is_none() {
-            let entry = Entry { note, ..line.entry.clone() };
-            let change = Change::Replace { old: line.entry.clone(), new: Some(entry.clone()) };
-            self.verdict.actions.push(Action {
-                reason: Reason::Note,
-                value: line.value(),
-                entry,
-                change,
-                settles: false,
-            });
+        if line.id.space.domain().is_some() {
+            self.amend(line, Entry { note, ..line.entry.clone() });
+        }
+    }
+
+    /// Amendments follow the cache alone. If they followed reads too, the two could undo each other without end.
+    fn amend(&mut self, line: Line<'_>, entry: Entry) {
+        if line.entry.is_bound() && *line.entry != entry && self.case.read.is_none() {
+            let (value, change) = (line.value(), Change::Replace { old: line.entry.clone(), new: Some(entry.clone()) });
+            self.verdict.actions.push(Action { reason: Reason::Note, value, entry, change, settles: false });
         }
     }
 

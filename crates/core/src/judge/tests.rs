@@ -82,7 +82,7 @@ fn only_an_entry_that_one_create_picked_is_released_before_its_hold_ends() {
         let mut desk = desk();
         let admitted = tries.iter().map(|new| desk.admit(new, None).unwrap()).reduce(|_, last| last).unwrap();
         let web = store(&mut desk, admitted, "web");
-        assert_eq!([desk.judge(&[&web], None), desk.judge(&[&web], None)], ["Confirm", ""]);
+        assert_eq!([desk.judge(&[&web], desk.mark()), desk.judge(&[&web], None)], ["Confirm", ""]);
         assert_eq!(desk.judge(&[], desk.mark()), on_delete);
     }
 }
@@ -91,7 +91,8 @@ fn only_an_entry_that_one_create_picked_is_released_before_its_hold_ends() {
 fn a_dead_namesake_confirms_nothing() {
     let (mut desk, mut old) = (desk(), vm("web"));
     old.interfaces[0].mac = MacField::Set(MAC.parse().unwrap());
-    let dead = store(&mut desk, old, "web");
+    // Its version says nothing about a Block's.
+    let dead = Sighting { version: Version(u64::MAX), ..store(&mut desk, old, "web") };
     desk.create(&vm("web")).unwrap();
     assert_eq!([desk.judge(&[&dead], None), desk.judge(&[], desk.mark())], ["look", "wait until 60"]);
 }
@@ -101,7 +102,7 @@ fn a_nameless_entry_passes_to_the_object_that_carries_its_value() {
     let mut desk = desk();
     let admitted = desk.admit(&vm("w*"), None).unwrap();
     let web = store(&mut desk, admitted, "web");
-    assert_eq!(desk.judge(&[&web], None), "Confirm");
+    assert_eq!([desk.judge(&[&web], None), desk.judge(&[&web], desk.mark())], ["look", "Confirm"]);
     assert_eq!(desk.index.lines().map(|line| &line.entry.holder).collect::<Vec<_>>(), [&web.holder]);
 }
 

@@ -138,7 +138,7 @@ impl<'a> Planner<'a> {
         self.new.interfaces.iter().enumerate().all(|(at, interface)| {
             let served = |family: Family| {
                 let anywhere = self.ip_pools(interface, family);
-                anywhere.is_empty() || self.has_room(&interface.slot, &in_zone(&anywhere, Some(zone)))
+                anywhere.is_empty() || self.has_room(interface, &in_zone(&anywhere, Some(zone)))
             };
             self.missing_families(at).into_iter().all(served)
         })

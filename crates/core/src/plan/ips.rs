@@ -8,7 +8,7 @@ use crate::pool::{Delivery, PoolKind};
 use crate::refusal::{Cause, Refusal};
 use crate::text::{Text, quote};
 use crate::value::{Address, Family, Value};
-use crate::workload::{Interface, IpWant, Link, Spelled};
+use crate::workload::{Interface, IpWant, Lineage, Link, Spelled};
 
 /// Addresses on one interface. A real one has one or two.
 const MAX_ADDRESSES: usize = 16;
@@ -40,6 +40,18 @@ impl<'a> Planner<'a> {
         self.before(interface).filter(|before| before.link == interface.link)
     }
 
+    pub(super) fn value_of(&self, interface: &Interface, ip: IpAddr) -> Option<Value> {
+        self.catalog.locate_for(&interface.link, ip, &self.new.choices.ip, &self.request.namespace.labels)
+    }
+
+    fn requested<'b>(&self, interface: &'b Interface) -> Vec<&'b Spelled<Address>> {
+        let served = |own: &&Spelled<Address>| self.value_of(interface, own.value.ip).is_some();
+        match &interface.requested[..] {
+            [] => interface.suggested.iter().filter(served).collect(),
+            requested => requested.iter().collect(),
+        }
+    }
+
     /// Keeps and restores the old object's addresses. Returns the others, which are checked once the zone is known.
     pub(super) fn keep_ips(&mut self) -> Result<Vec<Supplied>, Refusal> {
         let mut supplied = Vec::new();
@@ -51,8 +63,12 @@ impl<'a> Planner<'a> {
                 return Err(Refusal::new(Cause::Malformed, message).at(&place(interface)));
             }
             let addresses = self.addresses_of(interface, before);
-            let same_link =
-                self.old.into_iter().flat_map(|old| &old.interfaces).filter(|old| old.link == interface.link);
+            // On another subnet it is another address. What is only stated has no prefix length to hand on.
+            let same_link = self.old.into_iter().flat_map(|old| &old.interfaces).filter(|old| {
+                old.link == interface.link
+                    && (old.subnet.is_empty() || old.subnet == interface.subnet)
+                    && (interface.is_stated() || !old.is_stated())
+            });
             for (address, way) in addresses {
                 match same_link.clone().flat_map(|old| &old.ips).find(|old| old.value.ip == address.value.ip) {
                     Some(old) if way == Way::Requested => self.given(at).ips.push(old.clone()),
@@ -70,14 +86,17 @@ impl<'a> Planner<'a> {
 
     /// What the interface is to have before any pick.
     fn addresses_of(&self, interface: &Interface, before: Option<&Interface>) -> Vec<(Spelled<Address>, Way)> {
-        let values = |list: &[Spelled<Address>]| list.iter().map(|own| own.value.ip).collect::<Vec<_>>();
-        let asks = before.is_none_or(|before| values(&before.requested) != values(&interface.requested));
-        let requested = if asks { &interface.requested[..] } else { &[] };
+        if interface.is_stated() {
+            return interface.ips.iter().map(|own| (own.clone(), Way::Kept)).collect();
+        }
+        let values = |own: &Interface| self.requested(own).iter().map(|own| own.value.ip).collect::<Vec<_>>();
+        let asks = before.is_none_or(|before| values(before) != values(interface));
+        let requested = if asks { self.requested(interface) } else { Vec::new() };
         // Berth's record of an address does not follow its interface to another network.
         let left_behind = |ip| {
             self.new.ips_are_record && before.is_none() && self.before(interface).is_some_and(|old| has(&old.ips, ip))
         };
-        let is_clone = self.new.ips_are_record && self.old.is_none() && interface.mac.get().is_none();
+        let is_clone = self.is_cloned(interface);
         let typed = interface.ips.iter().filter(|own| !left_behind(own.value.ip));
         let wanted_elsewhere = |ip| {
             let mut others =
@@ -86,7 +105,10 @@ impl<'a> Planner<'a> {
         };
         let restored = before.iter().flat_map(|before| &before.ips).filter(|old| !wanted_elsewhere(old.value.ip));
 
-        let mut all: Vec<_> = requested.iter().map(|own| (own.clone(), Way::Requested)).collect();
+        // A request that the record has fulfilled came along with the record.
+        let copied = |ip| is_clone && (self.new.lineage == Lineage::Clone || has(&interface.ips, ip));
+        let way = |ip| if copied(ip) && has(&interface.requested, ip) { Way::Cloned } else { Way::Requested };
+        let mut all: Vec<_> = requested.into_iter().map(|own| (own.clone(), way(own.value.ip))).collect();
         for (list, way) in [
             (typed.collect::<Vec<_>>(), if is_clone { Way::Cloned } else { Way::Kept }),
             (restored.collect(), Way::Kept),
@@ -112,9 +134,14 @@ impl<'a> Planner<'a> {
         {
             let unchanged =
                 |interface: &Interface| self.before_on_link(interface).is_some_and(|before| has(&before.ips, ip));
-            let Some(value) = self.catalog.locate(&interface.link, ip, &self.new.choices.ip) else { continue };
-            if let Some(twin) = seen.insert(value, interface).filter(|twin| !(unchanged(twin) && unchanged(interface)))
-            {
+            let Some(value) = self.value_of(interface, ip) else { continue };
+            let is_twin = |other: &&Interface| {
+                let restated = other.slot == interface.slot && other.stated_in != interface.stated_in;
+                let apart =
+                    !other.subnet.is_empty() && !interface.subnet.is_empty() && other.subnet != interface.subnet;
+                !(restated || apart || unchanged(other) && unchanged(interface))
+            };
+            if let Some(twin) = seen.insert(value, interface).filter(is_twin) {
                 let message = format!("{ip} is also on interface {}; give each its own", quote(&twin.slot));
                 return Err(Refusal::new(Cause::Malformed, message).at(&place(interface)));
             }
@@ -124,9 +151,9 @@ impl<'a> Planner<'a> {
 
     /// The value that a supplied address is, and the pools on its link that cover it.
     fn locate(&self, supplied: &Supplied) -> Option<(Value, Vec<Source<'a>>)> {
-        let link = &self.new.interfaces[supplied.at].link;
-        let value = self.catalog.locate(link, supplied.address.value.ip, &self.new.choices.ip)?;
-        let mut pools = self.catalog.on_link(link);
+        let interface = &self.new.interfaces[supplied.at];
+        let value = self.value_of(interface, supplied.address.value.ip)?;
+        let mut pools = self.catalog.on_link(&interface.link);
         pools.retain(|pool| pool.gives.covers(&value));
         Some((value, pools))
     }
@@ -174,10 +201,13 @@ impl<'a> Planner<'a> {
             return if supplied.way == Way::Kept { Ok(()) } else { Err(unserved()) };
         };
         let pool = self.grantor(&value, &covering)?.ok_or_else(unserved)?;
-        if let Some(conflict) = self.conflict(&value).filter(|_| supplied.way == Way::Cloned) {
+        if let Some(conflict) = self.conflict(&value, interface).filter(|_| supplied.way == Way::Cloned) {
             return Err(conflict);
         }
-        self.supply(&value, &interface.slot, Some(pool), Some(pool))?;
+        self.supply(&value, interface, Some(pool), Some(pool))?;
+        if interface.is_stated() {
+            return Ok(());
+        }
         if supplied.address.value.prefix.is_none() {
             let full = Spelled::canonical(pool.gives.address(ip));
             if self.new.ips_are_record {
@@ -204,11 +234,14 @@ impl<'a> Planner<'a> {
     /// The families for which an interface is still to be picked an address.
     pub(super) fn missing_families(&self, at: usize) -> Vec<Family> {
         let interface = &self.new.interfaces[at];
-        let is_new = self.before_on_link(interface).is_none()
-            || self.newly_names(PoolKind::Ip)
-            || self.new.placement.leaves.is_some();
+        let asks = self.newly_names(PoolKind::Ip) || self.new.placement.leaves.is_some();
+        // Only an interface that could have had an address of a family, and had none, stays without.
+        let was_bare = |family| {
+            let lacks = |before: &Interface| before.ips.iter().all(|own| own.value.family() != family);
+            self.before_on_link(interface).is_some_and(|before| before.ip_want != IpWant::Never && lacks(before))
+        };
         let families: &[Family] = match interface.ip_want {
-            _ if !is_new || !self.picks() => &[],
+            _ if !self.picks() => &[],
             // The primary network is set up once, when a pod starts.
             _ if interface.link == Link::Primary && self.old.is_some() => &[],
             IpWant::Never => &[],
@@ -216,7 +249,25 @@ impl<'a> Planner<'a> {
             IpWant::EachFamily => &Family::BOTH,
         };
         let given = &self.plan.assignment.interfaces[at].ips;
-        families.iter().copied().filter(|family| given.iter().all(|own| own.value.family() != *family)).collect()
+        let missing = |family: &Family| given.iter().all(|own| own.value.family() != *family);
+        families.iter().copied().filter(|family| missing(family) && (asks || !was_bare(*family))).collect()
+    }
+
+    /// Tells of each address that a running workload cannot take up, as it still has another or has this one elsewhere.
+    pub(super) fn tell_deferred(&mut self) {
+        let Some(old) = self.old.filter(|_| self.new.ips_are_record) else { return };
+        for (interface, given) in self.new.interfaces.iter().zip(&self.plan.assignment.interfaces) {
+            let before = self.before_on_link(interface).map_or(&[][..], |before| &before.ips);
+            let elsewhere = |ip| {
+                let others = old.interfaces.iter().filter(|other| other.slot != interface.slot);
+                others.filter(|other| other.link == interface.link).any(|other| has(&other.ips, ip))
+            };
+            let waits = |ip: &IpAddr| !has(before, *ip) && (!before.is_empty() || elsewhere(*ip));
+            for ip in given.ips.iter().map(|own| own.value.ip).filter(waits) {
+                let place = place(interface);
+                self.plan.deferred.push(format!("{place}: {ip} takes effect at the next start; restart the VM"));
+            }
+        }
     }
 
     /// The pools that would serve an interface in some zone.
@@ -235,7 +286,7 @@ impl<'a> Planner<'a> {
             self.check_named(PoolKind::Ip)?;
             let anywhere = self.ip_pools(interface, family);
             let pools = in_zone(&anywhere, zone.as_ref());
-            match self.pick(&interface.slot, &pools)?.and_then(|(value, pool)| Some((value.as_ip()?, pool))) {
+            match self.pick(interface, &pools)?.and_then(|(value, pool)| Some((value.as_ip()?, pool))) {
                 Some((ip, pool)) => {
                     self.given(at).ips.push(Spelled::canonical(pool.gives.address(ip)));
                     self.given(at).delivery = Some(pool.gives.delivery);

@@ -3,6 +3,7 @@
 //! First come the values that the workload has or had, then its zone, then picks for what is still missing.
 
 mod choose;
+mod clones;
 mod cursors;
 mod ips;
 mod macs;
@@ -21,9 +22,9 @@ use crate::entry::{Entry, Nonce, Note, Origin, State};
 use crate::index::Index;
 use crate::pool::{Pool, PoolKey, PoolKind};
 use crate::refusal::{Cause, Refusal};
-use crate::text::{Text, quote};
+use crate::text::quote;
 use crate::value::{Space, Value};
-use crate::workload::{Allocate, Assignment, Choice, Choices, Given, Interface, Namespace, Workload};
+use crate::workload::{Allocate, Assignment, Choice, Choices, Flaw, Given, Interface, Namespace, Workload};
 
 pub const MAX_INTERFACES: usize = 256;
 
@@ -57,6 +58,8 @@ pub struct Plan {
     /// One for each value in the assignment that the old object did not carry.
     pub claims: Vec<Claim>,
     pub warnings: Vec<String>,
+    /// Warnings that hold only if the workload is running, which keeps what it started with.
+    pub deferred: Vec<String>,
 }
 
 /// Planning again with the same nonce, after some claims were stored and others lost, keeps those that were stored.
@@ -76,11 +79,18 @@ pub fn plan(request: Request<'_>, catalog: &Catalog, index: &Index, cursors: &mu
     for (at, interface) in new.interfaces.iter().enumerate() {
         planner.pick_mac(at).and_then(|()| planner.pick_ips(at)).map_err(|refusal| refusal.at(&place(interface)))?;
     }
+    planner.tell_deferred();
     Ok(planner.plan)
 }
 
 fn place(interface: &Interface) -> String {
-    format!("interface {}", quote(&interface.slot))
+    let stated = if interface.is_stated() { format!(", in {}", quote(&interface.stated_in)) } else { String::new() };
+    format!("interface {}{stated}", quote(&interface.slot))
+}
+
+/// Whether both are the same interface, as the same place has it.
+fn same_place(one: &Interface, other: &Interface) -> bool {
+    one.slot == other.slot && one.stated_in == other.stated_in
 }
 
 struct Planner<'a> {
@@ -114,24 +124,26 @@ impl<'a> Planner<'a> {
             ));
         }
         // A request for an interface that this update removes is a flaw whose text is that interface's name.
-        let inherited = |text: &str| {
-            self.old.is_some_and(|old| {
-                old.flaws.iter().any(|flaw| flaw.text == text)
-                    || old.interface(text).is_some_and(|interface| !interface.requested.is_empty())
-            })
+        let inherited = |flaw: &Flaw| match self.old {
+            // Text that hides values in one place may be a way to state them in another.
+            Some(old) if flaw.hides_values => old.flaws.contains(flaw),
+            Some(old) => {
+                old.flaws.iter().any(|own| own.text == flaw.text)
+                    || old.interface(&flaw.text).is_some_and(|interface| !interface.requested.is_empty())
+            }
+            None => false,
         };
-        if let Some(flaw) = flaws.iter().find(|flaw| !inherited(&flaw.text)) {
+        if let Some(flaw) = flaws.iter().find(|flaw| !inherited(flaw)) {
             return malformed(flaw.message.clone());
         }
         let count = |workload: &Workload| workload.interfaces.len();
         if count(self.new) > MAX_INTERFACES.max(self.old.map_or(0, count)) {
             return malformed(format!("{} interfaces are more than the {MAX_INTERFACES} allowed", count(self.new)));
         }
-        let uses =
-            |workload: &Workload, slot: &Text| workload.interfaces.iter().filter(|other| other.slot == *slot).count();
-        let doubled = |Interface { slot, .. }: &&Interface| {
-            uses(self.new, slot) > self.old.map_or(0, |old| uses(old, slot)).max(1)
+        let uses = |workload: &Workload, own: &Interface| {
+            workload.interfaces.iter().filter(|other| same_place(other, own)).count()
         };
+        let doubled = |own: &&Interface| uses(self.new, own) > self.old.map_or(0, |old| uses(old, own)).max(1);
         match interfaces.iter().find(doubled) {
             Some(interface) => malformed(format!("{}: two interfaces have this name", place(interface))),
             None => Ok(()),
@@ -174,7 +186,7 @@ impl<'a> Planner<'a> {
 
     /// The same interface on the stored object.
     fn before(&self, interface: &Interface) -> Option<&'a Interface> {
-        self.old?.interface(&interface.slot)
+        self.old?.interfaces.iter().find(|old| same_place(old, interface))
     }
 
     fn given(&mut self, at: usize) -> &mut Given {
@@ -196,23 +208,33 @@ impl<'a> Planner<'a> {
         }
     }
 
-    fn claim(&mut self, value: &Value, slot: &Text, pool: Option<&PoolKey>, terms: Terms) {
+    fn has_claimed(&self, value: &Value) -> bool {
+        self.plan.claims.iter().any(|claim| claim.entry.number == value.number && claim.space == value.space)
+    }
+
+    /// A seat has no interface.
+    fn claim(&mut self, value: &Value, interface: Option<&Interface>, pool: Option<&PoolKey>, terms: Terms) {
         let origin = if terms == Terms::Free && self.old.is_none() { Origin::Picked } else { Origin::Asked };
         let is_seat = value.space.domain().is_some();
         let entry = Entry {
             number: value.number,
             state: State::Pending(origin),
             holder: self.new.holder.clone(),
-            slot: slot.clone(),
+            slot: interface.map(|own| own.slot.clone()).unwrap_or_default(),
             time: self.request.time,
             nonce: self.request.nonce,
             // A seat's space names its pool already.
             pool: pool.filter(|_| !is_seat).map(|key| key.name.clone()).unwrap_or_default(),
-            group: if is_seat { self.new.placement.group.clone() } else { Text::default() },
+            group: interface.map_or(&*self.new.placement.group, |own| subnet_of(value, own)).into(),
             note: if is_seat { self.new.placement.note } else { Note::None },
         };
         self.plan.claims.push(Claim { space: value.space.clone(), entry, terms });
     }
+}
+
+/// A MAC must be unique across subnets.
+fn subnet_of<'a>(value: &Value, interface: &'a Interface) -> &'a str {
+    if value.space == Space::Mac { "" } else { &interface.subnet }
 }
 
 fn check_ready<T>(pool: &Pool<T>) -> Result<(), Refusal> {

@@ -6,7 +6,7 @@ use crate::entry::Entry;
 use crate::holder::Kind;
 use crate::pool::{Addresses, Pool};
 use crate::refusal::{Cause, Refusal};
-use crate::text::{Text, quote};
+use crate::text::quote;
 use crate::usage::Usage;
 use crate::value::{Space, Value};
 use crate::workload::Interface;
@@ -15,10 +15,14 @@ pub(super) type Source<'a> = &'a Pool<Addresses>;
 
 impl<'a> Planner<'a> {
     /// Takes the value that the holder has for this slot already, else a new one from the first pool with room.
-    pub(super) fn pick(&mut self, slot: &Text, pools: &[Source<'a>]) -> Result<Option<(Value, Source<'a>)>, Refusal> {
-        if let Some((value, pool)) = self.earlier(slot, pools) {
+    pub(super) fn pick(
+        &mut self,
+        interface: &Interface,
+        pools: &[Source<'a>],
+    ) -> Result<Option<(Value, Source<'a>)>, Refusal> {
+        if let Some((value, pool)) = self.earlier(interface, pools) {
             check_ready(pool)?;
-            self.claim(&value, slot, Some(&pool.key), Terms::Own);
+            self.claim(&value, Some(interface), Some(&pool.key), Terms::Own);
             return Ok(Some((value, pool)));
         }
         let mut first_refusal = None;
@@ -34,11 +38,11 @@ impl<'a> Planner<'a> {
                 cursors.pick(self.index, (space, &pool.key.name), pickable, self.request.nonce, &|v| self.uses(v));
             *self.cursors = cursors;
             if let Some(value) = value {
-                self.claim(&value, slot, Some(&pool.key), Terms::Free);
+                self.claim(&value, Some(interface), Some(&pool.key), Terms::Free);
                 return Ok(Some((value, pool)));
             }
             if self.index.has_closed(space, pickable) {
-                let why = "has free values only in a Block that was deleted and is being rebuilt; retry in a minute";
+                let why = "has free values only in a Block that was deleted or edited and is being rebuilt; retry in a minute";
                 return Err(Refusal::new(Cause::NotReady, format!("{} {why}", pool.key)));
             }
             first_refusal.get_or_insert_with(|| self.full(pool));
@@ -47,10 +51,10 @@ impl<'a> Planner<'a> {
     }
 
     /// Whether [`Self::pick`] would find a value.
-    pub(super) fn has_room(&self, slot: &Text, pools: &[Source<'a>]) -> bool {
+    pub(super) fn has_room(&self, interface: &Interface, pools: &[Source<'a>]) -> bool {
         let free =
             |pool: &Source<'a>| self.index.next_free(&pool.gives.space, &pool.gives.pickable, 0, &|v| self.uses(v));
-        self.earlier(slot, pools).is_some() || pools.iter().any(|pool| free(pool).is_some())
+        self.earlier(interface, pools).is_some() || pools.iter().any(|pool| free(pool).is_some())
     }
 
     /// Whether an entry is an ordinal's, which passes from one pod to the next.
@@ -59,7 +63,7 @@ impl<'a> Planner<'a> {
     }
 
     /// A pending value from an earlier try, or the value of a StatefulSet pod's predecessor.
-    fn earlier(&self, slot: &Text, pools: &[Source<'a>]) -> Option<(Value, Source<'a>)> {
+    fn earlier(&self, interface: &Interface, pools: &[Source<'a>]) -> Option<(Value, Source<'a>)> {
         let usable = |&(space, entry): &(&Space, &Entry)| {
             let value = space.value(entry.number);
             let pool = if entry.is_bound() {
@@ -70,24 +74,22 @@ impl<'a> Planner<'a> {
             } else {
                 let pool =
                     pools.iter().find(|pool| pool.gives.space == *space && pool.gives.pickable.contains(entry.number));
-                pool.filter(|_| self.rival(&value).is_none())
+                pool.filter(|_| self.rival(&value, interface).is_none())
             };
             pool.filter(|_| !self.uses(&value)).map(|pool| (value, *pool))
         };
         let of_slot =
-            |bound| self.own.iter().filter(move |(_, entry)| entry.slot == *slot && entry.is_bound() == bound);
+            |bound| self.own.iter().filter(move |(_, entry)| entry.slot == interface.slot && entry.is_bound() == bound);
         of_slot(true).chain(of_slot(false)).find_map(usable)
     }
 
     /// Whether the workload has the value on any interface, before or after this request.
     fn uses(&self, value: &Value) -> bool {
-        let (mac, ip) = (value.as_mac(), value.as_ip());
         let has = |interface: &Interface| {
-            interface.mac.get().is_some_and(|own| Some(own.value) == mac)
-                || interface.ips.iter().any(|own| Some(own.value.ip) == ip)
+            interface.mac.get().is_some_and(|own| Some(own.value) == value.as_mac())
+                || interface.ips.iter().any(|own| self.catalog.may_be(&interface.link, own.value.ip, value))
         };
-        self.old.is_some_and(|old| old.interfaces.iter().any(has))
-            || self.plan.claims.iter().any(|claim| claim.entry.number == value.number && claim.space == value.space)
+        self.old.is_some_and(|old| old.interfaces.iter().any(has)) || self.has_claimed(value)
     }
 
     pub(super) fn check_quota(&self, pool: Source<'a>) -> Result<(), Refusal> {
@@ -111,8 +113,9 @@ impl<'a> Planner<'a> {
         let own = self.plan.claims.iter().filter(|claim| pool.gives.covers(&claim.value())).count();
         let own = if own == 0 { String::new() } else { format!(", {own} needed by this object's other interfaces") };
         let advice = if pending == 0 { "" } else { ", or retry once pending values are rolled back" };
-        let message =
-            format!("{} is full ({bound} bound, {pending} pending{own}); widen spec.ranges{advice}", pool.key);
+        let remedy = Usage::damage(pool, self.index)
+            .map_or("widen spec.ranges".to_owned(), |damage| format!("{damage}; run berth audit"));
+        let message = format!("{} is full ({bound} bound, {pending} pending{own}); {remedy}{advice}", pool.key);
         Refusal { pool: Some(pool.key.clone()), ..Refusal::new(Cause::Full, message) }
     }
 }

@@ -66,8 +66,9 @@ impl<'a> Planner<'a> {
     fn warn_of_zoned_addresses(&mut self, zone: &Text) {
         for interface in self.old.into_iter().flat_map(|old| &old.interfaces) {
             for ip in interface.ips.iter().map(|own| own.value.ip) {
-                let kept =
-                    self.plan.assignment.interfaces.iter().flat_map(|given| &given.ips).any(|own| own.value.ip == ip);
+                let mut now = self.new.interfaces.iter().zip(&self.plan.assignment.interfaces);
+                let kept = now
+                    .any(|(own, given)| own.link == interface.link && given.ips.iter().any(|own| own.value.ip == ip));
                 let mut pools = self.catalog.on_link(&interface.link);
                 pools.retain(|pool| pool.gives.covers_ip(ip));
                 if kept && !pools.is_empty() && in_zone(&pools, Some(zone)).is_empty() {
@@ -89,7 +90,7 @@ impl<'a> Planner<'a> {
     pub(super) fn seat(&mut self, pool: Source<'a>, zone: &Text, chosen: bool) -> Result<(), Refusal> {
         let (space, slot) = (pool.space(zone), Text::default());
         if let Some(entry) = self.own_seat(pool, zone, chosen) {
-            self.claim(&space.value(entry.number), &slot, None, Terms::Own);
+            self.claim(&space.value(entry.number), None, None, Terms::Own);
             return Ok(());
         }
         let value = match pool.capacity(zone) {
@@ -101,9 +102,14 @@ impl<'a> Planner<'a> {
             }
             None => self.cursors.pick(self.index, (&space, &slot), &all_seats(), self.request.nonce, &|_| false),
         };
-        let why =
-            || format!("{} is rebuilding a deleted Block of the zone {}; retry in a minute", pool.key, quote(zone));
-        self.claim(&value.ok_or_else(|| Refusal::new(Cause::NotReady, why()))?, &slot, None, Terms::Free);
+        let why = || {
+            format!(
+                "{} is rebuilding a deleted or edited Block of the zone {}; retry in a minute",
+                pool.key,
+                quote(zone)
+            )
+        };
+        self.claim(&value.ok_or_else(|| Refusal::new(Cause::NotReady, why()))?, None, None, Terms::Free);
         Ok(())
     }
 }

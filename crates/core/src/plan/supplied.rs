@@ -1,21 +1,23 @@
 //! Checks and records a value that the user supplied.
 
 use super::pick::Source;
-use super::{Planner, check_ready};
+use super::{Planner, check_ready, place, subnet_of};
 use crate::block::{BlockId, MAX_ENTRIES};
 use crate::change::Terms;
 use crate::entry::Entry;
 use crate::pool::Duplicates;
 use crate::refusal::{Cause, Refusal};
-use crate::text::{Text, quote};
+use crate::text::quote;
 use crate::value::Value;
+use crate::workload::Interface;
 
 impl<'a> Planner<'a> {
     /// Another holder's entry for the value.
-    pub(super) fn rival(&self, value: &Value) -> Option<&'a Entry> {
+    pub(super) fn rival(&self, value: &Value, interface: &Interface) -> Option<&'a Entry> {
+        let subnet = subnet_of(value, interface);
         self.index
             .claimants(value)
-            .find(|entry| !entry.holder.is(&self.new.holder) && entry.nonce != self.request.nonce)
+            .find(|entry| entry.rivals(&self.new.holder, subnet) && entry.nonce != self.request.nonce)
     }
 
     /// Of the pools that cover a value, the first that may give it to this workload.
@@ -47,13 +49,17 @@ impl<'a> Planner<'a> {
     pub(super) fn supply(
         &mut self,
         value: &Value,
-        slot: &Text,
+        interface: &Interface,
         grantor: Option<Source<'a>>,
         ruler: Option<Source<'a>>,
     ) -> Result<(), Refusal> {
+        // Two places can state one value for one interface.
+        if self.has_claimed(value) {
+            return Ok(());
+        }
         ruler.map_or(Ok(()), check_ready)?;
         let duplicates = ruler.map_or(Duplicates::Deny, |pool| pool.gives.duplicates);
-        let conflict = self.conflict(value);
+        let conflict = self.conflict(value, interface);
         if let Some(conflict) = conflict.clone().filter(|_| duplicates == Duplicates::Deny) {
             return Err(conflict);
         }
@@ -67,19 +73,19 @@ impl<'a> Planner<'a> {
         // An object is let in beside a holder only if it was told so.
         let terms = if conflict.is_some() { Terms::Shared } else { Terms::Unheld };
         if let Some(conflict) = conflict {
-            self.warn(format!("interface {}: {conflict}", quote(slot)));
+            self.warn(format!("{}: {conflict}", place(interface)));
         }
-        self.claim(value, slot, grantor.map(|pool| &pool.key), terms);
+        self.claim(value, Some(interface), grantor.map(|pool| &pool.key), terms);
         Ok(())
     }
 
     /// Says who else has the value.
-    pub(super) fn conflict(&self, value: &Value) -> Option<Refusal> {
+    pub(super) fn conflict(&self, value: &Value, interface: &Interface) -> Option<Refusal> {
         let id = BlockId::of(value);
-        let by = match self.rival(value) {
+        let by = match self.rival(value, interface) {
             Some(entry) => format!("{} ({})", entry.holder.told_to(&self.new.holder.namespace), entry.state.word()),
             None if self.index.get(&id)?.1.hides(&id, value.number) => {
-                "an entry of a newer version of Berth".to_owned()
+                format!("something in the Block {} that Berth cannot read", id.name())
             }
             None => return None,
         };

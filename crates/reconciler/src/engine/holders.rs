@@ -48,8 +48,9 @@ fn start(key: &HolderKey) -> ObjectKey {
 
 impl Holders {
     /// Takes in an object's present state, `None` if it is gone or finished. Returns the holders to judge again.
-    pub fn put(&mut self, key: ObjectKey, new: Option<Sighting>, now: Moment) -> Vec<HolderKey> {
+    pub fn put(&mut self, key: ObjectKey, mut new: Option<Sighting>, now: Moment) -> Vec<HolderKey> {
         let list = self.lists.get(&key.kind).copied().unwrap_or(0);
+        new.iter_mut().for_each(|new| self.prove(new));
         let old = self.objects.remove(&key).map(|known| known.sighting);
         let differs = old.as_deref().zip(new.as_ref()).is_none_or(|(old, new)| old.differs(new));
         let mut affected = Vec::new();
@@ -68,10 +69,32 @@ impl Holders {
                 *history = History { changed: now, ran: history.ran || sighting.role == Role::Guest };
             }
         }
-        if let Some(new) = new {
-            self.objects.insert(key, Known { sighting: Box::new(new), list });
+        let Some(new) = new else { return affected };
+        if new.kind == Kind::VMI {
+            for pod in self.launchers_of(&key.holder).cloned().collect::<Vec<_>>() {
+                if let Some(known) = self.objects.get_mut(&ObjectKey { holder: pod, kind: Kind::POD })
+                    && known.sighting.is_launcher(&[&new])
+                {
+                    known.sighting.unproven = None;
+                }
+            }
         }
+        self.objects.insert(key, Known { sighting: Box::new(new), list });
         affected
+    }
+
+    /// Takes a pod for a launcher if its VMI is there, or was while the pod was. A launcher can outlive its VMI.
+    pub fn prove(&self, pod: &mut Sighting) {
+        let Some(guest) = pod.guest_key() else { return };
+        let same = |own: &Sighting| own.uid == pod.uid && own.role == pod.role && own.unproven.is_none();
+        if self.own(&pod.key()).any(same) || pod.is_launcher(&self.own(&guest).collect::<Vec<_>>()) {
+            pod.unproven = None;
+        }
+    }
+
+    fn launchers_of<'a>(&'a self, key: &HolderKey) -> impl Iterator<Item = &'a HolderKey> {
+        let first = (key.clone(), HolderKey::new(Kind::new(""), "", ""));
+        self.launchers.range(first..).take_while(move |(guest, _)| guest == key).map(|(_, pod)| pod)
     }
 
     pub fn begin_list(&mut self, kind: Kind) {
@@ -97,10 +120,8 @@ impl Holders {
 
     /// A holder's own objects, its launcher pods and its StatefulSet.
     pub fn sightings(&self, key: &HolderKey) -> Vec<&Sighting> {
-        let first = (key.clone(), HolderKey::new(Kind::new(""), "", ""));
-        let launchers = self.launchers.range(first..).take_while(|(guest, _)| guest == key).map(|(_, pod)| pod);
         let set = key.ordinal().map(|(set, _)| set);
-        [key].into_iter().chain(launchers).chain(&set).flat_map(|key| self.own(key)).collect()
+        [key].into_iter().chain(self.launchers_of(key)).chain(&set).flat_map(|key| self.own(key)).collect()
     }
 
     pub fn history(&self, key: &HolderKey) -> History {
@@ -115,6 +136,7 @@ impl Holders {
     }
 
     pub fn carriers(&self) -> impl Iterator<Item = &HolderKey> {
-        self.objects.iter().filter(|(_, known)| known.sighting.carries_any()).map(|(key, _)| &key.holder)
+        let own = self.objects.iter().filter(|(_, known)| known.sighting.carries_any()).map(|(key, _)| &key.holder);
+        own.chain(self.launchers.iter().map(|(guest, _)| guest))
     }
 }

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use berth_cluster::{ApiError, Backoff, Event};
-use berth_core::{Action, Catalog, Change, HolderKey, Kind, Labels, Moment, Nonce, Sighting, Value};
+use berth_core::{Action, Catalog, Change, HolderKey, Kind, Labels, Moment, Nonce, Seal, Sighting, Value};
 use berth_ledger::Ledger;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
@@ -27,6 +27,8 @@ const BEAT: u64 = 100;
 const WORKING: usize = 2048;
 const WRITE_LIMIT: Duration = Duration::from_secs(10);
 const TIDY_EVERY: Duration = Duration::from_secs(1);
+/// How many Blocks are sealed or deleted at a time. After an upgrade, all may lack a seal.
+const MAX_CHORES: usize = 64;
 
 /// The cluster, as far as the engine needs it.
 pub trait World: Sync {
@@ -57,6 +59,9 @@ struct State {
     /// The holders that the current pass has yet to find fully recorded.
     unrecorded: BTreeSet<HolderKey>,
     addressed: BTreeSet<HolderKey>,
+    /// When the last list began that a finished pass has rested on.
+    listed: Option<Moment>,
+    tidied: Moment,
 }
 
 pub struct Engine {
@@ -127,6 +132,27 @@ impl Engine {
         }
     }
 
+    /// Lists every object afresh by `list`, and makes a pass. Only this opens a closed Block again: its hold must have
+    /// ended before the list began, so that the pass has seen every object that a lost entry was for.
+    pub async fn full_pass(&self, list: impl Future<Output = ()>) {
+        let began = self.ledger.now();
+        list.await;
+        self.pass().await;
+        self.state.lock().listed = Some(began);
+    }
+
+    /// Returns once a closed Block waits for nothing but a [`Self::full_pass`].
+    pub async fn closure_ends(&self) {
+        loop {
+            let (listed, now) = (self.state.lock().listed, self.ledger.now());
+            let ended = |since: Moment| since + self.hold <= now && listed < Some(since + self.hold);
+            if self.ledger.read(|index| index.closures().any(|(.., since)| ended(since))) {
+                return;
+            }
+            tokio::time::sleep(TIDY_EVERY).await;
+        }
+    }
+
     /// Wakes whenever a holder has been dealt with, which every change of its objects leads to.
     pub fn progress(&self) -> watch::Receiver<()> {
         self.progress.subscribe()
@@ -165,15 +191,23 @@ impl Engine {
         }
     }
 
-    /// Reopens rebuilt Blocks after one hold, and deletes empty ones that their last writer left behind.
+    /// Refills and reopens closed Blocks, seals those without a seal, and deletes empty ones that were left behind.
     fn tidy(&self, now: Moment) {
+        let state = &mut *self.state.lock();
+        let tidied = std::mem::replace(&mut state.tidied, now);
+        // Nothing says whose entries a newly closed Block has lost.
+        if self.ledger.read(|index| index.closures().any(|(.., since)| since >= tidied)) {
+            state.holders.carriers().for_each(|key| state.agenda.add(key.clone(), now));
+        }
         let chores: Vec<_> = self.ledger.read(|index| {
-            let over = index.closures().filter(|(.., since)| *since + self.hold <= now);
+            let over = index.closures().filter(|(.., since)| state.listed >= Some(*since + self.hold));
             let stale = |id| index.changed(id).is_some_and(|changed| changed + TIDY_EVERY <= now);
-            let empty = index.blocks().filter(|(id, _, block)| block.is_empty() && stale(id));
-            over.map(|(id, nonce, _)| (id.clone(), Change::Reopen(nonce)))
-                .chain(empty.map(|(id, ..)| (id.clone(), Change::Refresh)))
-                .collect()
+            let untidy = index.blocks().filter_map(|(id, _, block)| {
+                let unsealed = block.seal != Seal::Intact && !block.foreign;
+                let chore = if block.is_empty() { Some(Change::Refresh) } else { unsealed.then_some(Change::Seal) };
+                Some((id.clone(), chore.filter(|_| stale(id))?))
+            });
+            over.map(|(id, nonce, _)| (id.clone(), Change::Reopen(nonce))).chain(untidy.take(MAX_CHORES)).collect()
         });
         for (id, change) in chores {
             drop(self.ledger.submit(id, change, self.ledger.instant(now + TIDY_EVERY)));

@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use berth_core::{Action, Case, HolderKey, Index, Mark, Moment, Outcome, Reason, Sighting, Verdict, judge};
+use berth_core::{
+    Action, BlockId, Case, HolderKey, Index, Mark, Moment, Nonce, Outcome, Reason, Sighting, Value, Verdict, judge,
+};
 use berth_ledger::Written;
 use futures::FutureExt;
 use futures::future::{BoxFuture, join_all};
@@ -24,8 +26,8 @@ const RETRY_LIMIT: Duration = Duration::from_secs(2);
 /// An action on its way to the store, and when its entry was first seen.
 type Writing = (Action, Moment, BoxFuture<'static, Written>);
 
-fn first_seen(index: &Index, action: &Action) -> Option<Moment> {
-    index.holding(&action.value).find(|line| line.entry.nonce == action.entry.nonce).map(|line| line.stamp.since)
+fn first_seen(index: &Index, value: &Value, nonce: Nonce) -> Option<Moment> {
+    index.holding(value).find(|line| line.entry.nonce == nonce).map(|line| line.stamp.since)
 }
 
 impl Engine {
@@ -96,11 +98,14 @@ impl Engine {
 
     /// Whether the verdict only confirms young entries, some in a Block that is still being written to.
     fn can_wait(&self, verdict: &Verdict, now: Moment) -> bool {
+        let acted = verdict.actions.iter().map(|action| (&action.value, action.entry.nonce));
+        let mut entries = acted.chain(verdict.unconfirmed.iter().map(|(value, nonce)| (value, *nonce)));
         self.ledger.read(|index| {
-            let young = |action: &Action| first_seen(index, action).is_some_and(|since| now < since + PATIENCE);
-            let lively = |action: &Action| index.changed(&action.block()).is_some_and(|changed| now < changed + QUIET);
-            verdict.actions.iter().all(|action| action.reason == Reason::Confirm && young(action))
-                && verdict.actions.iter().any(lively)
+            let young = |(value, nonce)| first_seen(index, value, nonce).is_some_and(|since| now < since + PATIENCE);
+            let lively = |(value, _)| index.changed(&BlockId::of(value)).is_some_and(|changed| now < changed + QUIET);
+            verdict.actions.iter().all(|action| action.reason == Reason::Confirm)
+                && entries.clone().all(young)
+                && entries.any(lively)
         })
     }
 
@@ -111,7 +116,7 @@ impl Engine {
             if action.settles {
                 self.ledger.settle(&action.value, action.entry.nonce);
             }
-            let since = self.ledger.read(|index| first_seen(index, &action)).unwrap_or(now);
+            let since = self.ledger.read(|index| first_seen(index, &action.value, action.entry.nonce)).unwrap_or(now);
             let written =
                 self.ledger.submit(action.block(), action.change.clone(), self.ledger.instant(now + WRITE_LIMIT));
             (action, since, written.boxed())
@@ -144,7 +149,11 @@ impl Engine {
         let mut writes = Vec::new();
         for (key, sightings) in keys.into_iter().zip(evidence) {
             let state = &mut *self.state.lock();
-            let again = match sightings.map(|sightings| self.judge(world, state, &key, Some((mark, &sightings)))) {
+            let judged = sightings.map(|mut sightings| {
+                sightings.iter_mut().for_each(|sighting| state.holders.prove(sighting));
+                self.judge(world, state, &key, Some((mark, &sightings)))
+            });
+            let again = match judged {
                 Ok(verdict) if !verdict.actions.is_empty() => {
                     writes.push(self.conclude(world, key, self.write(state, verdict.actions)));
                     continue;
