@@ -42,7 +42,7 @@ pub enum Command {
         #[command(flatten)]
         reader: ReaderFlags,
     },
-    /// Compare the ledger with the objects that exist. Exits with 1 on a duplicate, a leak or an unrecorded value
+    /// Compare the ledger with the objects that exist. Exits with 1 if anything is wrong with it, or cannot be read
     Audit {
         /// How long a leak or an unrecorded value must last to count. It should exceed the hold
         #[arg(long, value_name = "TIME", value_parser = at_least::<0>, default_value = "70s")]

@@ -22,7 +22,9 @@ pub fn json(object: &impl serde::Serialize) -> Result<String> {
 
 /// Aligned columns. Cells may be anyone's text, so whatever a terminal would act on is escaped.
 pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
-    let tame = |cell: String| if cell.is_empty() { "-".to_owned() } else { cell.escape_debug().to_string() };
+    let tame = |cell: String| {
+        if cell.is_empty() { "-".to_owned() } else { cell.escape_debug().to_string().replace("\\\"", "\"") }
+    };
     let rows: Vec<_> = [header.map(String::from)].into_iter().chain(rows).map(|row| row.map(tame)).collect();
     let widths: [usize; N] =
         std::array::from_fn(|at| rows.iter().map(|row| row[at].chars().count()).max().unwrap_or(0));

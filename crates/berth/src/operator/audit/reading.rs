@@ -1,0 +1,126 @@
+//! One reading of the cluster. Its lists are of different moments, so it can show a problem that never was.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::{Context, Result};
+use berth_api::adapter::{ADAPTERS, Adapter, POD, Seen, VMI, report};
+use berth_api::{Head, Meta, Resource, block, names};
+use berth_cluster::{Cluster, Scope};
+use berth_core::{Address, Carried, HolderKey, Labels, Link, Network, Report, Sighting, Text, Thing, quote};
+use serde::Deserialize;
+
+use super::Finding;
+use crate::operator::Books;
+
+pub(super) struct Object {
+    pub sighting: Sighting,
+    /// What Multus says that a pod's interfaces have.
+    pub wired: Vec<Carried>,
+}
+
+pub(super) struct Reading {
+    pub books: Books,
+    pub objects: Vec<Object>,
+    /// Where in `objects` all are that say they belong to a holder.
+    speakers: BTreeMap<HolderKey, Vec<usize>>,
+    pub namespaces: BTreeMap<Text, Labels>,
+    pub reports: Vec<Report>,
+    /// What may hide values.
+    pub unreadable: BTreeSet<Finding>,
+    /// Text that is no value, and hides none.
+    pub malformed: BTreeSet<Finding>,
+}
+
+fn network_status(pod: &Meta) -> serde_json::Result<Vec<Carried>> {
+    #[derive(Deserialize)]
+    struct Status {
+        name: Option<String>,
+        interface: Option<Text>,
+        mac: Option<String>,
+        ips: Option<Vec<String>>,
+        default: Option<bool>,
+    }
+    let Some(text) = pod.annotation(names::MULTUS_STATUS).filter(|text| !text.trim().is_empty()) else {
+        return Ok(Vec::new());
+    };
+    let mut wired = Vec::new();
+    for Status { name, interface, mac, ips, default } in
+        serde_json::from_str::<Option<Vec<Status>>>(text)?.into_iter().flatten()
+    {
+        let link = match name {
+            Some(name) if default != Some(true) || pod.annotation(names::MULTUS_DEFAULT).is_some() => {
+                Link::Network(Network::new(&name, &pod.namespace))
+            }
+            _ => Link::Primary,
+        };
+        let ips =
+            ips.iter().flatten().filter_map(|text| Some(Thing::Ip(text.parse::<Address>().ok()?.ip, link.clone())));
+        let things = mac.and_then(|text| text.parse().ok()).map(Thing::Mac).into_iter().chain(ips);
+        wired.extend(things.map(|thing| Carried::new(&interface.clone().unwrap_or_default(), thing)));
+    }
+    Ok(wired)
+}
+
+impl Reading {
+    pub async fn take(cluster: &Cluster) -> Result<Self> {
+        let mut reading = Self {
+            books: Books::read(cluster).await?,
+            objects: Vec::new(),
+            speakers: BTreeMap::new(),
+            namespaces: BTreeMap::new(),
+            reports: Vec::new(),
+            unreadable: BTreeSet::new(),
+            malformed: BTreeSet::new(),
+        };
+        for adapter in ADAPTERS {
+            let listed = cluster.list(&adapter.resource.into(), |json| reading.add(adapter, json)).await;
+            listed.with_context(|| format!("cannot list every {}", adapter.holder))?;
+        }
+        cluster.list(&Resource::BLOCK.into(), |json| reading.check_block(json)).await.context("cannot list Blocks")?;
+        let each = |json: &str| {
+            let head = serde_json::from_str(json);
+            reading.namespaces.extend(head.map(|Head { metadata }| (metadata.name.clone(), metadata.label_set())));
+        };
+        let namespaces = Scope::from(Resource::NAMESPACE).metadata_only();
+        cluster.list(&namespaces, each).await.context("cannot list namespaces")?;
+        Ok(reading)
+    }
+
+    fn add(&mut self, adapter: &Adapter, json: &str) {
+        let (meta, sighting) = match adapter.sight(json) {
+            Ok(Seen { meta, sighting: Some(sighting) }) => (meta, sighting),
+            Ok(_) => return,
+            Err(error) => return self.unreadable.extend([Finding::unreadable(&adapter.holder, error.to_string())]),
+        };
+        let name = meta.holder(adapter.holder.clone());
+        for flaw in adapter.review(json, None, &meta.namespace).into_iter().flat_map(|review| review.new.flaws) {
+            let list = if flaw.hides_values { &mut self.unreadable } else { &mut self.malformed };
+            list.insert(Finding::unreadable(&name, flaw.message));
+        }
+        let wired = if adapter.resource == POD.resource { network_status(&meta) } else { Ok(Vec::new()) };
+        let wired = wired.unwrap_or_else(|_| {
+            self.unreadable
+                .insert(Finding::unreadable(&name, format!("{} is not a list of interfaces", names::MULTUS_STATUS)));
+            Vec::new()
+        });
+        self.reports.extend((adapter.resource == VMI.resource).then(|| report::read(json)).flatten());
+        for key in [Some(sighting.key()), sighting.guest_key(), sighting.nameless_key()].into_iter().flatten() {
+            self.speakers.entry(key).or_default().push(self.objects.len());
+        }
+        self.objects.push(Object { sighting, wired });
+    }
+
+    fn check_block(&mut self, json: &str) {
+        let name = serde_json::from_str::<Head>(json).unwrap_or_default().metadata.name;
+        let problems = match block::decode(json) {
+            None => vec!["it is not named after the values that it is for".to_owned()],
+            Some(stored) if stored.block.foreign => vec!["its format, space, first or closed is not known".to_owned()],
+            Some(stored) => stored.block.unknown.iter().map(|line| format!("the line {}", quote(line))).collect(),
+        };
+        self.unreadable.extend(problems.into_iter().map(|why| Finding::unreadable(format!("Block/{name}"), why)));
+    }
+
+    pub fn of(&self, key: &HolderKey) -> impl Iterator<Item = &Object> + use<'_> {
+        self.speakers.get(key).into_iter().flatten().map(|at| &self.objects[*at])
+    }
+}
