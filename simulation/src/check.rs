@@ -4,25 +4,33 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use berth_api::block::Stored;
-use berth_core::{Entry, Workload};
+use berth_core::{Entry, Holder, HolderKey, Interface, Kind, Space, Text, Workload};
 
+use crate::pools;
 use crate::process::Process;
 use crate::server::{Server, State};
 
-fn addresses(workload: &Workload) -> impl Iterator<Item = String> {
-    let macs = workload.interfaces.iter().filter_map(|interface| Some(interface.mac.get()?.value.to_string()));
-    macs.chain(workload.interfaces.iter().flat_map(|interface| &interface.ips).map(|ip| ip.value.ip.to_string()))
+/// Each MAC, and each address with the wire that it is on, beside its interface.
+fn addresses(workload: &Workload) -> impl Iterator<Item = (String, Text)> {
+    let of = |own: &Interface| {
+        let ips = own.ips.iter().map(|ip| format!("{}/{}", pools::wire(&own.link), ip.value.ip));
+        let all = own.mac.get().map(|mac| mac.value.to_string()).into_iter().chain(ips);
+        all.map(|value| (value, own.slot.clone())).collect::<Vec<_>>()
+    };
+    workload.interfaces.iter().flat_map(of)
 }
 
-fn values(workload: &Workload) -> impl Iterator<Item = String> {
-    addresses(workload).chain(workload.placement.zone.iter().map(|zone| zone.name.to_string()))
+fn values(workload: &Workload) -> impl Iterator<Item = (String, Text)> {
+    addresses(workload).chain(workload.placement.zone.iter().map(|zone| (zone.name.to_string(), Text::default())))
 }
 
 pub fn show_object(workload: &Workload) -> String {
+    let networks = Vec::from_iter(workload.interfaces.iter().map(|own| (&own.slot, pools::wire(&own.link))));
+    let Holder { uid, .. } = &workload.holder;
     format!(
-        "{} {} {:?}",
+        "{} {} {:?} on {networks:?}",
         workload.holder,
-        workload.holder.uid.as_deref().unwrap_or("-"),
+        uid.as_deref().unwrap_or("-"),
         Vec::from_iter(values(workload))
     )
 }
@@ -44,14 +52,17 @@ pub fn show_block(Stored { id, version, block }: &Stored) -> String {
     )
 }
 
-/// No two live objects share an address, and no zone is past its capacity.
+/// No two holders share an address, no object has one twice, and no zone is past its capacity.
 pub fn unique(state: &State) -> Result<(), String> {
     let mut holders = BTreeMap::new();
     for (key, object) in &state.objects {
-        if let Some((value, other)) =
-            addresses(&object.workload).find_map(|value| Some((value.clone(), holders.insert(value, key)?)))
-        {
-            return Err(format!("duplicate: {other} and {key} both have {value}"));
+        for (value, _) in addresses(&object.workload) {
+            if let Some((other, _)) = holders
+                .insert(value.clone(), (object.owner(), key))
+                .filter(|(other, at)| *other != object.owner() || *at == key)
+            {
+                return Err(format!("duplicate: {other} and {} both have {value}", object.owner()));
+            }
         }
     }
     let zones: Vec<_> =
@@ -65,18 +76,31 @@ pub fn unique(state: &State) -> Result<(), String> {
 /// The ledger is exactly what the live objects carry, and each process's cache is exactly the ledger.
 pub fn settled(server: &Server, processes: &[&Arc<Process>]) -> Result<(), String> {
     let state = server.state.lock();
-    let workloads = state.objects.values().map(|object| &object.workload);
-    let mut carried: Vec<_> =
-        workloads.flat_map(|own| values(own).map(|value| (value, own.holder.clone(), true))).collect();
-    let entries =
-        state.blocks.values().flat_map(|Stored { id, block, .. }| block.entries.iter().map(move |entry| (id, entry)));
-    let mut recorded: Vec<_> = entries
-        .map(|(id, entry)| (id.space.value(entry.number).to_string(), entry.holder.clone(), entry.is_bound()))
-        .collect();
-    carried.sort();
-    recorded.sort();
-    if carried != recorded {
-        return Err(format!("leak: the objects carry {carried:?}, and the ledger has {recorded:?}"));
+    // A VM comes before its VMI. A value that only a launcher pod has keeps whatever entry it had.
+    let mut carried = BTreeMap::<(HolderKey, String), Option<(&Holder, Text)>>::new();
+    for object in state.objects.values() {
+        for (value, slot) in values(&object.workload) {
+            let place = carried.entry((object.owner(), value)).or_default();
+            *place = place.take().or((!object.is_launcher()).then_some((&object.workload.holder, slot)));
+        }
+    }
+    for (id, entry) in
+        state.blocks.values().flat_map(|Stored { id, block, .. }| block.entries.iter().map(move |own| (id, own)))
+    {
+        let (key, value) = (entry.holder.key(), id.space.value(entry.number));
+        let value = if let Space::Ip { name, .. } = &id.space { format!("{name}/{value}") } else { value.to_string() };
+        let has_set = || state.objects.keys().any(|own| own.kind == Kind::STATEFUL_SET);
+        let waits =
+            entry.holder.kind == Kind::STATEFUL_SET && has_set() && state.get(&Kind::POD, &entry.holder).is_none();
+        match carried.remove(&(key, value.clone())) {
+            Some(None) => {}
+            Some(Some((holder, slot))) if (holder, &slot, true) == (&entry.holder, &entry.slot, entry.is_bound()) => {}
+            None if waits && entry.is_bound() => {}
+            other => return Err(format!("leak: the ledger has {value} as {entry:?}, and the objects as {other:?}")),
+        }
+    }
+    if let Some(((holder, value), _)) = carried.first_key_value() {
+        return Err(format!("unrecorded: {holder} has {value}"));
     }
     if let Some(stored) =
         state.blocks.values().find(|stored| stored.block.entries.is_empty() || stored.block.closed.is_some())

@@ -3,63 +3,90 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use berth_core::{Holder, Interface, IpWant, Kind, Link, MacField, MacWant, Name, Network, Workload};
+use berth_core::{Holder, Interface, IpWant, Kind, MacField, MacWant, Name, Role, Workload};
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use crate::process::Process;
 use crate::server::{Object, Server};
-use crate::{HOLD, check, pools};
+use crate::{HOLD, check, fault, pools};
 
 /// The API server gives up on a request just short of the hold.
-const LIFETIME: Duration = HOLD.saturating_sub(Duration::from_millis(5));
+pub const LIFETIME: Duration = HOLD.saturating_sub(Duration::from_millis(5));
 
-/// A manifest with some of two interfaces. Now and then it supplies a MAC, which may be one that it had before.
-fn manifest(server: &Server, holder: Holder) -> Workload {
-    let mut workload = Workload::new(holder);
+pub fn holder(kind: Kind, name: &str) -> Holder {
+    let name = name.strip_suffix('*').map_or_else(|| Name::Exact(name.into()), |prefix| Name::Prefix(prefix.into()));
+    Holder { kind, namespace: "ns".into(), name, uid: None }
+}
+
+/// A manifest with some of two interfaces, each on any network. Now and then it supplies a value, which may be one that
+/// it had before. An edit of `old` either leaves its addresses out, or leaves them where they are.
+fn manifest(server: &Server, holder: Holder, old: Option<&Workload>) -> Workload {
+    let (mut workload, shape) = (Workload::new(holder), server.state.lock().shape);
+    let (is_vm, old) = (workload.holder.kind == Kind::VM, old.filter(|_| server.draw(0..2) == 0));
+    let typed = |show: fn(u8) -> String, chance| {
+        (server.draw(0..chance) == 0 && shape.damage.is_none())
+            .then(|| show(server.draw(0..pools::VALUES.into()) as u8))
+    };
+    let address =
+        |chance| Vec::from_iter(typed(pools::ip, chance).and_then(|ip| ip.parse().ok()).filter(|_| shape.ips));
+    let link = || pools::link(server.draw(0..pools::NETWORKS.len() as u64));
     for slot in *server.any(&[&["n1"][..], &["n1"], &["n1"], &["n2"], &["n1", "n2"], &[]]) {
-        let typed =
-            pools::mac(server.draw(0..pools::VALUES.into()) as u8).parse().ok().filter(|_| server.draw(0..5) == 0);
-        let (mac, link) = (typed.map_or(MacField::Empty, MacField::Set), Link::Network(Network::new("blue", "ns")));
         workload.interfaces.push(Interface {
-            mac,
+            mac: typed(pools::mac, 5).and_then(|mac| mac.parse().ok()).map_or(MacField::Empty, MacField::Set),
             mac_want: MacWant::Always,
             ip_want: IpWant::EachFamily,
-            ..Interface::new(slot, link)
+            ips: old.and_then(|old| old.interface(slot)).map(|before| before.ips.clone()).unwrap_or_default(),
+            requested: if is_vm { address(8) } else { Vec::new() },
+            ..Interface::new(slot, link())
         });
     }
-    (workload.ips_are_record, workload.placement.open) = (workload.holder.kind == Kind::VM, true);
+    let stated = Interface { ips: address(6), stated_in: "template".into(), ..Interface::new("net1", link()) };
+    workload.interfaces.extend(Some(stated).filter(|stated| is_vm && !stated.ips.is_empty()));
+    (workload.ips_are_record, workload.placement.open) = (is_vm, true);
     workload
 }
 
 pub async fn request(server: Arc<Server>, webhook: Arc<Process>) {
-    let live: Vec<_> = server.state.lock().objects.values().cloned().collect();
+    // A VMI and its launcher pods are KubeVirt's to delete.
+    let is_users = |object: &&Arc<Object>| object.sighting.kind != Kind::VMI && !object.is_launcher();
+    let live: Vec<_> = server.state.lock().objects.values().filter(is_users).cloned().collect();
     let some = (!live.is_empty()).then(|| server.any(&live).clone());
-    let holder = |kind, name| Holder { kind, namespace: "ns".into(), name, uid: None };
-    let named = holder(Kind::VM, Name::Exact((*server.any(&["a", "b", "c"])).into()));
-    let (new, old) = match (server.draw(0..10), some) {
-        (0..3, Some(object)) => return server.state.lock().delete(object.sighting.key()),
-        (3..6, Some(object)) if object.sighting.kind == Kind::VM => (object.workload.holder.clone(), Some(object)),
-        (6, _) => (holder(Kind::VM, Name::Prefix("vm-".into())), None),
-        (7, _) => (holder(Kind::POD, Name::Prefix("pod-".into())), None),
-        _ => (named, None),
-    };
-    let (new, deadline) = (manifest(&server, new), Instant::now() + LIFETIME);
-    if let Some(admitted) = admit(&server, &webhook, new, old.as_deref()).await {
-        // Most are stored at once, some never, and some at the last moment.
-        match server.draw(0..10) {
-            0 | 1 => return,
-            2 => sleep_until(deadline).await,
-            3 | 4 => sleep_until(deadline.min(Instant::now() + server.pause(5000))).await,
-            _ => sleep(Duration::from_millis(1)).await,
+    let has_set = live.iter().any(|object| matches!(object.sighting.role, Role::Set(_)));
+    let (new, old) = match (server.draw(0..12), some) {
+        (0..3, Some(object)) => return server.state.lock().delete(&object.key()),
+        (3..7, Some(object)) if object.sighting.kind == Kind::VM => (object.workload.holder.clone(), Some(object)),
+        (7, _) => (holder(Kind::VM, "vm-*"), None),
+        (8, _) => (holder(Kind::POD, "pod-*"), None),
+        (9, _) if has_set => (holder(Kind::STATEFUL_SET, server.any::<&str>(&["db-0", "db-1"])), None),
+        (9, _) => {
+            let set = Workload::new(holder(Kind::STATEFUL_SET, "db"));
+            return drop(server.state.lock().store(Kind::STATEFUL_SET, Role::Set(0..2), set, |_| {}));
         }
+        _ => (holder(Kind::VM, server.any::<&str>(&["a", "b", "c"])), None),
+    };
+    let (new, deadline) = (manifest(&server, new, old.as_ref().map(|old| &old.workload)), Instant::now() + LIFETIME);
+    if let Some(admitted) = admit(&server, &webhook, new, old.as_deref()).await
+        && in_flight(&server, deadline).await
+    {
         store(&server, admitted, old.as_deref());
     }
 }
 
+/// Whether an admitted object is stored. Most are at once, some never, and some at the last moment.
+pub async fn in_flight(server: &Server, deadline: Instant) -> bool {
+    match server.draw(0..10) {
+        0 | 1 => return false,
+        2 => sleep_until(deadline).await,
+        3 | 4 => sleep_until(deadline.min(Instant::now() + server.pause(5000))).await,
+        _ => sleep(Duration::from_millis(1)).await,
+    }
+    true
+}
+
 async fn admit(server: &Server, webhook: &Process, mut new: Workload, old: Option<&Object>) -> Option<Workload> {
-    let (reply, answer) = oneshot::channel();
-    webhook.reviews.send((new.clone(), old.map(|old| old.workload.clone()), reply)).ok()?;
+    let ((reply, answer), read) = (oneshot::channel(), |own: &Workload| fault::read(server.fault, own.clone()));
+    webhook.reviews.send((read(&new), old.map(|old| read(&old.workload)), reply)).ok()?;
     let answer = timeout(LIFETIME / 2, answer).await.ok()?.ok()?;
     let (by, state) = (webhook.name, &mut *server.state.lock());
     let plan = answer.inspect_err(|_| state.counts.refused += 1).ok()?;
@@ -80,8 +107,9 @@ fn store(server: &Server, mut workload: Workload, old: Option<&Object>) {
         (workload.holder.name, generate_name) =
             (Name::Exact(format!("{prefix}{}", state.version.0).into()), Some(prefix));
     }
-    if state.objects.get(&workload.holder.key()).map(|now| now.sighting.version) == old.map(|old| old.sighting.version)
-    {
-        state.store(workload, generate_name);
+    let kind = workload.holder.key().kind;
+    let role = old.map_or(if kind == Kind::POD { Role::Pod } else { Role::Spec }, |old| old.sighting.role.clone());
+    if state.get(&kind, &workload.holder).map(|now| now.sighting.version) == old.map(|old| old.sighting.version) {
+        state.store(kind, role, workload, |sighting| sighting.generate_name = generate_name);
     }
 }

@@ -1,11 +1,14 @@
 //! Runs the production ledger, decisions and reconciler engine against a model of the API server, on a virtual clock.
 //!
-//! A seed decides everything: the pools, what `clients` do, and each fault. `server` is the model, `process` runs a
-//! webhook or a reconciler on it, and `check` has the two promises. A [`Rule`] can be taken away, to show that the
-//! checks would notice.
+//! A seed decides everything: the pools, what `clients`, `kubevirt` and `damage` do, and each mishap. `server` is the
+//! model, `process` runs a webhook or a reconciler on it, and `check` has the two promises. A [`Fault`] can be put into
+//! Berth, to show that the checks would notice.
 
 mod check;
 mod clients;
+mod damage;
+mod fault;
+mod kubevirt;
 mod pools;
 mod process;
 mod server;
@@ -19,6 +22,8 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::time::sleep;
 
+pub use crate::fault::{Fault, Rule};
+use crate::pools::Damage;
 use crate::process::Process;
 use crate::server::Server;
 
@@ -26,23 +31,6 @@ const HOLD: Duration = Duration::from_secs(5);
 const STEPS: usize = 40;
 /// How many holds the ledger may take to agree with the objects, once faults have stopped.
 const SETTLE: u32 = 12;
-
-/// The rules that can be taken away, by their numbers in the design.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Rule {
-    /// The webhook answers before it writes.
-    WriteThenAnswer = 1,
-    /// The store ignores versions.
-    ConditionalWrites = 2,
-    /// The reconciler's reads come from its cache.
-    FreshEvidence = 4,
-    /// The reconciler waits out no hold.
-    Hold = 5,
-}
-
-impl Rule {
-    pub const ALL: [Self; 4] = [Self::WriteThenAnswer, Self::ConditionalWrites, Self::FreshEvidence, Self::Hold];
-}
 
 /// What happened, to show that a run had something to check.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -80,9 +68,16 @@ async fn story(server: &Arc<Server>) {
     let webhooks: Vec<_> = webhooks.map(|name| Process::start(server, name, false)).collect();
     let reconcilers = ["reconciler-1", "reconciler-2"].map(|name| Process::start(server, name, true));
     let all: Vec<_> = webhooks.iter().chain(&reconcilers).collect();
+    let shape = server.state.lock().shape;
     for _ in 0..STEPS {
         sleep(server.pause(3000)).await;
+        if shape.guests && server.draw(0..2) == 0 {
+            tokio::spawn(kubevirt::step(server.clone()));
+        }
         match server.draw(0..20) {
+            0 | 1 if shape.damage == Some(Damage::Delete) => {}
+            3 | 4 if let Some(damage) = shape.damage => drop(tokio::spawn(damage::inflict(server.clone(), damage))),
+            5 if shape.guests && server.draw(0..3) == 0 => kubevirt::imitate(server),
             0 => server.any(&all).crash(),
             1 => server.any(&all).freeze(server.pause(12_000)),
             2 => server.edit_pools(),
@@ -94,7 +89,7 @@ async fn story(server: &Arc<Server>) {
     }
     server.calm();
     // Requests and writes that are under way may still land.
-    sleep(3 * HOLD).await;
+    sleep(4 * HOLD).await;
     for _ in 0..SETTLE {
         if check::settled(server, &all).is_ok() {
             return;
@@ -106,9 +101,13 @@ async fn story(server: &Arc<Server>) {
 
 /// Runs one seed. The same seed always has the same history.
 pub fn run(seed: u64, without: Option<Rule>) -> Run {
+    run_with(seed, without.map(Fault::Without))
+}
+
+pub fn run_with(seed: u64, fault: Option<Fault>) -> Run {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
     runtime.expect("a runtime without I/O").block_on(async {
-        let server = Arc::new(Server::new(seed, without));
+        let server = Arc::new(Server::new(seed, fault));
         story(&server).await;
         let state = &mut *server.state.lock();
         Run { seed, counts: state.counts, failure: state.failure.take(), history: std::mem::take(&mut state.history) }
@@ -117,11 +116,15 @@ pub fn run(seed: u64, without: Option<Rule>) -> Run {
 
 /// Runs seeds on every core, until one fails.
 pub fn search(seeds: Range<u64>, without: Option<Rule>) -> Result<Counts, Box<Run>> {
+    search_with(seeds, without.map(Fault::Without))
+}
+
+pub fn search_with(seeds: Range<u64>, fault: Option<Fault>) -> Result<Counts, Box<Run>> {
     let (next, result) = (AtomicU64::new(seeds.start), Mutex::new(Ok(Counts::default())));
     let work = || {
         for seed in std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed)).take_while(|seed| *seed < seeds.end)
         {
-            let (run, mut result) = (run(seed, without), result.lock());
+            let (run, mut result) = (run_with(seed, fault), result.lock());
             match &mut *result {
                 Err(_) => return,
                 Ok(_) if run.failure.is_some() => *result = Err(Box::new(run)),

@@ -1,29 +1,48 @@
 //! The model of the API server: versioned objects, conditional writes, watches, and an unreliable way to reach them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
 use berth_api::block::Stored;
 use berth_cluster::Event;
-use berth_core::{Block, BlockId, Catalog, HolderKey, Kind, Role, Sighting, Text, Version, Workload};
+use berth_core::{Block, BlockId, Catalog, Holder, HolderKey, Kind, Role, Sighting, Version, Workload};
 use berth_ledger::StoreError;
+use berth_reconciler::engine::ObjectKey;
 use fastrand::Rng;
 use parking_lot::Mutex;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::time::Instant;
 
-use crate::pools::{self, Shape};
-use crate::{Counts, Rule, check};
+use crate::pools::{self, Damage, Shape};
+use crate::{Counts, Fault, Rule, check, fault};
 
 /// A line of history, which is put into words only if it is read.
 pub type Line = (Duration, Box<dyn Fn() -> String + Send>);
 
 #[derive(Clone)]
 pub struct Object {
+    /// What it really has.
     pub workload: Workload,
+    /// What the reconciler makes of that.
     pub sighting: Sighting,
+}
+
+impl Object {
+    pub fn key(&self) -> ObjectKey {
+        ObjectKey { holder: self.sighting.key(), kind: self.sighting.kind.clone() }
+    }
+
+    /// Whether KubeVirt made this pod, which Berth cannot know.
+    pub fn is_launcher(&self) -> bool {
+        self.workload.holder.name.exact().is_some_and(|name| name.starts_with("launcher"))
+    }
+
+    /// Whose its values really are.
+    pub fn owner(&self) -> HolderKey {
+        self.sighting.guest_key().filter(|_| self.is_launcher()).unwrap_or_else(|| self.sighting.key())
+    }
 }
 
 /// Events, each with the time when it happened.
@@ -47,7 +66,10 @@ impl<T: Clone> Watches<T> {
 pub struct State {
     pub version: Version,
     pub blocks: BTreeMap<BlockId, Stored>,
-    pub objects: BTreeMap<HolderKey, Arc<Object>>,
+    pub objects: BTreeMap<ObjectKey, Arc<Object>>,
+    /// The VMs that KubeVirt is working on.
+    pub stepping: BTreeSet<HolderKey>,
+    fault: Option<Fault>,
     pub block_watches: Watches<Stored>,
     pub object_watches: Watches<Arc<Object>>,
     /// Each state that the pools have had, and since when.
@@ -64,7 +86,7 @@ pub struct State {
 
 pub struct Server {
     pub state: Mutex<State>,
-    pub without: Option<Rule>,
+    pub fault: Option<Fault>,
 }
 
 impl State {
@@ -94,33 +116,51 @@ impl State {
     pub fn delete_block(&mut self, by: &'static str, id: BlockId) {
         if let Some(last) = self.blocks.remove(&id) {
             let version = self.advance();
-            self.block_watches.tell(Event::Deleted(Stored { version, ..last }));
+            let forgotten = last.block.foreign && self.fault == Some(Fault::ForeignForgotten);
+            let block = if forgotten { Block::default() } else { last.block };
+            self.block_watches.tell(Event::Deleted(Stored { version, block, ..last }));
             self.note(move || format!("{by} deletes {} at {}", id.name(), version.0));
         }
     }
 
-    /// Stores a workload that has its name, and gives it a UID if it is new.
-    pub fn store(&mut self, mut workload: Workload, generate_name: Option<Text>) {
-        let version = self.advance();
-        let (kind, uid) = (
-            workload.holder.kind.clone(),
-            workload.holder.uid.get_or_insert_with(|| format!("u{}", version.0).into()).clone(),
-        );
-        let role = if kind == Kind::POD { Role::Pod } else { Role::Spec };
-        let sighting = Sighting { generate_name, role, ..Sighting::new(kind, uid, version, workload.clone()) };
-        let object = Arc::new(Object { workload, sighting });
-        self.objects.insert(object.sighting.key(), object.clone());
-        self.object_watches.tell(Event::Applied(object.clone()));
-        self.note(move || format!("stored at {}: {}", version.0, check::show_object(&object.workload)));
-        self.counts.stored += 1;
-        check::unique(self).unwrap_or_else(|why| self.fail(why));
+    pub fn get(&self, kind: &Kind, holder: &Holder) -> Option<Arc<Object>> {
+        self.objects.get(&ObjectKey::new(kind.clone(), &holder.namespace, holder.name.exact()?)).cloned()
     }
 
-    pub fn delete(&mut self, key: HolderKey) {
-        if let Some(last) = self.objects.remove(&key) {
+    /// Stores a workload that has its name, and gives it a UID if it is new. A VMI's holder has the UID of its VM.
+    pub fn store(
+        &mut self,
+        kind: Kind,
+        role: Role,
+        mut workload: Workload,
+        more: impl FnOnce(&mut Sighting),
+    ) -> Arc<Object> {
+        let version = self.advance();
+        let uid = self
+            .get(&kind, &workload.holder)
+            .map_or_else(|| format!("u{}", version.0).into(), |old| old.sighting.uid.clone());
+        workload.holder.uid.get_or_insert(uid.clone());
+        let mut sighting =
+            Sighting { role, ..Sighting::new(kind, uid, version, fault::read(self.fault, workload.clone())) };
+        more(&mut sighting);
+        let object = Arc::new(Object { workload, sighting: fault::sight(self.fault, sighting) });
+        self.objects.insert(object.key(), object.clone());
+        self.object_watches.tell(Event::Applied(object.clone()));
+        let shown = object.clone();
+        self.note(move || {
+            let Sighting { kind, role, .. } = &shown.sighting;
+            format!("stored at {}: {kind} {role:?} {}", version.0, check::show_object(&shown.workload))
+        });
+        self.counts.stored += 1;
+        check::unique(self).unwrap_or_else(|why| self.fail(why));
+        object
+    }
+
+    pub fn delete(&mut self, key: &ObjectKey) {
+        if let Some(last) = self.objects.remove(key) {
             self.advance();
-            self.object_watches.tell(Event::Deleted(last));
-            self.note(move || format!("deleted: {key}"));
+            self.object_watches.tell(Event::Deleted(last.clone()));
+            self.note(move || format!("deleted: {} {}", last.sighting.kind, last.sighting.key()));
         }
     }
 
@@ -131,26 +171,31 @@ impl State {
 }
 
 impl Server {
-    pub fn new(seed: u64, without: Option<Rule>) -> Self {
+    pub fn new(seed: u64, fault: Option<Fault>) -> Self {
         let (mut random, started) = (Rng::with_seed(seed), Instant::now());
-        let shape =
-            Shape { ips: random.u8(..4) == 0, capacity: Some(random.u32(1..=2)).filter(|_| random.u8(..3) == 0) };
+        let shape = Shape::draw(&mut random);
         let state = State {
             version: Version(1),
             blocks: BTreeMap::new(),
             objects: BTreeMap::new(),
+            stepping: BTreeSet::new(),
+            fault,
             block_watches: Watches(Vec::new()),
             object_watches: Watches(Vec::new()),
             catalogs: vec![(started, Arc::new(pools::catalog(&mut random, shape)))],
             shape,
-            trouble: [5, 30, 80, 160][random.usize(..4)],
+            trouble: if shape.damage == Some(Damage::Delete) { 0 } else { [5, 30, 80, 160][random.usize(..4)] },
             random,
             started,
             history: Vec::new(),
             counts: Counts::default(),
             failure: None,
         };
-        Self { state: Mutex::new(state), without }
+        Self { state: Mutex::new(state), fault }
+    }
+
+    pub fn lacks(&self, rule: Rule) -> bool {
+        self.fault == Some(Fault::Without(rule))
     }
 
     pub fn draw(&self, range: Range<u64>) -> u64 {
@@ -167,14 +212,14 @@ impl Server {
         Duration::from_millis(self.draw(0..scale + 1))
     }
 
-    pub fn fault(&self) -> bool {
+    pub fn mishap(&self) -> bool {
         let state = &mut *self.state.lock();
         state.random.u32(..1000) < state.trouble
     }
 
     /// How long one message travels. With a fault, that can be longer than a hold.
     pub fn latency(&self) -> Duration {
-        if self.fault() { self.pause(7000) } else { Duration::from_millis(self.draw(0..3)) }
+        if self.mishap() { self.pause(7000) } else { Duration::from_millis(self.draw(0..3)) }
     }
 
     pub fn calm(&self) {

@@ -1,7 +1,7 @@
 //! The part of the simulation that runs with the other tests.
 #![cfg(test)]
 
-use berth_simulation::{Counts, Rule, run, search};
+use berth_simulation::{Counts, Fault, Rule, run, run_with, search};
 
 const SEEDS: u64 = 2000;
 
@@ -17,6 +17,17 @@ fn taking_away_any_of_four_rules_is_caught_as_a_duplicate() {
         let caught =
             (0..SEEDS).any(|seed| run(seed, Some(rule)).failure.is_some_and(|why| why.starts_with("duplicate")));
         assert!(caught, "{rule:?}");
+    }
+}
+
+#[test]
+fn each_fault_about_the_wire_is_caught_as_what_it_causes() {
+    for (name, fault) in Fault::NAMED {
+        let effect = if [Fault::SpaceIgnored, Fault::LaunchersWord].contains(&fault) { "leak" } else { "duplicate" };
+        assert!(
+            (0..SEEDS).any(|seed| run_with(seed, Some(fault)).failure.is_some_and(|why| why.starts_with(effect))),
+            "{name}"
+        );
     }
 }
 

@@ -22,7 +22,7 @@ pub struct Link<'a>(pub &'a Process);
 
 impl Link<'_> {
     fn may_crash(&self) {
-        if self.0.server.fault() && self.0.server.draw(0..12) == 0 {
+        if self.0.server.mishap() && self.0.server.draw(0..12) == 0 {
             self.0.crash();
         }
     }
@@ -35,7 +35,7 @@ impl Link<'_> {
     ) -> Result<T, ApiError> {
         let server = self.0.server.clone();
         let exchange = tokio::spawn(async move {
-            let lost = || server.fault() && server.draw(0..3) == 0;
+            let lost = || server.mishap() && server.draw(0..3) == 0;
             sleep(server.latency()).await;
             let reply = (!lost()).then(|| request(&mut server.state.lock()));
             sleep(server.latency()).await;
@@ -65,7 +65,7 @@ impl Link<'_> {
             sink(Event::ListEnds(version));
             while let Some((sent, event)) = events.recv().await {
                 sleep_until(sent + server.latency()).await;
-                if server.fault() && server.draw(0..4) == 0 {
+                if server.mishap() && server.draw(0..4) == 0 {
                     let name = self.0.name;
                     server.state.lock().note(move || format!("a watch of {name} expires"));
                     break;
@@ -90,7 +90,7 @@ impl Store for Link<'_> {
         limit: Duration,
     ) -> Result<Version, StoreError> {
         let (by, id, block, checked) =
-            (self.0.name, id.clone(), block.clone(), self.0.server.without != Some(Rule::ConditionalWrites));
+            (self.0.name, id.clone(), block.clone(), !self.0.server.lacks(Rule::ConditionalWrites));
         let write = move |state: &mut State| {
             if checked {
                 state.is_at(&id, version)?;
@@ -124,18 +124,31 @@ impl World for Evidence<'_> {
         true
     }
 
-    /// One read for each holder, so they are of different moments.
+    /// One read for each holder and kind, so they are of different moments.
     async fn read(&self, keys: &[HolderKey]) -> Vec<Result<Vec<Sighting>, ApiError>> {
         let one = async |key: HolderKey| {
-            if self.link.0.server.without == Some(Rule::FreshEvidence) && key.name.exact().is_some() {
+            if self.link.0.server.lacks(Rule::FreshEvidence) && key.name.exact().is_some() {
                 return Ok(self.engine.sightings(&key, |cached| cached.iter().copied().cloned().collect()));
             }
-            let bears = move |own: &&Sighting| own.key() == key || own.nameless_key().as_ref() == Some(&key);
-            self.link
-                .call(CALL_LIMIT, move |state| {
-                    state.objects.values().map(|object| &object.sighting).filter(bears).cloned().collect()
-                })
-                .await
+            // The objects are read in the order in which values pass from one to the next.
+            let mut found = Vec::<Sighting>::new();
+            for kind in if key.kind == Kind::VM {
+                [Kind::VM, Kind::VMI, Kind::POD]
+            } else {
+                [Kind::POD, Kind::VMI, Kind::STATEFUL_SET]
+            } {
+                let set = key.ordinal().map(|(set, _)| set);
+                let keys = [Some(key.clone()), found.iter().find_map(Sighting::guest_key), set];
+                let bears = move |own: &&Sighting| {
+                    let named = [Some(own.key()), own.nameless_key(), own.guest_key()];
+                    own.kind == kind && named.iter().flatten().any(|key| keys.iter().flatten().any(|own| own == key))
+                };
+                let read = move |state: &mut State| {
+                    state.objects.values().map(|object| &object.sighting).filter(bears).cloned().collect::<Vec<_>>()
+                };
+                found.extend(self.link.call(CALL_LIMIT, read).await?);
+            }
+            Ok(found)
         };
         futures::future::join_all(keys.iter().cloned().map(one)).await
     }

@@ -12,12 +12,12 @@ use std::time::Duration;
 use berth_cluster::{Event, Metrics};
 use berth_core::{BlockId, Change, Kind, Namespace, Plan, Refusal, Workload};
 use berth_ledger::{Admission, Ledger, LedgerMetrics};
-use berth_reconciler::engine::{Engine, ObjectKey};
+use berth_reconciler::engine::Engine;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, mpsc, oneshot};
-use tokio::time::{Instant, sleep, sleep_until};
+use tokio::time::{Instant, sleep, timeout_at};
 
 use self::link::{Evidence, Link};
 use crate::server::{Object, Server};
@@ -110,7 +110,7 @@ impl Process {
     async fn serve(&self, ledger: &Ledger, inbox: &mut mpsc::UnboundedReceiver<Review>) -> Infallible {
         let admit = async |(new, old, reply): Review| {
             let (catalog, deadline) = (&*self.server.catalog(self.server.latency()), Instant::now() + ANSWER_WITHIN);
-            let dry_run = self.server.without == Some(Rule::WriteThenAnswer);
+            let dry_run = self.server.lacks(Rule::WriteThenAnswer);
             let admission = Admission {
                 new: &new,
                 old: old.as_ref(),
@@ -142,23 +142,21 @@ impl Process {
 
     /// No Lease is modelled: both reconcilers always think that they lead.
     async fn reconcile(&self, ledger: &Arc<Ledger>) -> Infallible {
-        let (server, listed) = (&self.server, Notify::new());
-        let engine =
-            &Engine::new(ledger.clone(), if server.without == Some(Rule::Hold) { Duration::ZERO } else { HOLD });
+        let (server, [wanted, listed, first_list]) = (&self.server, [(); 3].map(|()| Notify::new()));
+        let engine = &Engine::new(ledger.clone(), if server.lacks(Rule::Hold) { Duration::ZERO } else { HOLD });
         let observe = |event: Event<Arc<Object>>| {
             // A lost event is made up for only by the next full pass.
-            if matches!(event, Event::Applied(_) | Event::Deleted(_)) && server.fault() {
+            if matches!(event, Event::Applied(_) | Event::Deleted(_)) && server.mishap() {
                 return;
             }
-            for kind in [Kind::VM, Kind::POD] {
-                let own = event.view(|object| &object.sighting).read(|sighting| {
-                    let key = ObjectKey::new(kind.clone(), &sighting.holder.namespace, sighting.holder.name.exact()?);
-                    (sighting.kind == kind).then(|| (key, Some(sighting.clone())))
+            for kind in [Kind::VM, Kind::VMI, Kind::POD, Kind::STATEFUL_SET] {
+                let own = event.view(|object| object).read(|object| {
+                    (object.sighting.kind == kind).then(|| (object.key(), Some(object.sighting.clone())))
                 });
                 own.into_iter().for_each(|event| engine.observe(&kind, event));
             }
             if matches!(event, Event::ListEnds(_)) {
-                listed.notify_one();
+                listed.notify_waiters();
             }
         };
         let sources = async {
@@ -166,27 +164,36 @@ impl Process {
                 let link = Link(self);
                 let objects = link
                     .follow(|state| (state.objects.values().cloned().collect(), state.object_watches.open()), observe);
-                let _ = tokio::time::timeout(RESYNC, objects).await;
+                tokio::select! {
+                    biased;
+                    () = wanted.notified() => {}
+                    never = objects => return never,
+                }
+            }
+        };
+        let passes = async {
+            loop {
+                let list = async {
+                    wanted.notify_one();
+                    listed.notified().await;
+                    first_list.notify_one();
+                };
+                // A pass that waits for a lost event is ended by the next list.
+                let resync_at = Instant::now() + RESYNC;
+                let pass = async {
+                    engine.full_pass(list).await;
+                    engine.closure_ends().await;
+                };
+                let _ = timeout_at(resync_at, pass).await;
             }
         };
         let judge = async {
-            listed.notified().await;
-            let passes = async {
-                loop {
-                    let began = Instant::now();
-                    engine.pass().await;
-                    sleep_until(began + RESYNC).await;
-                }
-            };
-            let evidence = Evidence { link: Link(self), engine };
-            tokio::select! {
-                biased;
-                never = engine.run(&evidence) => never,
-                never = passes => never,
-            }
+            first_list.notified().await;
+            engine.run(&Evidence { link: Link(self), engine }).await
         };
         tokio::select! {
             biased;
+            never = passes => never,
             never = sources => never,
             never = judge => never,
         }

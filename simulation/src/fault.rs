@@ -1,0 +1,95 @@
+//! Faults that can be put into Berth, to show that the checks would notice.
+
+use berth_core::{Carried, Flaw, Kind, Link, Sighting, Thing, Workload};
+
+use crate::pools;
+
+/// The rules that can be taken away, by their numbers in the design.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rule {
+    /// The webhook answers before it writes.
+    WriteThenAnswer = 1,
+    /// The store ignores versions.
+    ConditionalWrites = 2,
+    /// The reconciler's reads come from its cache.
+    FreshEvidence = 4,
+    /// The reconciler waits out no hold.
+    Hold = 5,
+}
+
+impl Rule {
+    pub const ALL: [Self; 4] = [Self::WriteThenAnswer, Self::ConditionalWrites, Self::FreshEvidence, Self::Hold];
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fault {
+    Without(Rule),
+    /// What a guest's annotations state is not read.
+    TemplateUnread,
+    /// A VMI takes its address along to another network.
+    AddressFollows,
+    /// A VM with a `null` annotation cannot be read, and may be edited all the same.
+    NullAnnotation,
+    /// A guest's default network is taken for its namesake in another namespace.
+    DefaultNetwork,
+    /// The reconciler compares addresses without their spaces.
+    SpaceIgnored,
+    /// Any pod that says so is a launcher.
+    LaunchersWord,
+    /// A Block that was edited by hand is trusted.
+    EditTrusted,
+    /// A Block that could not be read is not written back once it is deleted.
+    ForeignForgotten,
+}
+
+impl Fault {
+    /// Those about what reaches the wire, each with its name on the command line.
+    pub const NAMED: [(&str, Self); 8] = [
+        ("template-unread", Self::TemplateUnread),
+        ("address-follows", Self::AddressFollows),
+        ("null-annotation", Self::NullAnnotation),
+        ("default-network", Self::DefaultNetwork),
+        ("space-ignored", Self::SpaceIgnored),
+        ("launchers-word", Self::LaunchersWord),
+        ("edit-trusted", Self::EditTrusted),
+        ("foreign-forgotten", Self::ForeignForgotten),
+    ];
+}
+
+/// The slot of a guest's default network.
+pub const DEFAULT: &str = "n2";
+/// The VM that has a `null` annotation once it exists.
+const NULLED: &str = "c";
+
+/// A workload as Berth reads it.
+pub fn read(fault: Option<Fault>, mut workload: Workload) -> Workload {
+    match fault.filter(|_| workload.holder.key().kind == Kind::VM) {
+        Some(Fault::TemplateUnread) => workload.interfaces.retain(|own| !own.is_stated()),
+        Some(Fault::NullAnnotation) if workload.holder.name.to_string() == NULLED && workload.holder.uid.is_some() => {
+            workload.interfaces.clear();
+            workload.flaws.push(Flaw { message: "unreadable".into(), text: String::new(), hides_values: true });
+        }
+        Some(Fault::DefaultNetwork) => {
+            workload.interfaces.iter_mut().filter(|own| own.slot == DEFAULT).for_each(|own| own.link = pools::link(0));
+        }
+        _ => {}
+    }
+    workload
+}
+
+/// A sighting as the reconciler takes it.
+pub fn sight(fault: Option<Fault>, mut sighting: Sighting) -> Sighting {
+    match fault {
+        Some(Fault::SpaceIgnored) => {
+            let elsewhere = |carried: &Carried, link: Link| match carried.thing {
+                Thing::Ip(ip, _) => Some(Carried { thing: Thing::Ip(ip, link), adoptable: false, ..carried.clone() }),
+                Thing::Mac(_) => None,
+            };
+            let twins = sighting.carried.iter().flat_map(|own| [0, 1].map(|nth| elsewhere(own, pools::link(nth))));
+            sighting.carried = sighting.carried.iter().cloned().chain(twins.flatten()).collect();
+        }
+        Some(Fault::LaunchersWord) => sighting.unproven = None,
+        _ => {}
+    }
+    sighting
+}
