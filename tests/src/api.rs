@@ -41,6 +41,14 @@ const KINDS: &str = "
     blocks berth.dev v1 blocks Block
     virtualmachines kubevirt.io v1 virtualmachines VirtualMachine
     virtualmachineinstances kubevirt.io v1 virtualmachineinstances VirtualMachineInstance
+    kubevirts kubevirt.io v1 kubevirts KubeVirt
+    migrations kubevirt.io v1 virtualmachineinstancemigrations VirtualMachineInstanceMigration
+    clones clone.kubevirt.io v1beta1 virtualmachineclones VirtualMachineClone
+    snapshots snapshot.kubevirt.io v1beta1 virtualmachinesnapshots VirtualMachineSnapshot
+    restores snapshot.kubevirt.io v1beta1 virtualmachinerestores VirtualMachineRestore
+    virtualmachinepools pool.kubevirt.io v1beta1 virtualmachinepools VirtualMachinePool
+    instancetypes instancetype.kubevirt.io v1beta1 virtualmachineinstancetypes VirtualMachineInstancetype
+    preferences instancetype.kubevirt.io v1beta1 virtualmachinepreferences VirtualMachinePreference
     networks k8s.cni.cncf.io v1 network-attachment-definitions NetworkAttachmentDefinition
     certificates cert-manager.io v1 certificates Certificate
 issuers cert-manager.io v1 issuers Issuer
@@ -94,7 +102,7 @@ fn collection_of(object: &Value) -> Result<String> {
     Ok(kind.path(object["metadata"]["namespace"].as_str().unwrap_or_default()))
 }
 
-fn path_of(object: &Value) -> Result<String> {
+pub(crate) fn path_of(object: &Value) -> Result<String> {
     Ok(format!(
         "{}/{}",
         collection_of(object)?,

@@ -15,6 +15,7 @@ mod gate;
 pub mod harness;
 mod https;
 mod install;
+pub mod interop;
 mod kubevirt;
 mod ledger;
 mod mac_only;

@@ -9,9 +9,11 @@ mod image;
 mod simulate;
 mod tools;
 
+use std::path::PathBuf;
+
 use anyhow::{Context, Result};
 use berth_testbed::tools::{CONTROL_PLANE, FOR_TESTS};
-use berth_testbed::{Testbed, chaos};
+use berth_testbed::{Testbed, chaos, interop};
 use clap::Parser;
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -27,6 +29,13 @@ enum Task {
     /// Fetch what the tests need, and run them all
     Test {
         /// Run only the tests whose names have this in them
+        filter: Option<String>,
+    },
+    /// Run Berth with the real KubeVirt and Multus, and read its values from real interfaces
+    Interop {
+        /// Has the programs virt-api, virt-controller and multus, and the manifests kubevirt.yaml and multus.yaml
+        directory: PathBuf,
+        /// Run only the scenarios whose names have this in them
         filter: Option<String>,
     },
     /// Run seeds of the simulation, in a release build
@@ -84,6 +93,12 @@ fn main() -> Result<()> {
         Task::Demo { keep } => {
             cargo::run(&["build", "--quiet", "--bin", "berth", "--bin", "kubectl-berth"])?;
             run(demo::run(keep))
+        }
+        Task::Interop { directory, filter } => {
+            let suite = interop::Suite::new(&directory, &filter.unwrap_or_default())?;
+            FOR_TESTS.iter().filter(|package| package.programs.contains(&"bridge")).try_for_each(tools::fetch)?;
+            cargo::run(&["build", "--quiet", "--bin", "berth", "--bin", "relay"])?;
+            run(suite.run())
         }
         Task::Simulate(_) | Task::Chaos { .. } | Task::Bench { .. } if cfg!(debug_assertions) => {
             cargo::again_in_release()
