@@ -46,6 +46,7 @@ impl<'a> Kubelet<'a> {
             Some("Pending") if pod["spec"]["nodeName"].is_null() => self.schedule(pod, pods).await,
             Some("Pending") => {
                 self.wire.attach(pod).await?;
+                self.wire.look_for_duplicates().await?;
                 self.report(pod, "Running", json!({"running": {}})).await
             }
             Some("Running") if is_vacated(pod, vmis) => {

@@ -39,9 +39,11 @@ impl<'a> Scene<'a> {
         let namespace = self.bed.api.create(&namespace(self.namespace, json!({}))).await?;
         let outcomes = [
             scenario(self).await,
-            self.wire.check_unique().await.context("a duplicate on the wire"),
+            self.wire.look_for_duplicates().await,
             audit(self.bed).await,
             self.clear().await.context("after deleting everything"),
+            // Last, because a pod that was admitted by mistake may get its interfaces only now.
+            self.wire.check_no_duplicates(),
         ];
         let mut problems: Vec<_> =
             outcomes.into_iter().filter_map(Result::err).map(|error| format!("{error:#}")).collect();
@@ -146,6 +148,8 @@ impl<'a> Scene<'a> {
             ensure!(vmi["status"]["phase"] == "Running" && !is_deleted(&vmi), "its VMI has {}", vmi["status"]);
             let pod = launcher_of(&vmi, &pods).context("it has no launcher")?;
             ensure!(former.is_none_or(|former| uid_of(former) != uid_of(pod)), "it has not moved: {}", vmi["status"]);
+            let mut interfaces = items(&vmi["status"]["interfaces"]);
+            ensure!(interfaces.all(|own| text(&own["infoSource"]).contains("domain")), "it has {}", vmi["status"]);
             let attached = self.wire.pods().await;
             same("its launchers", attached.iter().filter(|other| vmi_of(other) == vmi_of(pod)).count(), 1)?;
             Ok(pod.clone())

@@ -102,7 +102,7 @@ impl Wire {
         output(self.sandbox.enter(&command)?, &config.to_string()).await.map(drop)
     }
 
-    /// Makes a pod's namespace and interfaces, unless it has them, and looks for duplicates.
+    /// Makes a pod's namespace and interfaces, unless it has them.
     pub async fn attach(&self, pod: &Value) -> Result<()> {
         let (mut pods, uid) = (self.pods.lock().await, uid_of(pod));
         if pods.contains_key(uid) {
@@ -113,9 +113,6 @@ impl Wire {
             return self.sandbox.run(&format!("ip netns delete {uid}")).await.and(Err(error));
         }
         pods.insert(uid.to_owned(), pod.clone());
-        let found = self.find_duplicates(&pods).await;
-        // The kubelet would only try again, and a check that could not be made must fail the scenario too.
-        self.duplicates.lock().extend(found.unwrap_or_else(|error| vec![format!("{error:#}")]));
         Ok(())
     }
 
@@ -164,32 +161,27 @@ impl Wire {
         Ok(gateways)
     }
 
-    async fn find_duplicates(&self, pods: &BTreeMap<String, Value>) -> Result<Vec<String>> {
-        let (mut first, mut found) = (BTreeMap::new(), Vec::new());
+    /// Reads every interface, and remembers each value that is on two.
+    pub async fn look_for_duplicates(&self) -> Result<()> {
+        let (pods, mut first) = (self.pods.lock().await, BTreeMap::new());
         for pod in pods.values() {
             for (name, link) in self.links(pod).await? {
                 for value in link.values() {
                     let Some((other, its_name)) = first.insert(value.clone(), (pod, name.clone())) else { continue };
                     let migrating = vmi_of(pod).is_some() && vmi_of(pod) == vmi_of(other) && name == its_name;
-                    if !migrating {
-                        found.push(format!(
-                            "{value} is on {name} of {} and {its_name} of {}",
-                            name_of(pod),
-                            name_of(other)
-                        ));
-                    }
+                    let found =
+                        format!("{value} is on {name} of {} and {its_name} of {}", name_of(pod), name_of(other));
+                    self.duplicates.lock().extend((!migrating).then_some(found));
                 }
             }
         }
-        Ok(found)
+        Ok(())
     }
 
-    /// Fails if a value is on two interfaces, or has been since the last call.
-    pub async fn check_unique(&self) -> Result<()> {
-        let now = self.find_duplicates(&*self.pods.lock().await).await?;
-        let mut found = std::mem::take(&mut *self.duplicates.lock());
-        found.extend(now);
-        ensure!(found.is_empty(), "{}", Vec::from_iter(found).join("\n"));
+    /// Fails if a duplicate has been found since the last call.
+    pub fn check_no_duplicates(&self) -> Result<()> {
+        let found = Vec::from_iter(std::mem::take(&mut *self.duplicates.lock()));
+        ensure!(found.is_empty(), "{}", found.join("\n"));
         Ok(())
     }
 }

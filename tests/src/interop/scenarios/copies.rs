@@ -22,7 +22,8 @@ pub async fn clone(scene: &Scene<'_>, mac: Option<&str>) -> Result<()> {
     }
     scene.check_launcher(&copy, &scene.start(&copy).await?).await?;
     scene.check_launcher(&source, &launcher).await?;
-    scene.bed.await_bound(&values_of([&source, &copy])).await
+    let values = values_of([&source, &copy]).into_iter().map(|value| value.replace('-', ":"));
+    scene.bed.await_bound(&Vec::from_iter(values)).await
 }
 
 /// A stopped VM `web`, and its snapshot `saved`.

@@ -14,7 +14,13 @@ pub async fn template_annotation(scene: &Scene<'_>) -> Result<()> {
     same("the launcher's addresses", scene.link(&scene.start(&router).await?, "net1").await?.ips, ["192.0.2.7/24"])?;
     scene.try_create(pod("next", "blue")).await?.refused(403, "is full")?;
     same("the target's addresses", scene.link(&scene.migrate(&router).await?, "net1").await?.ips, ["192.0.2.7/24"])?;
-    stays_bound(scene.bed, &[macs_of(&router), vec!["192.0.2.7".into()]].concat()).await
+
+    // KubeVirt empties a running launcher's annotation, so after this edit only the VMI still states the address.
+    let removal = json!({"spec": {"template": {"metadata": {"annotations": {MULTUS: null}}}}});
+    scene.bed.api.patch(&router, &removal).await?;
+    stays_bound(scene.bed, &[macs_of(&router), vec!["192.0.2.7".into()]].concat()).await?;
+    scene.stop(&router).await?;
+    scene.bed.await_bound(&macs_of(&router)).await
 }
 
 /// Multus looks a default network's bare name up in kube-system, and not in the VM's namespace.

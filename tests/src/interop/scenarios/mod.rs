@@ -23,7 +23,8 @@ pub const SCENARIOS: &[(&str, Scenario)] = &[
     ("change-space", |scene| Box::pin(edits::change_space(scene))),
     ("change-request", |scene| Box::pin(edits::change_request(scene))),
     ("clone", |scene| Box::pin(copies::clone(scene, None))),
-    ("clone-with-mac", |scene| Box::pin(copies::clone(scene, Some("02:aa:00:00:00:01")))),
+    // With colons in the MAC, virt-api refuses the restore that the clone is made by.
+    ("clone-with-mac", |scene| Box::pin(copies::clone(scene, Some("02-aa-00-00-00-01")))),
     ("restore-in-place", |scene| Box::pin(copies::restore_in_place(scene))),
     ("restore-deleted", |scene| Box::pin(copies::restore_deleted(scene))),
     ("vm-pool", |scene| Box::pin(copies::vm_pool(scene))),
