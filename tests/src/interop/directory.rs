@@ -92,7 +92,7 @@ impl Directory {
     pub fn read(path: &Path) -> Result<Self> {
         let (path, mut objects, mut problems) = (std::path::absolute(path)?, Vec::new(), String::new());
         let mut note = |file: &str, about: &str, result: Result<()>| {
-            problems.extend(result.err().map(|error| format!("\n  {file} {error:#}. It should be {about}.")));
+            problems.extend(result.err().map(|error| format!("\n  {file} should be {about}.\n    It {error:#}")));
         };
         for (file, about) in PROGRAMS {
             note(file, about, check_program(&path, file));
