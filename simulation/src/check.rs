@@ -76,7 +76,7 @@ pub fn unique(state: &State) -> Result<(), String> {
 /// The ledger is exactly what the live objects carry, and each process's cache is exactly the ledger.
 pub fn settled(server: &Server, processes: &[&Arc<Process>]) -> Result<(), String> {
     let state = server.state.lock();
-    // A VM comes before its VMI. A value that only a launcher pod has keeps whatever entry it had.
+    // A VM comes before its VMI. A value that only a launcher pod has keeps whatever slot it had.
     let mut carried = BTreeMap::<(HolderKey, String), Option<(&Holder, Text)>>::new();
     for object in state.objects.values() {
         for (value, slot) in values(&object.workload) {
@@ -93,7 +93,7 @@ pub fn settled(server: &Server, processes: &[&Arc<Process>]) -> Result<(), Strin
         let waits =
             entry.holder.kind == Kind::STATEFUL_SET && has_set() && state.get(&Kind::POD, &entry.holder).is_none();
         match carried.remove(&(key, value.clone())) {
-            Some(None) => {}
+            Some(None) if entry.is_bound() => {}
             Some(Some((holder, slot))) if (holder, &slot, true) == (&entry.holder, &entry.slot, entry.is_bound()) => {}
             None if waits && entry.is_bound() => {}
             other => return Err(format!("leak: the ledger has {value} as {entry:?}, and the objects as {other:?}")),

@@ -147,6 +147,12 @@ impl<'a> Judge<'a> {
                 }
             }
             Some((sighting, spot)) => self.amend(line, self.placed(line, sighting, spot)),
+            None if !spare
+                && !line.entry.is_bound()
+                && self.launchers_with(line).any(|pod| pod.is_launcher(self.case.sightings)) =>
+            {
+                self.confirm_for_launcher(line);
+            }
             None if !spare && self.is_kept(line, &value) => {
                 // An ordinal's next pod comes back to its seat.
                 let returns = line.entry.holder.kind == Kind::STATEFUL_SET;
@@ -199,18 +205,32 @@ impl<'a> Judge<'a> {
         }
     }
 
+    /// The pods that say they run this VM and that have the entry's value, without an entry of their own for it.
+    fn launchers_with(&self, line: Line<'_>) -> impl Iterator<Item = &'a Sighting> {
+        let Case { key, sightings, index, .. } = self.case;
+        sightings.iter().copied().filter(move |pod| {
+            let carries = || self.locator.find(pod, &line.value(), &line.entry.slot).is_some();
+            let holds = || index.holding(&line.value()).any(|other| other.entry.holder.is(&pod.holder));
+            pod.guest_key().as_ref() == Some(key) && carries() && !holds()
+        })
+    }
+
+    /// The VM was edited before its value was confirmed. The pod does not tell which admission that value came from.
+    fn confirm_for_launcher(&mut self, line: Line<'_>) {
+        let holder = self.objects().next().map_or(&line.entry.holder, |own| &own.holder).clone();
+        let entry = Entry { state: State::Bound, holder, ..line.entry.clone() };
+        let (value, change) = (line.value(), Change::Replace { old: line.entry.clone(), new: Some(entry.clone()) });
+        self.verdict.actions.push(Action { reason: Reason::Confirm, value, entry, change, settles: false });
+    }
+
     /// Whether an entry stays although no object of its holder shows the value.
     fn is_kept(&self, line: Line<'_>, value: &Value) -> bool {
         let Case { key, sightings, catalog, .. } = self.case;
         let Entry { holder, .. } = line.entry;
-        let launcher_has = |pod: &&Sighting| {
-            let carries = || pod.opaque || self.locator.find(pod, value, &line.entry.slot).is_some();
-            let holds = || self.case.index.holding(value).any(|other| other.entry.holder.is(&pod.holder));
-            pod.guest_key().as_ref() == Some(key) && carries() && !holds()
-        };
         let pod_runs =
             |own: &Sighting| matches!(own.role, Role::Pod | Role::Launcher(_)) && Some(&own.uid) == holder.uid.as_ref();
-        if sightings.iter().any(launcher_has)
+        if self.launchers_with(line).next().is_some()
+            || sightings.iter().any(|pod| pod.opaque && pod.guest_key().as_ref() == Some(key))
             || self.objects().any(|own| own.opaque || line.entry.is_bound() && pod_runs(own))
         {
             return true;
