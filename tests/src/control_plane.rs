@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use serde_json::json;
 
 use crate::certs::TestCa;
-use crate::process::Process;
+use crate::process::{Process, Signal, output};
 use crate::wait::eventually;
 use crate::{Net, Testbed, crds, tools};
 
@@ -149,6 +149,25 @@ impl Testbed {
         self.api_server().kill();
         *plane.api_server.lock() = Arc::new(run("kube-apiserver", &plane.api_server_flags, &plane.directory)?);
         self.await_api_server().await
+    }
+
+    /// Copies etcd's data as it is now.
+    pub async fn snapshot_etcd(&self) -> Result<()> {
+        self.etcd().signal(Signal::SIGSTOP);
+        let copied = output(self.command(&tools::path("cp")?, &["-a", "etcd", "etcd-snapshot"]), "").await;
+        self.etcd().signal(Signal::SIGCONT);
+        copied.map(drop)
+    }
+
+    /// Takes etcd back to the snapshot and its revision, with the API server stopped meanwhile.
+    pub async fn restore_etcd(&self) -> Result<()> {
+        let plane = &self.control_plane;
+        self.api_server().kill();
+        self.etcd().kill();
+        std::fs::remove_dir_all(plane.directory.join("etcd"))?;
+        std::fs::rename(plane.directory.join("etcd-snapshot"), plane.directory.join("etcd"))?;
+        *plane.etcd.lock() = Arc::new(run("etcd", &plane.etcd_flags, &plane.directory)?);
+        self.restart_api_server().await
     }
 
     pub async fn restart_etcd(&self) -> Result<()> {

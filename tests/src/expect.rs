@@ -49,6 +49,21 @@ pub async fn audit(bed: &Testbed) -> Result<()> {
     bed.berth(&["audit", "--settle=30s"]).await.map(drop)
 }
 
+/// Waits until `berth audit` finds exactly these problems, each as `PROBLEM VALUE HOLDERS`.
+pub async fn await_findings(bed: &Testbed, expected: &[&str]) -> Result<()> {
+    let found = async || {
+        let command = bed.command(&bed.binary, &["audit", "--settle=0s", "-o", "json"]);
+        let output = tokio::process::Command::from(command).output().await?;
+        let report: Value = serde_json::from_slice(&output.stdout)?;
+        let show =
+            |own: &Value| format!("{} {} {}", own["problem"], own["value"], own["holders"]).replace(['"', '\\'], "");
+        let findings: Vec<_> = report["findings"].as_array().into_iter().flatten().map(show).collect();
+        ensure!(findings == expected && output.status.success() == expected.is_empty(), "they are {findings:#?}");
+        Ok(())
+    };
+    eventually(&format!("the audit finds {expected:?}"), found).await
+}
+
 /// Waits for an Event about the object of this name that says this.
 pub async fn await_saying(bed: &Testbed, reason: &str, name: &str, words: &str) -> Result<()> {
     let found = async || {

@@ -5,6 +5,8 @@ use serde_json::{Value, json};
 use crate::merge;
 
 pub const MULTUS: &str = "k8s.v1.cni.cncf.io/networks";
+pub const MULTUS_DEFAULT: &str = "v1.multus-cni.io/default-network";
+pub const NETWORK_STATUS: &str = "k8s.v1.cni.cncf.io/network-status";
 pub const ZONE: &str = "topology.kubernetes.io/zone";
 
 pub fn pool(kind: &str, name: &str, spec: Value) -> Value {
@@ -92,6 +94,11 @@ pub fn within(namespace: &str, object: Value) -> Value {
 
 pub fn annotated(object: Value, key: &str, value: &str) -> Value {
     merge(object, json!({"metadata": {"annotations": {key: value}}}))
+}
+
+/// A VM, or a patch of one, with this annotation on its template.
+pub fn templated(vm: Value, key: &str, value: &str) -> Value {
+    merge(vm, json!({"spec": {"template": annotated(json!({}), key, value)}}))
 }
 
 pub fn labelled(object: Value, key: &str, value: &str) -> Value {

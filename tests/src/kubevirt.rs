@@ -1,31 +1,60 @@
-//! Plays KubeVirt's controller: makes a VM's VMI, and that VMI's launcher pods.
+//! Plays KubeVirt's controller and Multus, as the interop suite shows the real ones to behave.
 
 use anyhow::Result;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use crate::fixtures::{MULTUS, annotated, labelled, owned_by, plain_pod};
+use crate::fixtures::{MULTUS, MULTUS_DEFAULT, NETWORK_STATUS, annotated, attachments, labelled, owned_by, plain_pod};
 use crate::{Api, Testbed, merge};
 
-/// The Multus annotation that KubeVirt generates for a VMI's launcher pod.
+fn list(list: &Value) -> Vec<Value> {
+    list.as_array().cloned().unwrap_or_default()
+}
+
+fn named(all: &Value, like: &Value) -> Option<Value> {
+    list(all).into_iter().find(|own| own["name"] == like["name"])
+}
+
+/// The Multus annotation that KubeVirt generates for a VMI's launcher pod. It is empty without a secondary network.
 pub fn launcher_networks(vmi: &Value) -> String {
-    let list = |list: &Value| list.as_array().cloned().unwrap_or_default();
-    let pairs = list(&vmi["spec"]["networks"]).into_iter().zip(list(&vmi["spec"]["domain"]["devices"]["interfaces"]));
-    let element = |(network, interface): (Value, Value)| {
+    let element = |network: Value| {
+        let interface = named(&vmi["spec"]["domain"]["devices"]["interfaces"], &network)?;
+        let is_plugged = interface["state"] != "absent" && network["multus"]["default"] != true;
+        let name = network["multus"]["networkName"].as_str().filter(|_| is_plugged)?;
+        let (namespace, name) = name.split_once('/').unwrap_or((vmi["metadata"]["namespace"].as_str()?, name));
         let hash = format!("{:x}", Sha256::digest(network["name"].as_str()?));
-        let (name, namespace) = (network["multus"]["networkName"].as_str()?, &vmi["metadata"]["namespace"]);
         Some(
             json!({"name": name, "namespace": namespace, "mac": interface["macAddress"], "interface": format!("pod{hash:.11}")}),
         )
     };
-    Value::from_iter(pairs.filter_map(element)).to_string()
+    let elements: Vec<_> = list(&vmi["spec"]["networks"]).into_iter().filter_map(element).collect();
+    if elements.is_empty() { String::new() } else { json!(elements).to_string() }
 }
 
+/// It has all of the VMI's annotations. KubeVirt replaces Multus' two only where it has something to put in them.
 pub fn launcher(vmi: &Value) -> Value {
     let metadata = json!({"namespace": vmi["metadata"]["namespace"], "annotations": vmi["metadata"]["annotations"]});
     let spec = json!({"nodeSelector": vmi["spec"]["nodeSelector"]});
-    let pod = merge(plain_pod("virt-launcher-"), json!({"metadata": metadata, "spec": spec}));
-    owned_by(vmi, annotated(labelled(pod, "kubevirt.io", "virt-launcher"), MULTUS, &launcher_networks(vmi)))
+    let mut pod = merge(plain_pod("virt-launcher-"), json!({"metadata": metadata, "spec": spec}));
+    let default = list(&vmi["spec"]["networks"]).into_iter().find(|network| network["multus"]["default"] == true);
+    let default = default.and_then(|network| Some(network["multus"]["networkName"].as_str()?.to_owned()));
+    for (key, text) in [(MULTUS, launcher_networks(vmi)), (MULTUS_DEFAULT, default.unwrap_or_default())] {
+        pod = if text.is_empty() { pod } else { annotated(pod, key, &text) };
+    }
+    owned_by(vmi, labelled(pod, "kubevirt.io", "virt-launcher"))
+}
+
+/// What a VirtualMachineClone creates: the same annotations, and for the first interface this MAC or none.
+pub fn clone_of(vm: &Value, name: &str, mac: Option<&str>) -> Value {
+    let metadata =
+        json!({"name": name, "namespace": vm["metadata"]["namespace"], "annotations": vm["metadata"]["annotations"]});
+    let mut clone =
+        json!({"apiVersion": vm["apiVersion"], "kind": vm["kind"], "metadata": metadata, "spec": vm["spec"]});
+    let interfaces = clone["spec"]["template"]["spec"]["domain"]["devices"]["interfaces"].as_array_mut();
+    for (interface, mac) in interfaces.into_iter().flatten().zip([mac].into_iter().chain(std::iter::repeat(None))) {
+        interface["macAddress"] = json!(mac);
+    }
+    annotated(clone, "restore.kubevirt.io/lastRestoreUID", &format!("tmp-restore-{name}"))
 }
 
 impl Testbed {
@@ -41,6 +70,41 @@ impl Testbed {
             "metadata": {"name": own["name"], "namespace": own["namespace"], "annotations": template["metadata"]["annotations"]},
         });
         let vmi = self.kubevirt().create(&owned_by(vm, vmi)).await?;
+        self.kubevirt().create(&launcher(&vmi)).await.map(|pod| (vmi, pod))
+    }
+
+    /// A launcher pod becomes ready: Multus reports its interfaces, and KubeVirt writes its annotation anew, even empty.
+    pub async fn ready_launcher(&self, vmi: &Value, pod: &Value) -> Result<Value> {
+        let status = |(at, element): (usize, Value)| {
+            let ips =
+                list(&element["ips"]).into_iter().filter_map(|ip| Some(ip.as_str()?.split('/').next()?.to_owned()));
+            let namespace = element["namespace"].as_str().or(pod["metadata"]["namespace"].as_str()).unwrap_or_default();
+            json!({
+                "name": format!("{namespace}/{}", element["name"].as_str().unwrap_or_default()), "ips": Vec::from_iter(ips),
+                "interface": element["interface"].as_str().map_or(format!("net{}", at + 1), String::from),
+                "mac": element["mac"].as_str().unwrap_or_default(),
+            })
+        };
+        let status = Value::from_iter(attachments(pod).into_iter().enumerate().map(status)).to_string();
+        self.api.patch(pod, &annotated(json!({}), NETWORK_STATUS, &status)).await?;
+        self.kubevirt().patch(pod, &annotated(json!({}), MULTUS, &launcher_networks(vmi))).await
+    }
+
+    /// Gives a VMI its VM's new interfaces, their states and its networks' names, but none of its annotations. Returns
+    /// the VMI, and the target pod of the migration that follows.
+    pub async fn rewire_guest(&self, vm: &Value, vmi: &Value) -> Result<(Value, Value)> {
+        let (wanted, mut spec) = (&vm["spec"]["template"]["spec"], vmi["spec"].clone());
+        for (path, live) in [("/networks", "multus"), ("/domain/devices/interfaces", "state")] {
+            let Some(Value::Array(own)) = spec.pointer_mut(path) else { continue };
+            for new in wanted.pointer(path).map(list).unwrap_or_default() {
+                match own.iter_mut().find(|old| old["name"] == new["name"]) {
+                    Some(old) if !new[live].is_null() => old[live] = new[live].clone(),
+                    Some(_) => {}
+                    None => own.push(new),
+                }
+            }
+        }
+        let vmi = self.kubevirt().patch(vmi, &json!({"spec": spec})).await?;
         self.kubevirt().create(&launcher(&vmi)).await.map(|pod| (vmi, pod))
     }
 }

@@ -3,6 +3,7 @@
 use anyhow::{Result, ensure};
 
 use crate::Testbed;
+use crate::harness::sorted;
 use crate::wait::eventually;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -12,6 +13,7 @@ pub struct Line {
     pub state: String,
     /// Such as `VirtualMachine/default/web`.
     pub holder: String,
+    pub space: String,
     pub text: String,
 }
 
@@ -28,6 +30,7 @@ impl Testbed {
                     value: domain.map_or_else(|| word(0), String::from),
                     state: word(1),
                     holder: word(2),
+                    space: block["spec"]["space"].as_str().unwrap_or_default().to_owned(),
                     text: text.into(),
                 });
             }
@@ -56,6 +59,22 @@ impl Testbed {
     /// Waits until the ledger has exactly these values, all bound.
     pub async fn await_bound(&self, values: &[impl AsRef<str>]) -> Result<()> {
         eventually("the ledger settles", async || self.check_ledger("bound", values).await).await
+    }
+
+    /// Waits until the ledger has exactly these addresses, all bound, each as `SPACE ADDRESS NAME SLOT`.
+    pub async fn await_addresses(&self, expected: &[&str]) -> Result<()> {
+        let reached = async || {
+            let lines = self.lines().await?;
+            let show = |line: &Line| {
+                let (name, slot) = (line.holder.rsplit('/').next()?, line.text.split(' ').nth(4)?);
+                let pending = if line.state == "bound" { "" } else { " pending" };
+                Some(format!("{} {} {name} {slot}{pending}", line.space.strip_prefix("ipv4/")?, line.value))
+            };
+            let now = sorted(lines.iter().filter_map(show));
+            ensure!(now == sorted(expected.iter().copied()), "they are {now:#?}");
+            Ok(())
+        };
+        eventually(&format!("the addresses are {expected:?}"), reached).await
     }
 
     /// Waits until the ledger has no Block at all.

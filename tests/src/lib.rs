@@ -38,7 +38,7 @@ pub use control_plane::Setup;
 pub use gate::Gate;
 pub use https::{Caller, Connection, WEBHOOK_HOST, review_of};
 pub use install::{NAMESPACE, merge};
-pub use kubevirt::{launcher, launcher_networks};
+pub use kubevirt::{clone_of, launcher, launcher_networks};
 pub use ledger::Line;
 pub use mac_only::mac_only;
 pub use nodes::{Nodes, node_of};

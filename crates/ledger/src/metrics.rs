@@ -26,8 +26,10 @@ impl LedgerMetrics {
                 "berth_ledger_retries_total",
                 "Times that a Block was read again after a conflict or an error.",
             ),
-            restores: metrics
-                .counter_alone("berth_ledger_lost_blocks_total", "Blocks that were seen deleted with entries in them."),
+            restores: metrics.counter_alone(
+                "berth_ledger_lost_blocks_total",
+                "Blocks that were seen to lose entries to a delete or an edit by hand.",
+            ),
             waiting: metrics.gauge_alone("berth_admissions_waiting", "Admissions that are waiting for the ledger."),
             shed: metrics.counter_alone(
                 "berth_admissions_shed_total",

@@ -171,3 +171,59 @@ impl State {
         self.ahead.get(&stored.id).is_some_and(|own| *own >= stored.version)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use berth_cluster::Metrics;
+    use berth_core::Space;
+
+    use super::*;
+    use crate::LedgerMetrics;
+
+    fn at(version: u64) -> Stored {
+        let id = BlockId { space: Space::Mac, first: 0x0200_0000_0000 };
+        let line = "02:00:00:00:00:01 bound Pod/default/web uid net1 2026-01-02T03:04:05Z 00000000000000ff";
+        Stored { block: Block::parse(&id, [line], None), id, version: Version(version) }
+    }
+
+    /// A ledger that has listed the Block at version 5, and has begun another list.
+    fn listing() -> Ledger {
+        let ledger = Ledger::new(1, LedgerMetrics::new(&Metrics::default()));
+        [Event::ListBegins, Event::Listed(at(5)), Event::ListEnds(Version(5)), Event::ListBegins]
+            .into_iter()
+            .for_each(|event| ledger.observe(event));
+        ledger
+    }
+
+    /// The versions in the index after these events, and how many Blocks are being written back.
+    fn after(ledger: &Ledger, events: impl IntoIterator<Item = Event<Stored>>) -> (Vec<u64>, u64) {
+        events.into_iter().for_each(|event| ledger.observe(event));
+        (ledger.read(|index| index.blocks().map(|(_, version, _)| version.0).collect()), ledger.metrics.restores.get())
+    }
+
+    #[test]
+    fn neither_a_list_nor_an_event_from_before_a_delete_brings_the_block_back() {
+        let ledger = listing();
+        ledger.forget_from_call(&mut ledger.state.lock(), &at(0).id, Version(8));
+        assert_eq!(
+            after(&ledger, [Event::Listed(at(5)), Event::ListEnds(Version(6)), Event::Applied(at(7))]),
+            (vec![], 0)
+        );
+        assert_eq!(after(&ledger, [Event::ListBegins, Event::ListEnds(Version(9))]), (vec![], 0));
+    }
+
+    #[test]
+    fn a_list_gives_way_to_a_write_since_it_began_and_not_to_what_a_restore_of_etcd_has_undone() {
+        for listed in [Some(at(5)), None] {
+            let ledger = listing();
+            ledger.learn_from_call(&mut ledger.state.lock(), at(8));
+            assert_eq!(
+                after(&ledger, listed.map(Event::Listed).into_iter().chain([Event::ListEnds(Version(6))])),
+                (vec![8], 0)
+            );
+        }
+        assert_eq!(after(&listing(), [Event::Listed(at(2)), Event::ListEnds(Version(3))]), (vec![2], 0));
+        assert_eq!(after(&listing(), [Event::ListEnds(Version(3))]), (vec![], 0));
+        assert_eq!(after(&listing(), [Event::ListEnds(Version(6))]), (vec![], 1));
+    }
+}

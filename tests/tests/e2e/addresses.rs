@@ -69,6 +69,13 @@ fn a_vm_shows_its_guests_addresses_from_down_to_down() -> Result<()> {
             report(bed, &vmi, &[up, ("default", "10.244.1.5")]).await?;
             await_shown(bed, &web, &[&["10.244.1.5"][..], &all].concat(), false).await?;
 
+            // Without the agent, KubeVirt still knows what the pod has. Only the agent can say that an address is gone.
+            report(bed, &vmi, &[("default", "10.244.1.6")]).await?;
+            await_shown(bed, &web, &[&["10.244.1.6"][..], &all].concat(), false).await?;
+            let interface = json!({"name": "n1", "ipAddresses": [all[0]], "infoSource": "domain, guest-agent"});
+            bed.api.set_status(&vmi, json!({"interfaces": [interface]})).await?;
+            await_shown(bed, &web, &["10.244.1.6", all[0]], false).await?;
+
             bed.leader().await?.process.terminate().await?;
             bed.api.delete(&vmi).await?;
             let (vmi, _) = bed.start_guest(&web).await?;

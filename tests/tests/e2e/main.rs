@@ -8,6 +8,7 @@ mod certificates;
 mod chart;
 mod claims;
 mod commands;
+mod damage;
 mod failures;
 mod faults;
 mod kubemacpool;
@@ -26,5 +27,6 @@ mod stored;
 mod supplied;
 mod uniqueness;
 mod updates;
+mod wire;
 
 use berth_testbed::harness;

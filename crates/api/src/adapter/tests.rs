@@ -1,4 +1,4 @@
-use berth_core::{Assignment, Given, Spelled, Zone};
+use berth_core::{Assignment, Given, Interface, IpWant, Link, MacWant, Spelled, Zone};
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
@@ -88,4 +88,111 @@ fn a_workload_that_says_where_it_runs_is_not_open_to_placement() {
             POD.review(&json!({"metadata": {"name": "web"}, "spec": spec}).to_string(), None, "default").unwrap();
         assert_eq!(review.new.placement.open, open, "{spec}");
     }
+}
+
+/// Each interface that has values or wants any, as `SLOT NETWORK VALUES`, with `+` for each kind that it wants.
+fn read_values(adapter: &Adapter, object: &Value) -> Vec<String> {
+    let workload = adapter.review(&object.to_string(), None, "ns").unwrap().new;
+    assert_eq!(workload.flaws, []);
+    let show = |own: &Interface| {
+        let network = if let Link::Network(network) = &own.link { network.to_string() } else { "primary".into() };
+        let values = own
+            .mac
+            .get()
+            .map(|mac| mac.value.to_string())
+            .into_iter()
+            .chain(own.ips.iter().map(|ip| ip.value.ip.to_string()));
+        let wants = [
+            (matches!(own.mac_want, MacWant::IfAsked | MacWant::Always), "+mac"),
+            (own.ip_want != IpWant::Never, "+ip"),
+        ];
+        let words: Vec<_> =
+            values.chain(wants.into_iter().filter(|(wants, _)| *wants).map(|(_, word)| word.into())).collect();
+        (!words.is_empty())
+            .then(|| format!("{} {network} {}", own.slot, words.join(" ")).replace(MAC, "MAC").replace(IP, "IP"))
+    };
+    workload.interfaces.iter().filter_map(show).collect()
+}
+
+const MAC: &str = "02:00:00:00:00:07";
+const IP: &str = "192.0.2.7";
+
+fn guest(annotations: &Value, interface: Value, network: Value) -> Value {
+    let spec = json!({"domain": {"devices": {"interfaces": [interface]}}, "networks": [network]});
+    json!({"metadata": {"name": "web"}, "spec": {"template": {"metadata": {"annotations": annotations}, "spec": spec}}})
+}
+
+#[test]
+fn every_place_is_read_on_a_pod_and_on_a_guests_template_and_is_in_the_manual() {
+    let (list, element) = (json!([IP]).to_string(), json!([{"name": "blue", "ips": [IP], "mac": MAC}]).to_string());
+    let ovn = json!({"ns/blue": {"ip_addresses": [format!("{IP}/24")], "mac_address": MAC}}).to_string();
+    let cases = [
+        (names::MULTUS, &*element, "net1 ns/blue MAC IP"),
+        (names::MULTUS_DEFAULT, &element, "eth0 kube-system/blue MAC IP"),
+        (names::CALICO, &list, "eth0 primary IP"),
+        ("cni.projectcalico.org/ipAddrsNoIpam", &list, "eth0 primary IP"),
+        ("cni.projectcalico.org/hwAddr", MAC, "eth0 primary MAC"),
+        (names::KUBE_OVN, IP, "eth0 primary IP"),
+        ("ovn.kubernetes.io/mac_address", MAC, "eth0 primary MAC"),
+        ("ovn.kubernetes.io/ip_pool", IP, "eth0 primary IP"),
+        ("blue.v2.ns.ovn.kubernetes.io/ip_address", IP, "ns/blue.v2 ns/blue.v2 IP"),
+        ("blue.ovn.kubernetes.io/ip_address", IP, "ovn/blue ovn/blue IP"),
+        ("blue.ns.ovn.net7.kubernetes.io/ip_address", IP, "net7 ns/blue IP"),
+        ("blue.ns.kubernetes.io/mac_address.net7", MAC, "net7 ns/blue MAC"),
+        ("k8s.ovn.org/pod-networks", &ovn, "ns/blue ns/blue MAC IP"),
+    ];
+    for (key, text, expected) in cases {
+        let pod = json!({"metadata": {"name": "web", "annotations": {key: text}}, "spec": {"hostNetwork": true}});
+        let vm = guest(
+            &json!({key: text, "note": null}),
+            json!({"name": "eth0", "bridge": {}}),
+            json!({"name": "eth0", "pod": {}}),
+        );
+        assert_eq!([read_values(&POD, &pod), read_values(&VM, &vm)], [[expected]; 2], "{key}");
+    }
+    let manual = include_str!("../../../../docs/places.md");
+    assert_eq!(Vec::from_iter(places::keys().filter(|key| !manual.contains(key.trim_start_matches('*')))), [""; 0]);
+}
+
+#[test]
+fn berth_gives_nothing_that_would_override_what_is_stated() {
+    let shadowed = json!([{"name": "blue", "ips": ["2001:db8::7"], "cni-args": {"ips": [IP]}}]).to_string();
+    let infiniband = json!([{"name": "blue", "mac": (["00"; 20].join(":"))}]).to_string();
+    for (annotations, expected) in [
+        (json!({"blue.ns.kubernetes.io/ip_address": IP}), &["net1 ns/blue +mac", "net1 ns/blue IP"][..]),
+        (json!({"blue.ns.kubernetes.io/mac_address": MAC}), &["net1 ns/blue +ip", "net1 ns/blue MAC"]),
+        (json!({"blue.ns.kubernetes.io/ip_pool": "10.0.0.1,10.0.0.2"}), &["net1 ns/blue +mac"]),
+        (json!({"berth.dev/ip-pool": "a", "ovn.kubernetes.io/vip": "a"}), &["net1 ns/blue +mac +ip"]),
+        (json!({names::MULTUS: shadowed}), &["net1 ns/blue 2001:db8::7 +mac +ip", "net1 ns/blue IP"]),
+        (json!({names::MULTUS: infiniband}), &["net1 ns/blue +mac +ip"]),
+    ] {
+        let mut pod = json!({"metadata": {"name": "web", "annotations": {names::MULTUS: "blue"}}});
+        json_patch::merge(&mut pod["metadata"]["annotations"], &annotations);
+        assert_eq!(read_values(&POD, &pod), expected, "{annotations}");
+    }
+}
+
+#[test]
+fn a_guests_interface_wants_a_mac_unless_it_takes_over_the_pods() {
+    let (pod, blue) = (json!({"name": "n1", "pod": {}}), json!({"name": "n1", "multus": {"networkName": "blue"}}));
+    let default = json!({"name": "n1", "multus": {"networkName": "blue", "default": true}});
+    let annotations = json!({names::KUBEVIRT_ADDRESSES: json!({"n1": [IP]}).to_string()});
+    for (binding, network, expected) in [
+        ("masquerade", &pod, &["n1 primary +mac", "n1 primary IP"][..]),
+        ("binding", &pod, &["n1 primary +mac", "n1 primary IP"]),
+        ("model", &pod, &["n1 primary +mac", "n1 primary IP"]),
+        ("bridge", &pod, &["n1 primary IP"]),
+        ("bridge", &blue, &["n1 ns/blue +mac +ip", "n1 ns/blue IP"]),
+        ("bridge", &default, &["n1 kube-system/blue +mac +ip", "n1 kube-system/blue IP"]),
+    ] {
+        let vm = guest(&annotations, json!({"name": "n1", binding: {}}), network.clone());
+        assert_eq!(read_values(&VM, &vm), expected, "{binding} on {network}");
+    }
+}
+
+#[test]
+fn an_object_that_cannot_be_read_is_not_excused_by_its_stored_version() {
+    let garbled = json!({"metadata": {"name": "web"}, "spec": {"template": 7}}).to_string();
+    let Review { new, old, .. } = VM.review(&garbled, Some(&garbled), "ns").unwrap();
+    assert_eq!((new.flaws.len(), old.unwrap().flaws.len()), (1, 0));
 }

@@ -118,3 +118,27 @@ fn an_unreadable_object_frees_nothing_and_a_duplicate_is_adopted_only_on_a_fresh
     assert_eq!(desk.judge(&[&blank], desk.mark()), "Release");
     assert_eq!(desk.index.lines().count(), 1);
 }
+
+#[test]
+fn an_entry_follows_its_value_to_another_interface_and_not_to_another_space() {
+    let mut desk = Desk::new([ips("blue", "192.0.2.1"), ips_on("green", "lab", "192.0.2.1")]);
+    let mut edit = |interfaces: &str, read: bool| {
+        desk.now = desk.now + HOLD;
+        let mut web = store(&mut desk, wired("web", interfaces), "web");
+        web.holder.uid = None;
+        let verdict = desk.judge(&[&web], desk.mark().filter(|_| read));
+        (
+            verdict,
+            Vec::from_iter(desk.index.lines().map(|line| format!("{} {}", line.id.space, line.entry.slot))).join(", "),
+        )
+    };
+    for (interfaces, read, verdict, ledger) in [
+        ("n1 blue .1, n2 green .1", false, "Adopt, Adopt", "ipv4/default n1, ipv4/lab n2"),
+        ("n1 green .1, n2 blue .1", false, "Note, Note", "ipv4/default n2, ipv4/lab n1"),
+        ("n1 green .1, n3 red .1", true, "Release", "ipv4/lab n1"),
+        // No pool says that red is elsewhere, which is also how it looks once a pool has been deleted.
+        ("n1 red .1", true, "", "ipv4/lab n1"),
+    ] {
+        assert_eq!(edit(interfaces, read), (verdict.to_owned(), ledger.to_owned()), "{interfaces}");
+    }
+}

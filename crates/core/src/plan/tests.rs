@@ -95,3 +95,99 @@ fn a_seat_past_the_capacity_is_no_way_into_a_full_zone() {
         [Ok("a".into()), Ok("a".into()), Err(Cause::Full)]
     );
 }
+
+fn two_spaces() -> Desk {
+    Desk::new([
+        macs("a", &format!("{A}-02:00:00:00:00:0c")),
+        ips("blue", "192.0.2.1-192.0.2.3"),
+        ips_on("green", "lab", "192.0.2.1"),
+    ])
+}
+
+/// The values as [`wired`] takes them.
+fn short(workload: &Workload) -> String {
+    values(workload).replace("02:00:00:00:00", "").replace("192.0.2", "").replace("/24", "")
+}
+
+#[test]
+fn no_edit_leaves_an_interface_without_its_values() {
+    for (case, edit, expected) in [
+        ("the MACs are swapped", "n1 blue :0b, n2 blue :0a", ":0b :0a .1 .2"),
+        ("a MAC is moved", "n1 blue, n2 blue :0a", ":0c :0a .1 .2"),
+        ("an address is moved", "n1 blue, n2 blue .1", ":0a :0b .3 .1"),
+        ("the same address is free in another space", "n1 blue, n2 green", ":0a :0b .1 .1"),
+        ("it stays behind in its own", "n1 green .1, n2 blue", ":0a :0b .1 .2"),
+    ] {
+        let mut desk = two_spaces();
+        let stored = desk.admit(&wired("web", "n1 blue .1 :0a, n2 blue .2 :0b"), None).unwrap();
+        assert_eq!(short(&desk.admit(&wired("web", edit), Some(&stored)).unwrap()), expected, "{case}");
+    }
+}
+
+#[test]
+fn a_mac_that_is_left_out_comes_back_unless_it_is_given_up() {
+    for (choice, want, expected) in [
+        (Choice::Any, MacWant::Always, A),
+        (Choice::Any, MacWant::Never, A),
+        (Choice::None, MacWant::Always, ""),
+        (Choice::Any, MacWant::Unfit, ""),
+    ] {
+        let (mut desk, mut edit) = (Desk::new([macs("a", A)]), vm("web"));
+        let stored = desk.admit(&edit, None).unwrap();
+        (edit.choices.mac, edit.interfaces[0].mac_want) = (choice, want);
+        assert_eq!(values(&desk.admit(&edit, Some(&stored)).unwrap()), expected, "{edit:?}");
+    }
+}
+
+#[test]
+fn a_clone_gets_another_address_and_a_restore_is_refused() {
+    for (case, lineage, interface, requests, expected) in [
+        ("a copy without a MAC", Lineage::Unknown, "n1 blue .1", true, Ok(())),
+        ("a copy with a new MAC", Lineage::Unknown, "n1 blue .1 :0c", false, Ok(())),
+        ("a clone without the record", Lineage::Clone, "n1 blue :0c", true, Ok(())),
+        ("a request of its own", Lineage::Unknown, "n1 blue", true, Err(Cause::Held)),
+        ("a restore", Lineage::Restore, "n1 blue .1 :0c", false, Err(Cause::Held)),
+        ("no copy of that interface", Lineage::Unknown, "n2 blue .1 :0c", false, Err(Cause::Held)),
+    ] {
+        let (mut desk, mut copy) = (two_spaces(), Workload { lineage, ..wired("copy", interface) });
+        desk.admit(&wired("source", "n1 blue .1 :0a"), None).unwrap();
+        copy.interfaces[0].requested.extend(requests.then(|| "192.0.2.1".parse().unwrap()));
+        let given = desk.create(&copy).map(|values| assert!(values.ends_with(".2/24"), "{case}: {values}"));
+        assert_eq!(given, expected, "{case}");
+    }
+}
+
+#[test]
+fn a_stated_value_is_claimed_once_and_never_restored() {
+    let stated = |text: &str| Interface {
+        stated_in: "key".into(),
+        mac_want: MacWant::Never,
+        ip_want: IpWant::Never,
+        ..wired("web", text).interfaces.remove(0)
+    };
+    let with = |own: &str, text: &str| {
+        let mut workload = wired("web", own);
+        workload.interfaces.push(stated(text));
+        workload
+    };
+    let mut desk = two_spaces();
+    assert_eq!(desk.create(&with("n1 blue .1", "n2 blue .1")), Err(Cause::Malformed));
+    let stored = desk.admit(&with("n1 blue .1 :0a", "n1 blue .1 .2 :0a"), None).unwrap();
+    assert_eq!(desk.index.lines().count(), 3);
+    assert_eq!(short(&desk.admit(&with("n1 blue", "n1 blue"), Some(&stored)).unwrap()), ":0a .1");
+}
+
+#[test]
+fn pools_that_name_no_network_are_told_apart_by_the_namespaces_that_they_serve() {
+    let tenant = |name: &str| {
+        let mut pool = ips_on(name, name, "192.0.2.1");
+        pool.gives.networks.clear();
+        Pool { namespaces: Selector(vec![Requirement { key: name.into(), operator: Operator::Exists }]), ..pool }
+    };
+    let mut desk = Desk::new([tenant("a"), tenant("b")]);
+    for name in ["a", "b"] {
+        desk.namespace.labels = [(name, "")].into_iter().collect();
+        assert_eq!(desk.create(&wired(name, "n1 blue .1")), Ok("192.0.2.1/24".into()));
+    }
+    assert_eq!(Vec::from_iter(desk.index.lines().map(|line| line.id.space.to_string())), ["ipv4/a", "ipv4/b"]);
+}
