@@ -35,6 +35,9 @@ k.matches('{{ (first .).Files.Get "files/places.txt" | trim }}')))
   (include "berth.guestChanged" ".?spec")
   (include "berth.stated" (list $ ".metadata"))
   (include "berth.annotated" (list ".metadata" (printf "%s, 'berth.dev/request-ips', 'berth.dev/ips'" $choices))) }}
+{{- /* An instancetype or a preference can add annotations to a VMI. */}}
+{{- $vmiAsks := printf "!%s ||\n[object.metadata.?annotations.orValue({})].exists(a,\na.exists(k, k.matches('%s')) &&\na.exists(k, k == 'berth.dev/ips' || k.matches('%s')))"
+  $ofVm "^kubevirt[.]io/(cluster-)?(instancetype|preference)-name$" (.Files.Get "files/places.txt" | trim) }}
 {{- $podAsks := printf "!%s && object.metadata.?annotations.orValue({}).exists(k, k.startsWith('berth.dev/') || k in [%s])" $launcher $multus }}
 {{- $podChanged := printf "!%s && (%s ||\noldObject.metadata.?annotations[?'berth.dev/ip-pool'].hasValue() && %s)" $launcher
   (include "berth.annotated" (list ".metadata" (printf "%s, %s" $multus $choices)))
@@ -47,7 +50,7 @@ k.matches('{{ (first .).Files.Get "files/places.txt" | trim }}')))
 {{- $hooks := list
   (dict "name" "vm-create" "group" "kubevirt.io" "resource" "virtualmachines" "on" (list "CREATE"))
   (dict "name" "vm-update" "group" "kubevirt.io" "resource" "virtualmachines" "on" (list "UPDATE") "if" $vmChanged)
-  (dict "name" "vmi-create" "group" "kubevirt.io" "resource" "virtualmachineinstances" "on" (list "CREATE") "if" (printf "!%s" $ofVm))
+  (dict "name" "vmi-create" "group" "kubevirt.io" "resource" "virtualmachineinstances" "on" (list "CREATE") "if" $vmiAsks)
   (dict "name" "vmi-update" "group" "kubevirt.io" "resource" "virtualmachineinstances" "on" (list "UPDATE") "if" $vmiChanged)
   (dict "name" "pod-create" "group" "" "resource" "pods" "on" (list "CREATE") "if" $podAsks)
   (dict "name" "pod-update" "group" "" "resource" "pods" "on" (list "UPDATE") "if" $podChanged)

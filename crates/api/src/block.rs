@@ -81,11 +81,15 @@ impl BlockSpec {
         let Some(text) = meta.annotation(names::SEAL) else {
             return if meta.generation <= 1 || meta.label(NO_BACKUP).is_some() { Seal::Absent } else { Seal::Broken };
         };
-        let holds = |(generation, digest): (&str, &str)| {
-            generation.parse().is_ok_and(|sealed: i64| meta.generation <= sealed)
-                && digest.parse() == Ok(Nonce(self.digest()))
+        let holds = match text.split('/').collect::<Vec<_>>()[..] {
+            [generation, digest, uid] => {
+                generation.parse().is_ok_and(|sealed: i64| meta.generation <= sealed)
+                    && digest.parse() == Ok(Nonce(self.digest()))
+                    && (uid.is_empty() || uid == meta.uid)
+            }
+            _ => false,
         };
-        if text.split_once('/').is_some_and(holds) { Seal::Intact } else { Seal::Broken }
+        if holds { Seal::Intact } else { Seal::Broken }
     }
 }
 
@@ -100,7 +104,12 @@ pub fn decode(json: &str) -> Option<Stored> {
         // Every reader derives the same nonce, and each further edit another.
         let closed =
             if seal == Seal::Broken { Some(Nonce(spec.digest() ^ generation.cast_unsigned())) } else { closed };
-        let block = Block { seal, generation, ..Block::parse(&id, spec.entries.iter().map(String::as_str), closed) };
+        let block = Block {
+            seal,
+            generation,
+            uid: metadata.uid.clone(),
+            ..Block::parse(&id, spec.entries.iter().map(String::as_str), closed)
+        };
         return Some(Stored { id, version: metadata.version(), block });
     }
     let Head { metadata } = serde_json::from_str(json).ok()?;
@@ -126,7 +135,7 @@ pub fn encode(id: &BlockId, block: &Block, version: Option<Version>) -> serde_js
         entries: block.lines(&id.space),
     };
     let seal = (block.seal == Seal::Intact)
-        .then(|| json!({names::SEAL: format!("{}/{}", block.generation, Nonce(spec.digest()))}));
+        .then(|| json!({names::SEAL: format!("{}/{}/{}", block.generation, Nonce(spec.digest()), block.uid)}));
     json!({
         "apiVersion": "berth.dev/v1",
         "kind": "Block",
@@ -168,7 +177,7 @@ mod tests {
     fn a_block_that_berth_did_not_write_last_is_closed() {
         let id = BlockId { space: Space::Mac, first: 0x0200_0000_0040 };
         let line = "02:00:00:00:00:41 bound Pod/default/web uid net1 2026-01-02T03:04:05Z 00000000000000ff";
-        let mut block = Block { generation: 4, ..Block::parse(&id, [line], None) };
+        let mut block = Block { generation: 4, uid: "first".into(), ..Block::parse(&id, [line], None) };
         block.reseal();
         for (case, generation, edit, seal) in [
             ("as written", 5, json!({}), Seal::Intact),
@@ -176,11 +185,15 @@ mod tests {
             ("an earlier release's write", 6, json!({"metadata": {"annotations": null}}), Seal::Absent),
             ("a line removed", 5, json!({"spec": {"entries": []}}), Seal::Broken),
             ("an old copy put back", 7, json!({}), Seal::Broken),
+            ("a copy from before it was last deleted", 3, json!({"metadata": {"uid": "second"}}), Seal::Broken),
             ("written from scratch", 6, json!({"metadata": {"annotations": null, "labels": null}}), Seal::Broken),
         ] {
             let mut object = encode(&id, &block, None);
+            json_patch::merge(
+                &mut object,
+                &json!({"metadata": {"generation": generation, "resourceVersion": "7", "uid": "first"}}),
+            );
             json_patch::merge(&mut object, &edit);
-            json_patch::merge(&mut object, &json!({"metadata": {"generation": generation, "resourceVersion": "7"}}));
             let read = decode(&object.to_string()).unwrap().block;
             assert_eq!((read.seal, read.closed.is_some()), (seal, seal == Seal::Broken), "{case}");
         }

@@ -16,7 +16,7 @@ pub const ADDRESSES_FROM: &str = "berth.dev/addresses-from";
 pub const ADDRESSES_WAITING: &str = "berth.dev/addresses-waiting";
 /// On a VM: the same addresses, by interface.
 pub const ADDRESSES_BY_INTERFACE: &str = "berth.dev/addresses-by-interface";
-/// On a Block: the generation that Berth's last write gave it, and the digest of what it wrote.
+/// On a Block: the generation that Berth's last write gave it, the digest of what that wrote, and its UID.
 pub const SEAL: &str = "berth.dev/seal";
 /// On a Machine: the VM in its namespace whose addresses it is to show, and that VM's state.
 pub const VM: &str = "berth.dev/vm";

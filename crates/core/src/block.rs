@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 
 use crate::entry::{Entry, Nonce};
-use crate::text::digest;
+use crate::text::{Text, digest};
 use crate::value::{Family, Space, Value};
 
 pub const BLOCK_SIZE: u128 = 64;
@@ -75,8 +75,10 @@ pub struct Block {
     /// The Block has a format that this version does not know. It is never written, and all its values are taken.
     pub foreign: bool,
     pub seal: Seal,
-    /// The API server's count of the changes to it, which tells an old copy from the present one.
+    /// The API server's count of the changes to it, and its UID, which tell an old copy from the present one. Whoever
+    /// has just created it does not know the UID.
     pub generation: i64,
+    pub uid: Text,
 }
 
 impl Block {

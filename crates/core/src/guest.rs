@@ -1,9 +1,19 @@
 //! Which of its VM's addresses a running guest has. KubeVirt copies a VM's networks to its VMI, and not its addresses.
 
 use crate::catalog::Catalog;
-use crate::workload::{Interface, Link, Workload};
+use crate::workload::{Interface, IpWant, Link, MacWant, Workload};
 
 impl Workload {
+    /// A new guest as an update of its VM that asks for nothing, so that only what the VM lacks is checked and claimed.
+    pub fn as_update_of(mut self, vm: &Self) -> Self {
+        for interface in &mut self.interfaces {
+            (interface.mac_want, interface.ip_want) = (MacWant::Never, IpWant::Never);
+            (interface.requested, interface.suggested) = Default::default();
+        }
+        self.flaws.retain(|flaw| flaw.hides_values);
+        Self { interfaces: self.interfaces, flaws: self.flaws, ips_are_record: false, ..vm.clone() }
+    }
+
     /// Takes from a guest the addresses of each interface that was on another network in `old`, its stored version.
     pub fn leave_networks(&mut self, old: &Self) {
         for interface in self.interfaces.iter_mut().filter(|interface| !interface.is_stated()) {

@@ -62,13 +62,23 @@ impl<'a> Locator<'a> {
     /// Whether it is the value that an entry has for `slot`. Where no pool names the network any more, the same address
     /// on the same interface still is, since no edit of a pool may free a value. `None` stands for any slot.
     pub fn is(&self, carried: &Carried, value: &Value, slot: Option<&Text>) -> bool {
+        let same_slot = || slot.is_none_or(|slot| *slot == carried.slot);
         match &carried.thing {
             Thing::Mac(mac) => value.as_mac() == Some(*mac),
             Thing::Ip(ip, link) => {
                 self.catalog.may_be(link, *ip, value)
-                    && (slot.is_none_or(|slot| *slot == carried.slot) || self.value(carried).as_ref() == Some(value))
+                    && self
+                        .value(carried)
+                        .map_or_else(same_slot, |own| own == *value || same_slot() && !self.has_left(value, &own))
             }
         }
+    }
+
+    /// Whether the holder names pools of the one value's space and none of the other's, and no pool that is missing.
+    fn has_left(&self, from: &Value, to: &Value) -> bool {
+        let named = || self.catalog.ips.iter().filter(|pool| self.choice.names(&pool.key.name));
+        let names = |value: &Value| named().any(|pool| pool.gives.space == value.space);
+        names(to) && !names(from) && named().count() == self.choice.named().len()
     }
 
     /// The slot and the subnet in which an object carries an entry's value. A seat has neither.
@@ -79,7 +89,7 @@ impl<'a> Locator<'a> {
         // A launcher pod has names of its own for its VM's interfaces.
         let named = Some(slot).filter(|_| sighting.guest_key().is_none());
         let all = sighting.carried.iter().filter(|carried| self.is(carried, value, named));
-        let best = all.min_by_key(|carried| (!carried.adoptable, carried.slot != *slot))?;
+        let best = all.min_by_key(|carried| (!carried.adoptable, carried.slot != *slot, carried.subnet.is_empty()))?;
         Some((best.slot.clone(), best.subnet.clone()))
     }
 }

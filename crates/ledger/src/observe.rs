@@ -98,7 +98,11 @@ impl Ledger {
     fn learn(&self, state: &mut State, stored: Stored) -> bool {
         // The watch skips a seat Block that makes no sense, so only a read can find that one.
         let unseen = || (stored.version > state.watched || stored.block.foreign) && !state.is_ahead_of(&stored);
-        let is_new = state.index.get(&stored.id).map_or_else(unseen, |(known, _)| known < stored.version);
+        // Of one version, only a read or an event has the UID.
+        let newer = |(known, block): (Version, &Block)| {
+            (known, !block.uid.is_empty()) < (stored.version, !stored.block.uid.is_empty())
+        };
+        let is_new = state.index.get(&stored.id).map_or_else(unseen, newer);
         if is_new {
             self.put(state, stored);
         }

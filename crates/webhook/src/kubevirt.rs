@@ -1,10 +1,11 @@
-//! The VMIs and launcher pods that KubeVirt makes. Their values are their VM's, so they never wait for the ledger.
+//! The VMIs and launcher pods that KubeVirt makes. Their values are their VM's, so they wait for the ledger only
+//! if an instancetype or a preference has added some.
 
 use berth_api::adapter::launcher::{Guest, owning_vm, owning_vmi};
 use berth_api::adapter::{Review, VM, VMI};
 use berth_api::{Meta, Owner};
 use berth_cluster::{ApiError, Scope};
-use berth_core::{Cause, Kind, Refusal, Role};
+use berth_core::{Cause, Holder, Kind, Refusal, Role, Workload};
 use tokio::time::Instant;
 
 use crate::Webhook;
@@ -36,14 +37,27 @@ impl Webhook {
             return None;
         }
         if review.new.holder.kind == Kind::VMI {
-            owning_vm(&review.meta)?;
-            let Some(old) = &review.old else { return Some(Ok(Allowed::default())) };
+            let owner = owning_vm(&review.meta)?;
+            let Some(old) = &review.old else { return Some(self.serve_start(request, review, owner, deadline).await) };
             let patch = async { Ok(self.with_plugged(Guest::read(json)?.updated_from(old)).await?.patch_vmi()) };
             let patch = read_by(deadline, "the VM", patch).await;
             return Some(patch.map(|patch| Allowed { patch, warnings: Vec::new() }));
         }
         let owner = owning_vmi(&review.meta).filter(|_| review.new.holder.kind == Kind::POD)?;
         Some(self.serve_launcher(&review.meta, owner, deadline).await)
+    }
+
+    /// An instancetype or a preference can put annotations on a VMI that its VM does not have.
+    async fn serve_start(&self, request: &Request<'_>, vmi: &Review, owner: &Owner, deadline: Instant) -> Answer {
+        let read = async {
+            let json = self.cluster.get(Scope::within(VM.resource, &vmi.meta.namespace), &owner.name).await?;
+            Ok(json.map(|json| VM.review(&json, None, &vmi.meta.namespace)).transpose()?)
+        };
+        let vm = read_by(deadline, "the VM", read).await?.filter(|vm| vm.meta.uid == owner.uid);
+        let holder = Holder { uid: Some(owner.uid.clone()), ..vmi.meta.holder(Kind::VM) };
+        let vm = Workload { holder: holder.clone(), ..vm.map_or_else(|| Workload::new(holder), |vm| vm.new) };
+        let plan = self.assign(request, &mut vmi.new.clone().as_update_of(&vm), Some(vm), deadline).await?;
+        Ok(Allowed { patch: Vec::new(), warnings: plan.warnings })
     }
 
     async fn serve_launcher(&self, pod: &Meta, owner: &Owner, deadline: Instant) -> Answer {

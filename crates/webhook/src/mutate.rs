@@ -46,7 +46,7 @@ impl Webhook {
             review.new.lineage = Lineage::Unknown;
         }
         let mut plan = self
-            .assign(request, &mut review, deadline)
+            .assign(request, &mut review.new, review.old.take(), deadline)
             .await
             .map_err(|refusal| self.explain(request, &review, refusal))?;
         for claim in plan.claims.iter().filter(|_| request.dry_run != Some(true)) {
@@ -64,8 +64,13 @@ impl Webhook {
         })
     }
 
-    async fn assign(&self, request: &Request<'_>, review: &mut Review, deadline: Instant) -> Result<Plan, Refusal> {
-        let Review { new, old, .. } = review;
+    pub(crate) async fn assign(
+        &self,
+        request: &Request<'_>,
+        new: &mut Workload,
+        mut old: Option<Workload>,
+        deadline: Instant,
+    ) -> Result<Plan, Refusal> {
         let labels = match new.holder.is_valid() {
             true => {
                 read_by(deadline, "the namespace", self.directory.find_namespace(&self.cluster, &request.namespace))
@@ -127,6 +132,9 @@ impl Webhook {
         }
         if refusal.cause == Cause::Held && adapter::launcher::owning_vmi(&review.meta).is_some() {
             refusal.message += ". If KubeVirt made this pod, its user is missing from Berth's --kubevirt-user";
+        }
+        if refusal.cause == Cause::Held && review.new.lineage == Lineage::Clone {
+            refusal.message += ". To leave an annotation out of a clone, use its template.annotationFilters";
         }
         refusal
     }

@@ -75,6 +75,16 @@ fn what_a_template_states_is_checked_and_recorded_and_a_clone_gets_its_own() -> 
             bed.ready_launcher(&vmi, &launcher).await?;
             bed.api.try_create(&pod("next", stating)).await?.refused(403, r#"is held by VirtualMachine "router""#)?;
 
+            // A preference adds its annotations to the VMI alone.
+            let preferring = bed.api.create(&vm("preferring", &["default"])).await?;
+            let preferred = |ip| {
+                let vm = templated(preferring.clone(), "kubevirt.io/preference-name", "pinned");
+                templated(vm, MULTUS, &stating.replace("192.0.2.7", ip))
+            };
+            let refusal = bed.start_guest(&preferred("192.0.2.7")).await.unwrap_err().to_string();
+            assert!(refusal.contains(r#"192.0.2.7 is held by VirtualMachine "router""#), "{refusal}");
+            bed.start_guest(&preferred("192.0.2.8")).await?;
+
             // A null among a template's annotations, or in place of them, hides nothing.
             let other = bed.api.create(&vm("other", &["default"])).await?;
             let taken = &macs_of(&router)[0];

@@ -151,6 +151,8 @@ fn review<T: Object>(new: &str, old: Option<&str>, namespace: &str) -> serde_jso
     if let Some(old) = old.as_mut().filter(|_| object.is_none()) {
         old.flaws.clear();
     }
+    // What a plugin writes back is on the wire already, and refusing it would only keep the pod from starting.
+    new.interfaces.retain(|interface| old.is_none() || !interface.assigned);
     // Whatever UID a request states, a new object is given another, and an update cannot change it.
     new.holder.uid = old.as_ref().and_then(|old| old.holder.uid.clone());
     let patcher = Box::new(move |assignment: &Assignment| {

@@ -175,6 +175,12 @@ impl Places<'_> {
                 _ => self.read_for_plugin(name, &key, workload),
             }
         }
+        // Kube-OVN also takes addresses from Multus' annotation.
+        for own in workload.interfaces.iter_mut().filter(|own| own.subnet.is_empty()) {
+            if let Link::Network(Network { namespace, name }) = &own.link {
+                own.subnet = self.subnet(&format!("{name}.{namespace}.ovn"));
+            }
+        }
     }
 
     fn read_attachments(&self, key: &str, workload: &mut Workload) {

@@ -191,6 +191,18 @@ fn a_guests_interface_wants_a_mac_unless_it_takes_over_the_pods() {
 }
 
 #[test]
+fn kube_ovns_subnet_holds_for_an_attachment_and_what_it_writes_back_is_not_checked() {
+    let key = |name: &str| format!("blue.ns.ovn.kubernetes.io/{name}");
+    let annotations =
+        json!({names::MULTUS: "blue", key("logical_switch"): "lab", key("ip_address"): IP, key("allocated"): "true"});
+    let pod = json!({"metadata": {"name": "web", "annotations": annotations}}).to_string();
+    for (old, subnets) in [(None, &["lab", "lab"][..]), (Some(&*pod), &["lab"])] {
+        let interfaces = POD.review(&pod, old, "ns").unwrap().new.interfaces;
+        assert_eq!(Vec::from_iter(interfaces.iter().map(|own| own.subnet.as_str())), subnets);
+    }
+}
+
+#[test]
 fn an_object_that_cannot_be_read_is_not_excused_by_its_stored_version() {
     let garbled = json!({"metadata": {"name": "web"}, "spec": {"template": 7}}).to_string();
     let Review { new, old, .. } = VM.review(&garbled, Some(&garbled), "ns").unwrap();

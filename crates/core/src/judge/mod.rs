@@ -259,8 +259,14 @@ impl<'a> Judge<'a> {
     /// The entry, brought up to date with where the object has its value.
     fn placed(&self, line: Line<'_>, sighting: &Sighting, (slot, subnet): (Text, Text)) -> Entry {
         let entry = line.entry.clone();
+        if line.id.space.domain().is_some() {
+            return Entry { note: self.note_of(sighting), ..entry };
+        }
+        // A guest's subnet may be written only on its launcher pod.
+        let launched = self.launchers_with(line).filter_map(|pod| self.locator.find(pod, &line.value(), &slot));
+        let mut subnets = [subnet].into_iter().chain(launched.map(|(_, subnet)| subnet));
+        let subnet = subnets.find(|subnet| !subnet.is_empty()).unwrap_or(entry.group.clone());
         match sighting.role {
-            _ if line.id.space.domain().is_some() => Entry { note: self.note_of(sighting), ..entry },
             // No edit moves a pod's value to another interface, nor takes it off its subnet.
             Role::Pod | Role::Launcher(_) if entry.is_bound() && entry.holder == sighting.holder => {
                 Entry { group: if entry.group.is_empty() { subnet } else { entry.group }, ..entry }

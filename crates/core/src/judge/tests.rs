@@ -142,3 +142,22 @@ fn an_entry_follows_its_value_to_another_interface_and_not_to_another_space() {
         assert_eq!(edit(interfaces, read), (verdict.to_owned(), ledger.to_owned()), "{interfaces}");
     }
 }
+
+#[test]
+fn naming_a_pool_of_another_space_frees_the_old_entry_and_deleting_a_pool_does_not() {
+    let unnamed = |name: &str| {
+        let mut pool = ips_on(name, name, "192.0.2.1");
+        pool.gives.networks.clear();
+        pool
+    };
+    for (choice, pools, verdict) in
+        [("b", &["a", "b"][..], "Release, Adopt"), ("a,b", &["b"], "Adopt"), ("", &["b"], "Adopt")]
+    {
+        let mut desk = Desk::new([unnamed("a")]);
+        let before = store(&mut desk, wired("web", "n1 blue .1"), "web");
+        assert_eq!(desk.judge(&[&before], None), "Adopt");
+        (desk.catalog, desk.now) = (Desk::new(pools.iter().copied().map(unnamed)).catalog, desk.now + HOLD);
+        let after = Sighting { ip_choice: Choice::parse(Some(choice)), ..before };
+        assert_eq!(desk.judge(&[&after], desk.mark()), verdict, "{choice} of {pools:?}");
+    }
+}

@@ -8,7 +8,7 @@ use crate::pool::{Delivery, PoolKind};
 use crate::refusal::{Cause, Refusal};
 use crate::text::{Text, quote};
 use crate::value::{Address, Family, Value};
-use crate::workload::{Interface, IpWant, Lineage, Link, Spelled};
+use crate::workload::{Interface, IpWant, Lineage, Link, Spelled, Workload};
 
 /// Addresses on one interface. A real one has one or two.
 const MAX_ADDRESSES: usize = 16;
@@ -44,6 +44,14 @@ impl<'a> Planner<'a> {
         self.catalog.locate_for(&interface.link, ip, &self.new.choices.ip, &self.request.namespace.labels)
     }
 
+    /// Whether the update names other pools, which put the address in another space.
+    fn changes_space(&self, interface: &Interface, ip: IpAddr) -> bool {
+        let before = |old: &Workload| {
+            self.catalog.locate_for(&interface.link, ip, &old.choices.ip, &self.request.namespace.labels)
+        };
+        self.old.is_some_and(|old| old.choices.ip != self.new.choices.ip && before(old) != self.value_of(interface, ip))
+    }
+
     fn requested<'b>(&self, interface: &'b Interface) -> Vec<&'b Spelled<Address>> {
         let served = |own: &&Spelled<Address>| self.value_of(interface, own.value.ip).is_some();
         match &interface.requested[..] {
@@ -70,7 +78,9 @@ impl<'a> Planner<'a> {
                     && (interface.is_stated() || !old.is_stated())
             });
             for (address, way) in addresses {
-                match same_link.clone().flat_map(|old| &old.ips).find(|old| old.value.ip == address.value.ip) {
+                let ip = address.value.ip;
+                let carried = same_link.clone().flat_map(|old| &old.ips).find(|old| old.value.ip == ip);
+                match carried.filter(|_| !self.changes_space(interface, ip)) {
                     Some(old) if way == Way::Requested => self.given(at).ips.push(old.clone()),
                     Some(_) => self.given(at).ips.push(address),
                     None => {
@@ -253,16 +263,17 @@ impl<'a> Planner<'a> {
         families.iter().copied().filter(|family| missing(family) && (asks || !was_bare(*family))).collect()
     }
 
-    /// Tells of each address that a running workload cannot take up, as it still has another or has this one elsewhere.
+    /// Tells of each address that a running workload cannot take up, as its interface is set up already or it has it elsewhere.
     pub(super) fn tell_deferred(&mut self) {
         let Some(old) = self.old.filter(|_| self.new.ips_are_record) else { return };
         for (interface, given) in self.new.interfaces.iter().zip(&self.plan.assignment.interfaces) {
-            let before = self.before_on_link(interface).map_or(&[][..], |before| &before.ips);
+            let before =
+                self.before_on_link(interface).filter(|before| before.ip_want != IpWant::Never || before.is_stated());
             let elsewhere = |ip| {
                 let others = old.interfaces.iter().filter(|other| other.slot != interface.slot);
                 others.filter(|other| other.link == interface.link).any(|other| has(&other.ips, ip))
             };
-            let waits = |ip: &IpAddr| !has(before, *ip) && (!before.is_empty() || elsewhere(*ip));
+            let waits = |ip: &IpAddr| before.map_or_else(|| elsewhere(*ip), |before| !has(&before.ips, *ip));
             for ip in given.ips.iter().map(|own| own.value.ip).filter(waits) {
                 let place = place(interface);
                 self.plan.deferred.push(format!("{place}: {ip} takes effect at the next start; restart the VM"));

@@ -190,4 +190,10 @@ fn pools_that_name_no_network_are_told_apart_by_the_namespaces_that_they_serve()
         assert_eq!(desk.create(&wired(name, "n1 blue .1")), Ok("192.0.2.1/24".into()));
     }
     assert_eq!(Vec::from_iter(desk.index.lines().map(|line| line.id.space.to_string())), ["ipv4/a", "ipv4/b"]);
+
+    // Naming the other pool moves the address into its space, where it is taken.
+    desk.namespace.labels = [("a", ""), ("b", "")].into_iter().collect();
+    let (stored, mut moved) = (wired("a", "n1 blue .1"), wired("a", "n1 blue .1"));
+    moved.choices.ip = Choice::parse(Some("b"));
+    assert_eq!(desk.admit(&moved, Some(&stored)).unwrap_err().cause, Cause::Held);
 }

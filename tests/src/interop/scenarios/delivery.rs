@@ -23,6 +23,19 @@ pub async fn template_annotation(scene: &Scene<'_>) -> Result<()> {
     scene.bed.await_bound(&macs_of(&router)).await
 }
 
+/// A preference's annotations reach the launcher too, and the VM shows nothing of them.
+pub async fn preference_annotation(scene: &Scene<'_>) -> Result<()> {
+    scene.add_network("default", "blue", &["192.0.2.7"]).await?;
+    let annotations = json!({MULTUS: r#"[{"name": "blue", "ips": ["192.0.2.7/24"]}]"#});
+    scene.add("preferences", "pinned", json!({"annotations": annotations})).await?;
+    let preferring = json!({"spec": {"preference": {"kind": "VirtualMachinePreference", "name": "pinned"}}});
+    let first = scene.create(merge(vm("first", &["default"]), preferring.clone())).await?;
+    same("the launcher's addresses", scene.link(&scene.start(&first).await?, "net1").await?.ips, ["192.0.2.7/24"])?;
+    let second = merge(merge(vm("second", &["default"]), preferring), json!({"spec": {"runStrategy": "Always"}}));
+    let refused = |now: &Value| now["status"]["conditions"].to_string().contains("192.0.2.7 is held by");
+    await_object(scene.bed, &scene.create(second).await?, "its start is refused", refused).await.map(drop)
+}
+
 /// Multus looks a default network's bare name up in kube-system, and not in the VM's namespace.
 pub async fn default_network(scene: &Scene<'_>) -> Result<()> {
     scene.add_network("default", "blue", &["192.0.2.7"]).await?;

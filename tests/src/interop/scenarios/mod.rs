@@ -29,6 +29,7 @@ pub const SCENARIOS: &[(&str, Scenario)] = &[
     ("restore-deleted", |scene| Box::pin(copies::restore_deleted(scene))),
     ("vm-pool", |scene| Box::pin(copies::vm_pool(scene))),
     ("template-annotation", |scene| Box::pin(delivery::template_annotation(scene))),
+    ("preference-annotation", |scene| Box::pin(delivery::preference_annotation(scene))),
     ("default-network", |scene| Box::pin(delivery::default_network(scene))),
     ("no-capability", |scene| Box::pin(delivery::no_capability(scene))),
     ("routes-one-network", |scene| Box::pin(delivery::default_routes(scene, &["blue"]))),

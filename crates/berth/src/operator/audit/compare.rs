@@ -75,7 +75,11 @@ impl Reading {
         let is_it = |carried: &&Carried| match &carried.thing {
             _ if self.locate(&object.sighting, carried).as_ref() == Some(&value) => true,
             Thing::Ip(ip, link) if value.as_ip() == Some(*ip) && !ips.iter().any(|pool| pool.gives.names(link)) => {
-                carried.slot == line.entry.slot || object.sighting.kind == Kind::POD
+                let choice = &object.sighting.ip_choice;
+                let has_left = ips.iter().any(|pool| {
+                    choice.names(&pool.key.name) && pool.gives.covers_ip(*ip) && pool.gives.space != value.space
+                }) && choice.named().len() == 1;
+                carried.slot == line.entry.slot && !has_left || object.sighting.kind == Kind::POD
             }
             _ => false,
         };
@@ -122,12 +126,13 @@ impl Reading {
     }
 
     /// The holders that have the value beside another on one wire, or on two interfaces of one object.
-    fn clashing<'a>(&self, uses: &'a [Use<'_>]) -> BTreeSet<&'a HolderKey> {
+    fn clashing<'a>(&self, value: &Value, uses: &'a [Use<'_>]) -> BTreeSet<&'a HolderKey> {
         let migrations = |key| self.of(key).flat_map(|object| &object.sighting.migrations).collect::<BTreeSet<_>>();
-        // Multus' status does not name the subnet, and the annotation beside it does.
+        // Multus' status does not name the subnet, and only its entry remembers that of a stopped VM.
         let subnet = |own: &Use<'_>| {
-            let mut named = uses.iter().filter(|other| other.holder == own.holder).map(|other| &other.carried.subnet);
-            named.find(|subnet| !subnet.is_empty())
+            let named = uses.iter().filter(|other| other.holder == own.holder).map(|other| &other.carried.subnet);
+            let recorded = self.books.index.holding(value).filter(|line| line.entry.holder.key() == own.holder);
+            named.chain(recorded.map(|line| &line.entry.group)).find(|subnet| !subnet.is_empty())
         };
         let clash = |one: &'a Use<'_>, other: &'a Use<'_>| {
             if one.holder == other.holder {
@@ -162,7 +167,7 @@ impl Reading {
                     findings.insert(Finding::new("unrecorded", &value, [holder]));
                 }
             }
-            let clashing = Some(self.clashing(&uses)).filter(|holders| !holders.is_empty());
+            let clashing = Some(self.clashing(&value, &uses)).filter(|holders| !holders.is_empty());
             findings.extend(clashing.map(|holders| Finding::new(DUPLICATE, &value, holders)));
         }
         findings
