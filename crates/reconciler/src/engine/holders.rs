@@ -63,7 +63,7 @@ impl Holders {
                 self.history.insert(guest.clone(), History { changed: now, ran: true });
                 affected.push(guest);
             }
-            let timed = sighting.placed.is_some() || sighting.role == Role::Guest && sighting.carries_any();
+            let timed = sighting.placed.is_some() || sighting.role == Role::Guest;
             if timed || self.history.contains_key(&key.holder) {
                 let history = self.history.entry(key.holder.clone()).or_default();
                 *history = History { changed: now, ran: history.ran || sighting.role == Role::Guest };
@@ -81,6 +81,15 @@ impl Holders {
         }
         self.objects.insert(key, Known { sighting: Box::new(new), list });
         affected
+    }
+
+    /// Takes in what a read or a list shows. A guest that the watch has not brought at that version may have had any
+    /// value until now, which a VMI or a launcher pod can still be stored with.
+    pub fn note_unwatched(&mut self, sighting: &Sighting, now: Moment) {
+        let is_watched = |own: &Sighting| own.kind == sighting.kind && own.version == sighting.version;
+        if sighting.role == Role::Guest && !self.own(&sighting.key()).any(is_watched) {
+            self.history.insert(sighting.key(), History { changed: now, ran: true });
+        }
     }
 
     /// Takes a pod for a launcher if its VMI is there, or was while the pod was. A launcher can outlive its VMI.

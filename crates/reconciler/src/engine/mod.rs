@@ -85,6 +85,9 @@ impl Engine {
     /// Takes in one event of the watch on a kind of object.
     pub fn observe(&self, kind: &Kind, event: Event<(ObjectKey, Option<Sighting>)>) {
         let state = &mut *self.state.lock();
+        if let Event::Listed((_, Some(sighting))) = &event {
+            state.holders.note_unwatched(sighting, self.ledger.now());
+        }
         let changes = match event {
             Event::ListBegins => return state.holders.begin_list(kind.clone()),
             Event::Listed(change) | Event::Applied(change) => vec![change],
