@@ -17,6 +17,7 @@ mod guest;
 mod holder;
 mod index;
 mod judge;
+mod locator;
 mod plan;
 mod pool;
 mod range;
@@ -38,6 +39,7 @@ pub use entry::{Entry, Nonce, Note, Origin, State};
 pub use holder::{Holder, HolderKey, Kind, Name};
 pub use index::{Index, Line, Mark, Moment, Stamp, Version};
 pub use judge::{Action, Case, Reason, Verdict, judge};
+pub use locator::Locator;
 pub use plan::{Claim, Cursors, MAX_INTERFACES, Plan, Request, plan};
 pub use pool::{
     AddressRules, Addresses, Cooling, Delivery, Domain, Domains, Duplicates, FailurePolicy, FieldError, Health,
@@ -47,7 +49,7 @@ pub use range::{IpRange, Values};
 pub use refusal::{Cause, Refusal};
 pub use report::{Record, Report, Reported, Surprise};
 pub use selector::{Labels, Operator, Requirement, Selector};
-pub use sighting::{Carried, Locator, Placed, Role, Sighting, Thing};
+pub use sighting::{Carried, Placed, Role, Sighting, Thing};
 pub use text::{Text, is_dns_label, is_dns_subdomain, is_label_value, quote};
 pub use usage::Usage;
 pub use value::{Address, Family, Mac, ParseError, Space, Value};

@@ -6,7 +6,7 @@ use super::{Action, Judge, Reason};
 use crate::block::BlockId;
 use crate::change::Change;
 use crate::entry::{Entry, Note, State};
-use crate::holder::{Holder, HolderKey, Kind};
+use crate::holder::{Holder, HolderKey};
 use crate::index::Line;
 use crate::plan::all_seats;
 use crate::sighting::{Carried, Sighting};
@@ -39,36 +39,9 @@ impl<'a> Judge<'a> {
         }
     }
 
-    fn adoptable(&self, carried: &Carried) -> Option<Value> {
+    pub(super) fn adoptable(&self, carried: &Carried) -> Option<Value> {
         let wanted = |value: &Value| !carried.assigned || self.case.catalog.covering(value).next().is_some();
         carried.adoptable.then(|| self.locator.value(carried))?.filter(wanted)
-    }
-
-    /// A launcher pod's values and zone are its VM's. A pod whose VMI a read does not find is no launcher.
-    fn holds_for_itself(&mut self, sighting: &Sighting) -> bool {
-        if sighting.guest_key().is_none() {
-            return true;
-        }
-        let is_launcher = sighting.is_launcher(self.case.sightings);
-        if !is_launcher && self.case.read.is_none() {
-            (self.verdict.look, self.verdict.unrecorded) = (true, true);
-        }
-        !is_launcher && self.case.read.is_some()
-    }
-
-    /// Gives the VM what only its launcher pod has, such as an address that the network plugin wrote there.
-    fn adopt_from_launcher(&mut self, pod: &Sighting) {
-        let vm = Holder { kind: Kind::VM, name: self.case.key.name.clone(), uid: None, ..pod.holder.clone() };
-        let vm = self.objects().next().map_or(vm, |own| own.holder.clone());
-        for carried in &pod.carried {
-            let Some(value) = self.adoptable(carried) else { continue };
-            // A pod that was admitted as an ordinary one has entries of its own.
-            let keys = [Some(self.case.key.clone()), Some(pod.key()), pod.nameless_key()];
-            let held = self.case.index.holding(&value).any(|line| keys.contains(&Some(line.entry.holder.key())));
-            if !held && self.verdict.actions.iter().all(|action| action.value != value) {
-                self.adopt_address(&vm, value, carried, pod.nameless_key().or(Some(pod.key())));
-            }
-        }
     }
 
     /// Binds the oldest nameless entry that fits and that the object has no like of. False if there is none.
@@ -87,7 +60,13 @@ impl<'a> Judge<'a> {
     }
 
     /// `awaited` is the holder whose entry for the value, if it has one by now, makes this one needless.
-    fn adopt_address(&mut self, holder: &Holder, value: Value, carried: &Carried, awaited: Option<HolderKey>) {
+    pub(super) fn adopt_address(
+        &mut self,
+        holder: &Holder,
+        value: Value,
+        carried: &Carried,
+        awaited: Option<HolderKey>,
+    ) {
         if self.case.index.get(&BlockId::of(&value)).is_some_and(|(_, block)| !block.has_room()) {
             return;
         }

@@ -4,6 +4,7 @@
 //! consistent read that began after the entry was last seen to change, and after its hold had ended.
 
 mod adopt;
+mod launchers;
 #[cfg(test)]
 mod tests;
 
@@ -16,8 +17,9 @@ use crate::change::Change;
 use crate::entry::{Entry, Nonce, Note, Origin, State};
 use crate::holder::{HolderKey, Kind};
 use crate::index::{Index, Line, Mark, Moment};
+use crate::locator::Locator;
 use crate::selector::Labels;
-use crate::sighting::{Locator, Role, Sighting};
+use crate::sighting::{Role, Sighting};
 use crate::text::Text;
 use crate::value::Value;
 
@@ -203,24 +205,6 @@ impl<'a> Judge<'a> {
             self.verdict.look = true;
             self.verdict.unconfirmed.push((line.value(), line.entry.nonce));
         }
-    }
-
-    /// The pods that say they run this VM and that have the entry's value, without an entry of their own for it.
-    fn launchers_with(&self, line: Line<'_>) -> impl Iterator<Item = &'a Sighting> {
-        let Case { key, sightings, index, .. } = self.case;
-        sightings.iter().copied().filter(move |pod| {
-            let carries = || self.locator.find(pod, &line.value(), &line.entry.slot).is_some();
-            let holds = || index.holding(&line.value()).any(|other| other.entry.holder.is(&pod.holder));
-            pod.guest_key().as_ref() == Some(key) && carries() && !holds()
-        })
-    }
-
-    /// The VM was edited before its value was confirmed. The pod does not tell which admission that value came from.
-    fn confirm_for_launcher(&mut self, line: Line<'_>) {
-        let holder = self.objects().next().map_or(&line.entry.holder, |own| &own.holder).clone();
-        let entry = Entry { state: State::Bound, holder, ..line.entry.clone() };
-        let (value, change) = (line.value(), Change::Replace { old: line.entry.clone(), new: Some(entry.clone()) });
-        self.verdict.actions.push(Action { reason: Reason::Confirm, value, entry, change, settles: false });
     }
 
     /// Whether an entry stays although no object of its holder shows the value.

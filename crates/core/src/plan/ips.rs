@@ -30,13 +30,13 @@ pub(super) struct Supplied {
     way: Way,
 }
 
-fn has(list: &[Spelled<Address>], ip: IpAddr) -> bool {
+pub(super) fn has(list: &[Spelled<Address>], ip: IpAddr) -> bool {
     list.iter().any(|own| own.value.ip == ip)
 }
 
 impl<'a> Planner<'a> {
     /// The same interface on the stored object, if it was on the same network.
-    fn before_on_link(&self, interface: &Interface) -> Option<&'a Interface> {
+    pub(super) fn before_on_link(&self, interface: &Interface) -> Option<&'a Interface> {
         self.before(interface).filter(|before| before.link == interface.link)
     }
 
@@ -261,24 +261,6 @@ impl<'a> Planner<'a> {
         let given = &self.plan.assignment.interfaces[at].ips;
         let missing = |family: &Family| given.iter().all(|own| own.value.family() != *family);
         families.iter().copied().filter(|family| missing(family) && (asks || !was_bare(*family))).collect()
-    }
-
-    /// Tells of each address that a running workload cannot take up, as its interface is set up already or it has it elsewhere.
-    pub(super) fn tell_deferred(&mut self) {
-        let Some(old) = self.old.filter(|_| self.new.ips_are_record) else { return };
-        for (interface, given) in self.new.interfaces.iter().zip(&self.plan.assignment.interfaces) {
-            let before =
-                self.before_on_link(interface).filter(|before| before.ip_want != IpWant::Never || before.is_stated());
-            let elsewhere = |ip| {
-                let others = old.interfaces.iter().filter(|other| other.slot != interface.slot);
-                others.filter(|other| other.link == interface.link).any(|other| has(&other.ips, ip))
-            };
-            let waits = |ip: &IpAddr| before.map_or_else(|| elsewhere(*ip), |before| !has(&before.ips, *ip));
-            for ip in given.ips.iter().map(|own| own.value.ip).filter(waits) {
-                let place = place(interface);
-                self.plan.deferred.push(format!("{place}: {ip} takes effect at the next start; restart the VM"));
-            }
-        }
     }
 
     /// The pools that would serve an interface in some zone.

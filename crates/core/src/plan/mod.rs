@@ -5,6 +5,7 @@
 mod choose;
 mod clones;
 mod cursors;
+mod deferred;
 mod ips;
 mod macs;
 mod pick;
