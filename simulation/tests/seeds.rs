@@ -12,12 +12,6 @@ fn no_seed_finds_a_duplicate_or_a_leak() {
 }
 
 #[test]
-fn a_guest_that_a_lagging_watch_has_not_shown_keeps_what_its_next_vmi_has() {
-    let run = run(5394, None);
-    assert!(run.failure.is_none(), "{run:?}");
-}
-
-#[test]
 fn taking_away_any_of_four_rules_is_caught_as_a_duplicate() {
     for rule in Rule::ALL {
         let caught =

@@ -284,7 +284,8 @@ impl<'a> Judge<'a> {
         let Case { hold, now, read, ran, changed, .. } = self.case;
         let bound = line.entry.is_bound();
         let admission_over = if bound && line.stamp.settled { line.stamp.since } else { line.stamp.since + hold };
-        let due = if bound && ran { admission_over.max(changed + hold) } else { admission_over };
+        // A VMI or a launcher pod may be on its way with what the guest had before, confirmed or not.
+        let due = if ran { admission_over.max(changed + hold) } else { admission_over };
         if now < due {
             self.wait(due);
             // Every change of an entry wants a newer read before it is freed, so none is made once the hold is over.

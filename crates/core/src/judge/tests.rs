@@ -25,14 +25,18 @@ impl Desk {
         Some(self.index.mark(self.now))
     }
 
-    /// Judges the VM `web`, and stores the verdict. Returns it in words.
     fn judge(&mut self, sightings: &[&Sighting], read: Option<Mark>) -> String {
+        self.judge_guest(sightings, read, None)
+    }
+
+    /// Judges the VM `web`, which has run if it is known when it `changed`. Stores the verdict, and returns it in words.
+    fn judge_guest(&mut self, sightings: &[&Sighting], read: Option<Mark>, changed: Option<Moment>) -> String {
         let verdict = judge(Case {
             key: &HolderKey::new(Kind::VM, "default", "web"),
             sightings,
             read,
-            changed: Moment(0),
-            ran: false,
+            changed: changed.unwrap_or_default(),
+            ran: changed.is_some(),
             addressed: false,
             busy: &BTreeSet::new(),
             nonce: Nonce(self.next()),
@@ -84,6 +88,23 @@ fn only_an_entry_that_one_create_picked_is_released_before_its_hold_ends() {
         let web = store(&mut desk, admitted, "web");
         assert_eq!([desk.judge(&[&web], desk.mark()), desk.judge(&[&web], None)], ["Confirm", ""]);
         assert_eq!(desk.judge(&[], desk.mark()), on_delete);
+    }
+}
+
+#[test]
+fn a_value_that_a_guest_gave_up_waits_a_hold_from_then_even_if_it_was_never_confirmed() {
+    for (confirmed, end) in [(true, "Release"), (false, "RollBack")] {
+        let mut desk = desk();
+        let admitted = desk.admit(&vm("web"), None).unwrap();
+        let web = store(&mut desk, admitted, "web");
+        if confirmed {
+            assert_eq!(desk.judge(&[&web], desk.mark()), "Confirm");
+        }
+        desk.now = desk.now + HOLD;
+        let (stripped, changed) = (Sighting { carried: Box::default(), ..web }, Some(desk.now));
+        assert_eq!(desk.judge_guest(&[&stripped], desk.mark(), changed), "wait until 120");
+        desk.now = desk.now + HOLD;
+        assert_eq!(desk.judge_guest(&[&stripped], desk.mark(), changed), end);
     }
 }
 

@@ -149,3 +149,27 @@ impl Holders {
         own.chain(self.launchers.iter().map(|(guest, _)| guest))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use berth_core::{Holder, Name, Version, Workload};
+
+    use super::*;
+
+    #[test]
+    fn a_guest_counts_as_changed_when_a_read_shows_a_version_that_the_watch_has_not() {
+        let holder = Holder { kind: Kind::VM, namespace: "default".into(), name: Name::Exact("web".into()), uid: None };
+        let key = ObjectKey { holder: holder.key(), kind: Kind::VM };
+        let guest = |version| Sighting {
+            role: Role::Guest,
+            ..Sighting::new(Kind::VM, "uid".into(), Version(version), Workload::new(holder.clone()))
+        };
+        let mut holders = Holders::default();
+        holders.put(key.clone(), Some(guest(1)), Moment(10));
+        for (version, now, changed) in [(1, 20, 10), (2, 30, 30)] {
+            holders.note_unwatched(&guest(version), Moment(now));
+            let history = holders.history(&key.holder);
+            assert_eq!((history.ran, history.changed), (true, Moment(changed)));
+        }
+    }
+}
