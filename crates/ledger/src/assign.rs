@@ -124,7 +124,14 @@ impl Attempt<'_> {
         let (ledger, mut queued) = (self.ledger, Vec::new());
         let state = &mut *ledger.state.lock();
         if self.admission.dry_run {
-            return Ok((plan(self.request, self.admission.catalog, &state.index, &mut state.cursors.clone())?, queued));
+            let plan = plan(self.request, self.admission.catalog, &state.index, &mut state.cursors.clone())?;
+            // A real claim would be checked against a deleted Block once that is back, so a dry run waits for it too.
+            let is_restoring = |id: &BlockId| state.restoring.iter().any(|(lost, _)| lost == id);
+            let Some(id) = plan.claims.iter().map(|claim| BlockId::of(&claim.value())).find(is_restoring) else {
+                return Ok((plan, queued));
+            };
+            let why = format!("the Block {} was deleted or edited and is being rebuilt; retry in a minute", id.name());
+            return Err(Refusal { doubt: Some(Box::new(id)), ..Refusal::new(Cause::NotReady, why) });
         }
         let plan = plan(self.request, self.admission.catalog, &state.index, &mut state.cursors)?;
         for claim in &plan.claims {
@@ -162,5 +169,50 @@ impl Attempt<'_> {
         self.ledger.metrics.waiting.inc();
         self.place = Some(Place(self.ledger));
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use berth_api::block::Stored;
+    use berth_cluster::{Event, Metrics};
+    use berth_core::{
+        AddressRules, Addresses, Block, Interface, Link, MacWant, Network, Pool, PoolKind, Space, Version,
+    };
+
+    use super::*;
+    use crate::LedgerMetrics;
+    use crate::store::Prompt;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_dry_run_shows_no_value_of_a_deleted_block_that_is_not_back_yet() {
+        let ranges = ["02:00:00:00:00:3f-02:00:00:00:00:40".to_owned()];
+        let macs = Addresses::macs(AddressRules { ranges: &ranges, ..AddressRules::default() }).unwrap();
+        let catalog = Catalog::new(vec![Pool::new(PoolKind::Mac, "macs", macs)], Vec::new(), Default::default());
+        let interface = Interface::new("n1", Link::Network(Network::new("blue", "default")));
+        let interfaces = vec![Interface { mac_want: MacWant::Always, ..interface }];
+        let new = Workload { interfaces, ..Workload::new("VirtualMachine/default/new".parse().unwrap()) };
+        // The seed decides which of the two Blocks is tried first.
+        for seed in 0..16 {
+            let ledger = Ledger::new(seed, LedgerMetrics::new(&Metrics::default()));
+            let id = BlockId { space: Space::Mac, first: 0x0200_0000_0000 };
+            let line = "02:00:00:00:00:3f bound Pod/default/web uid net1 2026-01-02T03:04:05Z 00000000000000ff";
+            ledger.observe(Event::Deleted(Stored { block: Block::parse(&id, [line], None), id, version: Version(0) }));
+            let admission = Admission {
+                new: &new,
+                old: None,
+                namespace: &Namespace::default(),
+                catalog: &catalog,
+                dry_run: true,
+                deadline: Instant::now() + Duration::from_secs(5),
+                max_waiting: 1,
+            };
+            let plan = tokio::select! {
+                biased;
+                plan = ledger.assign(admission) => plan.unwrap(),
+                never = ledger.write(&Prompt) => match never {},
+            };
+            assert_eq!(Vec::from_iter(plan.claims.iter().map(|claim| claim.entry.number)), [0x0200_0000_0040]);
+        }
     }
 }

@@ -34,6 +34,9 @@ fn answer(state: &mut State, id: &BlockId, queued: Queued, written: Written) {
     if let Some(entry) = queued.reservation() {
         state.index.unreserve(&id.space, entry);
     }
+    if let Change::Restore { nonce, .. } = queued.change {
+        state.restoring.remove(&(id.clone(), nonce));
+    }
     let _ = queued.reply.send(written);
 }
 
@@ -245,23 +248,7 @@ mod tests {
 
     use super::*;
     use crate::LedgerMetrics;
-
-    /// It takes every write at once.
-    struct Prompt;
-
-    impl Store for Prompt {
-        async fn read(&self, _: &BlockId, _: Duration) -> Result<Option<Stored>, StoreError> {
-            Ok(None)
-        }
-
-        async fn write(&self, _: &BlockId, _: &Block, _: Option<Version>, _: Duration) -> Result<Version, StoreError> {
-            Ok(Version(1))
-        }
-
-        async fn delete(&self, _: &BlockId, _: Version) -> Result<(), StoreError> {
-            Ok(())
-        }
-    }
+    use crate::store::Prompt;
 
     fn entry(nth: u64) -> Entry {
         let line = format!("02:00:00:00:00:{nth:02x} bound Pod/default/web uid net1 2026-01-02T03:04:05Z {nth:016x}");

@@ -50,6 +50,8 @@ struct State {
     watched: Version,
     /// The Blocks of which this process's own calls have shown a later version than the watch or the list under way has.
     ahead: BTreeMap<BlockId, Version>,
+    /// The Blocks that are being written back, each with its closure. The index may lack them meanwhile.
+    restoring: BTreeSet<(BlockId, Nonce)>,
     /// The holders whose entries have changed, if anyone has asked for them.
     touched: Option<BTreeSet<HolderKey>>,
     admissions: usize,
@@ -84,6 +86,7 @@ impl Ledger {
             listed: BTreeSet::new(),
             watched: Version::default(),
             ahead: BTreeMap::new(),
+            restoring: BTreeSet::new(),
             touched: None,
             admissions: 0,
             overlapped: None,

@@ -153,6 +153,7 @@ impl Ledger {
         tracing::warn!(block = id.name(), entries = lost.entries.len(), "a Block was deleted or edited; rebuilding it");
         self.metrics.restores.inc();
         let nonce = Nonce(state.random.u64(..));
+        state.restoring.insert((id.clone(), nonce));
         drop(self.enqueue(state, id, Change::Restore { lost, nonce }, None));
     }
 

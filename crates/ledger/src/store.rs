@@ -79,3 +79,22 @@ pub async fn read_all(cluster: &Cluster) -> Result<Index, ApiError> {
     cluster.list(&Resource::BLOCK.into(), each).await?;
     Ok(index)
 }
+
+/// A store that takes every write at once.
+#[cfg(test)]
+pub(crate) struct Prompt;
+
+#[cfg(test)]
+impl Store for Prompt {
+    async fn read(&self, _: &BlockId, _: Duration) -> Result<Option<Stored>, StoreError> {
+        Ok(None)
+    }
+
+    async fn write(&self, _: &BlockId, _: &Block, _: Option<Version>, _: Duration) -> Result<Version, StoreError> {
+        Ok(Version(1))
+    }
+
+    async fn delete(&self, _: &BlockId, _: Version) -> Result<(), StoreError> {
+        Ok(())
+    }
+}
