@@ -59,9 +59,14 @@ pub fn target() -> PathBuf {
     own.unwrap_or_else(|| root().join("target"))
 }
 
-/// The build directory of the image and of `cargo install`, whose `berth` must not replace the one under test.
+/// Where the image's and `cargo install`'s `berth` go, as they must not replace the one under test.
 pub fn packaging() -> PathBuf {
     target().join("packaging")
+}
+
+/// Cargo's flags to put a program in [`packaging`], and to build it from the dependencies that are compiled already.
+pub fn packaging_flags() -> [String; 2] {
+    [format!("--target-dir={}", packaging().display()), format!("--config=build.build-dir={:?}", target())]
 }
 
 /// Where programs that have no pinned package are put.

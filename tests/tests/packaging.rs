@@ -9,13 +9,9 @@ use berth_testbed::harness::*;
 
 #[test]
 fn an_installed_binary_and_a_packaged_chart_do_the_main_job() -> Result<()> {
-    if !root().join(".git").exists() {
-        return skip("this is not a git checkout");
-    }
     on_cluster(Setup::default(), async |bed| {
-        let mut install =
-            cargo(&["install", "berth", "--locked", "--debug", "--git", &format!("file://{}", root().display())]);
-        install.arg("--root").arg(bed.directory()).arg("--target-dir").arg(tools::packaging());
+        let mut install = cargo(&["install", "--locked", "--debug", "--path", "crates/berth"]);
+        install.arg("--root").arg(bed.directory()).args(tools::packaging_flags());
         output(install, "").await?;
         bed.helm(&["package", &bed.chart.to_string_lossy()], "").await?;
         bed.binary = bed.directory().join("bin/berth");

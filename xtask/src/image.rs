@@ -48,12 +48,10 @@ fn add_blob(archive: &mut tar::Builder<File>, kind: &str, bytes: &[u8]) -> Resul
 
 fn static_binary(debug: bool) -> Result<Vec<u8>> {
     let (profile, folder) = if debug { ("dev", "debug") } else { ("release", "release") };
-    let target = tools::packaging();
-    let build = ["rustc", "--locked", "-p", "berth", "--bin", "berth", "--profile", profile, "--target-dir"];
-    cargo::run(
-        &[&build[..], &[&target.to_string_lossy(), "--", "-Ctarget-feature=+crt-static", "-Cstrip=symbols"]].concat(),
-    )?;
-    Ok(std::fs::read(target.join(folder).join("berth"))?)
+    let [output, shared] = tools::packaging_flags();
+    let build = ["rustc", "--locked", "-p", "berth", "--bin", "berth", "--profile", profile, &output, &shared];
+    cargo::run(&[&build[..], &["--", "-Ctarget-feature=+crt-static", "-Cstrip=symbols"]].concat())?;
+    Ok(std::fs::read(tools::packaging().join(folder).join("berth"))?)
 }
 
 pub fn run(Flags { tag, output, debug }: Flags) -> Result<()> {
