@@ -32,8 +32,15 @@ pub async fn preference_annotation(scene: &Scene<'_>) -> Result<()> {
     let first = scene.create(merge(vm("first", &["default"]), preferring.clone())).await?;
     same("the launcher's addresses", scene.link(&scene.start(&first).await?, "net1").await?.ips, ["192.0.2.7/24"])?;
     let second = merge(merge(vm("second", &["default"]), preferring), json!({"spec": {"runStrategy": "Always"}}));
-    let refused = |now: &Value| now["status"]["conditions"].to_string().contains("192.0.2.7 is held by");
-    await_object(scene.bed, &scene.create(second).await?, "its start is refused", refused).await.map(drop)
+    scene.create(second).await?;
+    // The VM's condition keeps the message of its first failure, which can be a passing one of KubeVirt's own.
+    let refused = async || {
+        let failures = scene.bed.api.events("FailedCreate", "second").await?;
+        ensure!(failures.iter().any(|why| why.contains("192.0.2.7 is held by")), "it failed with {failures:?}");
+        Ok(())
+    };
+    eventually("the second VM's start is refused", refused).await?;
+    same("the number of VMIs", scene.list("virtualmachineinstances").await?.len(), 1)
 }
 
 /// Multus looks a default network's bare name up in kube-system, and not in the VM's namespace.
