@@ -45,7 +45,7 @@ pub enum Origin {
     Picked,
     /// One admission added it for a supplied value, or during an update.
     Asked,
-    /// Several admissions have answered with it, so none may take it back.
+    /// Several admissions have answered with it, or it is in its second hold, so none may take it back.
     Renewed,
 }
 

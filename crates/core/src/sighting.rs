@@ -11,6 +11,9 @@ use crate::text::Text;
 use crate::value::Mac;
 use crate::workload::{Choice, Link, Placement, Workload, Zone};
 
+/// The API server cuts a `generateName` to this many bytes.
+const KEPT_OF_PREFIX: usize = 58;
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Thing {
     Mac(Mac),
@@ -133,6 +136,25 @@ impl Sighting {
     /// The holder that this object's entries had before the API server named it.
     pub fn nameless_key(&self) -> Option<HolderKey> {
         Some(HolderKey { name: Name::Prefix(self.generate_name.clone()?), ..self.key() })
+    }
+
+    /// Whether this is a guest, or its launcher pod, with a name that the nameless VM `key` could have got.
+    pub(crate) fn runs_under(&self, key: &HolderKey) -> bool {
+        let Name::Prefix(prefix) = &key.name else { return false };
+        let guest = match &self.role {
+            Role::Guest => self.holder.name.exact(),
+            Role::Launcher(name) => Some(name),
+            _ => None,
+        };
+        let prefix = prefix.get(..KEPT_OF_PREFIX).unwrap_or(prefix);
+        key.kind == Kind::VM
+            && key.namespace == self.holder.namespace
+            && guest.is_some_and(|name| name.starts_with(prefix))
+    }
+
+    /// Whether this is evidence about a holder other than its own.
+    pub fn also_bears_on(&self, key: &HolderKey) -> bool {
+        self.runs_under(key) || [self.nameless_key(), self.guest_key()].iter().flatten().any(|own| own == key)
     }
 
     pub fn carries_any(&self) -> bool {

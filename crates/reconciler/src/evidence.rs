@@ -92,9 +92,7 @@ impl Term<'_> {
         }
         let (mut sightings, mut unreadable) = (Vec::new(), None);
         for (adapter, scope) in lists {
-            let wanted = |sighting: &Sighting| {
-                [sighting.nameless_key(), sighting.guest_key()].iter().flatten().any(|key| keys.contains(key))
-            };
+            let wanted = |sighting: &Sighting| keys.iter().any(|key| sighting.also_bears_on(key));
             let each = |json: &str| match adapter.sight(json) {
                 Ok(seen) => sightings.extend(seen.sighting.filter(wanted)),
                 Err(error) => unreadable = Some(error),
@@ -126,9 +124,7 @@ impl World for Term<'_> {
         let open = keys.iter().zip(&named).filter(|(_, named)| matches!(named, Ok((_, false))));
         let unnamed = self.unnamed(&Vec::from_iter(open.map(|(key, _)| key.clone()))).await;
         let join = |(key, named): (&HolderKey, Result<(Vec<Sighting>, bool), ApiError>)| {
-            let bears = |sighting: &&Sighting| {
-                [sighting.nameless_key(), sighting.guest_key()].iter().flatten().any(|own| own == key)
-            };
+            let bears = |sighting: &&Sighting| sighting.also_bears_on(key);
             Ok(named?
                 .0
                 .into_iter()

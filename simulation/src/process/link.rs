@@ -140,8 +140,7 @@ impl World for Evidence<'_> {
                 let set = key.ordinal().map(|(set, _)| set);
                 let keys = [Some(key.clone()), found.iter().find_map(Sighting::guest_key), set];
                 let bears = move |own: &&Sighting| {
-                    let named = [Some(own.key()), own.nameless_key(), own.guest_key()];
-                    own.kind == kind && named.iter().flatten().any(|key| keys.iter().flatten().any(|own| own == key))
+                    own.kind == kind && keys.iter().flatten().any(|key| own.key() == *key || own.also_bears_on(key))
                 };
                 let read = move |state: &mut State| {
                     state.objects.values().map(|object| &object.sighting).filter(bears).cloned().collect::<Vec<_>>()

@@ -1,7 +1,6 @@
 //! Launcher pods, whose values are their VM's, and pods that only say they are.
 
-use super::{Action, Case, Judge, Reason};
-use crate::change::Change;
+use super::{Case, Judge, Reason};
 use crate::entry::{Entry, State};
 use crate::holder::{Holder, Kind};
 use crate::index::Line;
@@ -21,9 +20,7 @@ impl<'a> Judge<'a> {
     /// The VM was edited before its value was confirmed. The pod does not tell which admission that value came from.
     pub(super) fn confirm_for_launcher(&mut self, line: Line<'_>) {
         let holder = self.objects().next().map_or(&line.entry.holder, |own| &own.holder).clone();
-        let entry = Entry { state: State::Bound, holder, ..line.entry.clone() };
-        let (value, change) = (line.value(), Change::Replace { old: line.entry.clone(), new: Some(entry.clone()) });
-        self.verdict.actions.push(Action { reason: Reason::Confirm, value, entry, change, settles: false });
+        self.replace(Reason::Confirm, line, Some(Entry { state: State::Bound, holder, ..line.entry.clone() }));
     }
 
     /// A launcher pod's values and zone are its VM's. A pod whose VMI a read does not find is no launcher.

@@ -5,6 +5,7 @@
 
 mod adopt;
 mod launchers;
+mod nameless;
 #[cfg(test)]
 mod tests;
 
@@ -57,7 +58,7 @@ pub enum Reason {
     /// A bound entry passes to a new object of the same name.
     Rebind,
     Adopt,
-    /// A seat gets another [`Note`], or an address another slot or subnet.
+    /// A seat gets another [`Note`], an address another slot or subnet, or a nameless entry another hold.
     Note,
     /// A pending entry's object was never stored.
     RollBack,
@@ -164,21 +165,6 @@ impl<'a> Judge<'a> {
         }
     }
 
-    /// The objects that a nameless entry is for confirm it themselves. Here it only runs out.
-    fn nameless(&mut self, line: Line<'a>) {
-        let value = line.value();
-        let heir = self.case.sightings.iter().find_map(|sighting| {
-            let fits = sighting.nameless_key().as_ref() == Some(self.case.key) && !self.has_entry(sighting, &value);
-            // The objects of one prefix need not name the same pools.
-            let locator = Locator::new(self.case.catalog, self.case.namespace, &sighting.key(), &[sighting]);
-            Some((*sighting, locator.find(sighting, &value, &line.entry.slot).filter(|_| fits)?))
-        });
-        match heir {
-            Some((sighting, spot)) if self.is_fresh(line) => self.bind(Reason::Confirm, line, sighting, spot),
-            _ => self.free(line),
-        }
-    }
-
     /// Whether the object has an entry for the value, or any seat in its space, or is about to.
     fn has_entry(&self, sighting: &Sighting, value: &Value) -> bool {
         let same = |other: Value| {
@@ -275,12 +261,18 @@ impl<'a> Judge<'a> {
     /// Amendments follow the cache alone. If they followed reads too, the two could undo each other without end.
     fn amend(&mut self, line: Line<'_>, entry: Entry) {
         if line.entry.is_bound() && *line.entry != entry && self.case.read.is_none() {
-            let (value, change) = (line.value(), Change::Replace { old: line.entry.clone(), new: Some(entry.clone()) });
-            self.verdict.actions.push(Action { reason: Reason::Note, value, entry, change, settles: false });
+            self.replace(Reason::Note, line, Some(entry));
         }
     }
 
     fn free(&mut self, line: Line<'_>) {
+        if self.has_run_out(line) {
+            self.replace(if line.entry.is_bound() { Reason::Release } else { Reason::RollBack }, line, None);
+        }
+    }
+
+    /// Whether the entry's hold had ended before the read began. If not, the verdict waits for that, or asks for a read.
+    fn has_run_out(&mut self, line: Line<'_>) -> bool {
         let Case { hold, now, read, ran, changed, .. } = self.case;
         let bound = line.entry.is_bound();
         let admission_over = if bound && line.stamp.settled { line.stamp.since } else { line.stamp.since + hold };
@@ -290,14 +282,17 @@ impl<'a> Judge<'a> {
             self.wait(due);
             // Every change of an entry wants a newer read before it is freed, so none is made once the hold is over.
             self.note(line, Note::Leaving);
-        } else if self.is_fresh(line) && read.is_some_and(|mark| mark.at >= due) {
-            let reason = if bound { Reason::Release } else { Reason::RollBack };
-            let (entry, value) = (line.entry.clone(), line.value());
-            let change = Change::Replace { old: entry.clone(), new: None };
-            self.verdict.actions.push(Action { reason, value, entry, change, settles: false });
-        } else {
-            self.verdict.look = true;
+            return false;
         }
+        let is_proven = self.is_fresh(line) && read.is_some_and(|mark| mark.at >= due);
+        self.verdict.look |= !is_proven;
+        is_proven
+    }
+
+    fn replace(&mut self, reason: Reason, line: Line<'_>, new: Option<Entry>) {
+        let entry = new.as_ref().unwrap_or(line.entry).clone();
+        let change = Change::Replace { old: line.entry.clone(), new };
+        self.verdict.actions.push(Action { reason, value: line.value(), entry, change, settles: false });
     }
 
     fn wait(&mut self, until: Moment) {

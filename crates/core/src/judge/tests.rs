@@ -31,8 +31,18 @@ impl Desk {
 
     /// Judges the VM `web`, which has run if it is known when it `changed`. Stores the verdict, and returns it in words.
     fn judge_guest(&mut self, sightings: &[&Sighting], read: Option<Mark>, changed: Option<Moment>) -> String {
+        self.judge_holder(&HolderKey::new(Kind::VM, "default", "web"), sightings, read, changed)
+    }
+
+    fn judge_holder(
+        &mut self,
+        key: &HolderKey,
+        sightings: &[&Sighting],
+        read: Option<Mark>,
+        changed: Option<Moment>,
+    ) -> String {
         let verdict = judge(Case {
-            key: &HolderKey::new(Kind::VM, "default", "web"),
+            key,
             sightings,
             read,
             changed: changed.unwrap_or_default(),
@@ -125,6 +135,37 @@ fn a_nameless_entry_passes_to_the_object_that_carries_its_value() {
     let web = store(&mut desk, admitted, "web");
     assert_eq!([desk.judge(&[&web], None), desk.judge(&[&web], desk.mark())], ["look", "Confirm"]);
     assert_eq!(desk.index.lines().map(|line| &line.entry.holder).collect::<Vec<_>>(), [&web.holder]);
+}
+
+#[test]
+fn a_nameless_entry_gets_one_more_hold_if_a_guest_may_have_given_its_value_up() {
+    let cases = [(Role::Guest, "web", true), (Role::Guest, "db", false), (Role::Spec, "web", false)];
+    for (role, name, waits) in cases {
+        let (mut desk, key) = (desk(), vm("w*").holder.key());
+        let admitted = desk.admit(&vm("w*"), None).unwrap();
+        let stripped = Sighting { role, carried: Box::default(), ..store(&mut desk, admitted, name) };
+        desk.now = desk.now + HOLD;
+        if waits {
+            assert_eq!(desk.judge_holder(&key, &[&stripped], desk.mark(), None), "Note");
+            assert_eq!(desk.judge_holder(&key, &[&stripped], desk.mark(), None), "wait until 120");
+            desk.now = desk.now + HOLD;
+        }
+        assert_eq!(desk.judge_holder(&key, &[&stripped], desk.mark(), None), "RollBack");
+    }
+}
+
+#[test]
+fn a_nameless_entry_stays_until_the_vmi_that_has_its_value_is_recorded() {
+    let (mut desk, key) = (desk(), vm("w*").holder.key());
+    let admitted = desk.admit(&vm("w*"), None).unwrap();
+    let vmi = Sighting { kind: Kind::VMI, role: Role::Guest, generate_name: None, ..store(&mut desk, admitted, "web") };
+    desk.now = desk.now + HOLD;
+    assert_eq!(desk.judge_holder(&key, &[&vmi], desk.mark(), None), "");
+    assert_eq!(desk.judge(&[&vmi], desk.mark()), "Adopt");
+    assert_eq!(desk.judge_holder(&key, &[&vmi], desk.mark(), None), "Note");
+    desk.now = desk.now + HOLD;
+    assert_eq!(desk.judge_holder(&key, &[&vmi], desk.mark(), None), "RollBack");
+    assert_eq!(desk.index.lines().map(|line| &line.entry.holder).collect::<Vec<_>>(), [&vmi.holder]);
 }
 
 #[test]

@@ -1,0 +1,43 @@
+//! Entries that have only a `generateName`. The objects that they are for confirm them, so here they mostly run out.
+
+use super::{Case, Judge, Reason};
+use crate::entry::{Entry, Origin, State};
+use crate::index::Line;
+use crate::locator::Locator;
+use crate::sighting::Sighting;
+
+impl<'a> Judge<'a> {
+    pub(super) fn nameless(&mut self, line: Line<'a>) {
+        let Case { key, sightings, catalog, namespace, index, nonce, .. } = self.case;
+        let value = line.value();
+        // The objects of one prefix need not name the same pools.
+        let find =
+            |own: &Sighting| Locator::new(catalog, namespace, &own.key(), &[own]).find(own, &value, &line.entry.slot);
+        let heir = sightings.iter().find_map(|sighting| {
+            let fits = sighting.nameless_key().as_ref() == Some(key) && !self.has_entry(sighting, &value);
+            Some((*sighting, find(sighting).filter(|_| fits)?))
+        });
+        if let Some((sighting, spot)) = heir.filter(|_| self.is_fresh(line)) {
+            return self.bind(Reason::Confirm, line, sighting, spot);
+        }
+
+        // The VM may have been started, and then edited to give the value up, before anyone confirmed it.
+        let guests: Vec<_> =
+            sightings.iter().filter(|own| value.space.domain().is_none() && own.runs_under(key)).collect();
+        let awaits_adoption = |guest: &Sighting| {
+            let keys = [Some(guest.key()), guest.guest_key()];
+            find(guest).is_some() && !index.holding(&value).any(|other| keys.contains(&Some(other.entry.holder.key())))
+        };
+        if !self.has_run_out(line) || guests.iter().any(|guest| awaits_adoption(guest)) {
+            return;
+        }
+        // Its VMI may also be on its way still. One more hold covers that, and the state shows that there has been one.
+        let state = State::Pending(Origin::Renewed);
+        if guests.is_empty() || line.entry.state == state {
+            self.replace(Reason::RollBack, line, None);
+        } else {
+            let nonce = line.entry.nonce.renewed_by(nonce);
+            self.replace(Reason::Note, line, Some(Entry { state, nonce, ..line.entry.clone() }));
+        }
+    }
+}
