@@ -92,6 +92,15 @@ impl Holders {
         }
     }
 
+    /// Takes in a read of one holder. An object that the watch still shows and the read does not has changed unseen too.
+    pub fn note_read(&mut self, key: &HolderKey, read: &[Sighting], now: Moment) {
+        read.iter().for_each(|sighting| self.note_unwatched(sighting, now));
+        let is_current = |own: &Sighting| read.iter().any(|read| read.kind == own.kind && read.version == own.version);
+        if self.history(key).ran && !self.own(key).all(is_current) {
+            self.history.insert(key.clone(), History { changed: now, ran: true });
+        }
+    }
+
     /// Takes a pod for a launcher if its VMI is there, or was while the pod was. A launcher can outlive its VMI.
     pub fn prove(&self, pod: &mut Sighting) {
         let Some(guest) = pod.guest_key() else { return };
@@ -157,7 +166,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_guest_counts_as_changed_when_a_read_shows_a_version_that_the_watch_has_not() {
+    fn a_guest_counts_as_changed_when_a_read_shows_a_version_or_a_delete_that_the_watch_has_not() {
         let holder = Holder { kind: Kind::VM, namespace: "default".into(), name: Name::Exact("web".into()), uid: None };
         let key = ObjectKey { holder: holder.key(), kind: Kind::VM };
         let guest = |version| Sighting {
@@ -166,8 +175,8 @@ mod tests {
         };
         let mut holders = Holders::default();
         holders.put(key.clone(), Some(guest(1)), Moment(10));
-        for (version, now, changed) in [(1, 20, 10), (2, 30, 30)] {
-            holders.note_unwatched(&guest(version), Moment(now));
+        for (version, now, changed) in [(Some(1), 20, 10), (Some(2), 30, 30), (None, 40, 40)] {
+            holders.note_read(&key.holder, version.map(guest).as_slice(), Moment(now));
             let history = holders.history(&key.holder);
             assert_eq!((history.ran, history.changed), (true, Moment(changed)));
         }

@@ -150,10 +150,8 @@ impl Engine {
         for (key, sightings) in keys.into_iter().zip(evidence) {
             let state = &mut *self.state.lock();
             let judged = sightings.map(|mut sightings| {
-                for sighting in &mut sightings {
-                    state.holders.prove(sighting);
-                    state.holders.note_unwatched(sighting, self.ledger.now());
-                }
+                sightings.iter_mut().for_each(|sighting| state.holders.prove(sighting));
+                state.holders.note_read(&key, &sightings, self.ledger.now());
                 self.judge(world, state, &key, Some((mark, &sightings)))
             });
             let again = match judged {
