@@ -29,6 +29,8 @@ pub enum Change {
     Replace { old: Entry, new: Option<Entry> },
     /// Records a value found on an object, unless it has an entry already, perhaps a `nameless` one.
     Adopt { entry: Entry, nameless: Option<HolderKey> },
+    /// The same, for a value that had no entry at all. If it has one by now, the object may be gone, and is read again.
+    AdoptUnheld(Entry),
     /// Puts back the last known contents of a deleted or edited Block, and closes it.
     Restore { lost: Block, nonce: Nonce },
     /// Ends the closure with this nonce.
@@ -69,6 +71,12 @@ impl Change {
                 let awaited = block.holding(entry.number).any(|other| Some(other.holder.key()) == *nameless);
                 let seat_taken = id.space.domain().is_some() && block.holding(entry.number).next().is_some();
                 if awaited || seat_taken { Outcome::Refused } else { add(block, entry.clone()) }
+            }
+            Self::AdoptUnheld(entry) => {
+                if block.holding(entry.number).any(|other| other.holder.is(&entry.holder)) {
+                    return Outcome::Unchanged;
+                }
+                if block.holding(entry.number).next().is_some() { Outcome::Refused } else { add(block, entry.clone()) }
             }
             Self::Restore { lost, nonce } => restore(block, lost, *nonce),
             Self::Reopen(nonce) => changed_if(block.closed.take_if(|closed| closed == nonce).is_some()),
@@ -187,6 +195,16 @@ mod tests {
             (claim("Pod/b/x", 2, Terms::Unheld), Refused, 1),
             (claim("Pod/a/y", 2, Terms::Shared), Changed, 2),
             (take_back(2), Changed, 1),
+        ]);
+    }
+
+    #[test]
+    fn an_adoption_that_expected_no_other_holder_does_not_join_one() {
+        run(vec![
+            (Change::AdoptUnheld(entry("Pod/a/x", 1)), Changed, 1),
+            (Change::AdoptUnheld(entry("Pod/a/x", 2)), Unchanged, 1),
+            (Change::AdoptUnheld(entry("Pod/a/y", 3)), Refused, 1),
+            (Change::Adopt { entry: entry("Pod/a/y", 3), nameless: None }, Changed, 2),
         ]);
     }
 

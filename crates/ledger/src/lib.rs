@@ -34,7 +34,11 @@ struct Queued {
 impl Queued {
     /// The entry that counts as stored while the change waits.
     fn reservation(&self) -> Option<&Entry> {
-        if let Change::Claim { entry, .. } | Change::Adopt { entry, .. } = &self.change { Some(entry) } else { None }
+        if let Change::Claim { entry, .. } | Change::Adopt { entry, .. } | Change::AdoptUnheld(entry) = &self.change {
+            Some(entry)
+        } else {
+            None
+        }
     }
 }
 

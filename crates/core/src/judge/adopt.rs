@@ -72,7 +72,7 @@ impl<'a> Judge<'a> {
         }
         self.verdict.unrecorded = true;
         // A stale sighting of a value's last holder must not be reported as a duplicate of the next.
-        if self.case.read.is_none() && self.case.index.holding(&value).next().is_some() {
+        if self.case.index.holding(&value).any(|line| !self.is_fresh(line)) {
             self.verdict.look = true;
             return;
         }
@@ -116,7 +116,10 @@ impl<'a> Judge<'a> {
     }
 
     fn record(&mut self, value: Value, entry: Entry, nameless: Option<HolderKey>) {
-        let change = Change::Adopt { entry: entry.clone(), nameless };
+        let change = match self.case.index.holding(&value).next() {
+            Some(_) => Change::Adopt { entry: entry.clone(), nameless },
+            None => Change::AdoptUnheld(entry.clone()),
+        };
         self.verdict.actions.push(Action { reason: Reason::Adopt, value, entry, change, settles: false });
     }
 }
