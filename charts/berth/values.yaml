@@ -48,12 +48,17 @@ webhook:
   replicas: 2
   port: 9443
   timeoutSeconds: 10
-  # Admissions that may wait for the ledger in one replica. More are refused at once, with 429.
+  # Admissions that may wait for the ledger in one replica, four fifths of them for one namespace. More get 429.
   maxWaiting: 256
+  # Check pods that state a MAC or an address to Calico, Kube-OVN or OVN-Kubernetes. They then wait for Berth too.
+  # Turn this off only if no pool has such values, or if all tenants trust each other.
+  pluginAnnotations: true
   # How long a replica goes on serving after SIGTERM, while the Service learns of it.
   drainSeconds: 5
   resources:
     requests: {cpu: 100m, memory: 64Mi}
+    # docs/limits.md has the figures behind each memory limit. One that is below its request is left out.
+    limits: {memory: 256Mi}
 
 reconciler:
   replicas: 2
@@ -65,6 +70,7 @@ reconciler:
   vips: []
   resources:
     requests: {cpu: 100m, memory: 128Mi}
+    limits: {memory: 512Mi}
 
 # A DaemonSet that routes each node's pod CIDRs through that node's address. Its namespace must allow privileged pods.
 routes:
@@ -79,6 +85,7 @@ routes:
   tolerations: [{operator: Exists}]
   resources:
     requests: {cpu: 10m, memory: 32Mi}
+    limits: {memory: 128Mi}
 
 tls:
   # selfManaged, certManager or secret.

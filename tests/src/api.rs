@@ -30,6 +30,9 @@ const KINDS: &str = "
     deployments apps v1 deployments Deployment
     daemonsets apps v1 daemonsets DaemonSet
     statefulsets apps v1 statefulsets StatefulSet
+    replicasets apps v1 replicasets ReplicaSet
+    roles rbac.authorization.k8s.io v1 roles Role
+    rolebindings rbac.authorization.k8s.io v1 rolebindings RoleBinding
     leases coordination.k8s.io v1 leases Lease
     clusterrolebindings rbac.authorization.k8s.io v1 clusterrolebindings ClusterRoleBinding
     crds apiextensions.k8s.io v1 customresourcedefinitions CustomResourceDefinition
@@ -142,7 +145,8 @@ impl Reply {
 #[derive(Clone)]
 pub struct Api {
     client: kube::Client,
-    user: Option<String>,
+    /// A name to act under, and its group.
+    user: Option<(String, &'static str)>,
 }
 
 impl Api {
@@ -155,7 +159,12 @@ impl Api {
 
     /// Acts under another name, still with an administrator's rights.
     pub fn as_user(&self, user: &str) -> Self {
-        Self { user: Some(user.to_owned()), ..self.clone() }
+        Self { user: Some((user.to_owned(), "system:masters")), ..self.clone() }
+    }
+
+    /// Acts under another name, with only the rights that it has been given.
+    pub(crate) fn as_plain_user(&self, user: &str) -> Self {
+        Self { user: Some((user.to_owned(), "system:authenticated")), ..self.clone() }
     }
 
     pub fn client(&self) -> &kube::Client {
@@ -170,8 +179,8 @@ impl Api {
             _ => "application/json",
         };
         let mut request = http::Request::builder().method(method).uri(path).header("content-type", content);
-        if let Some(user) = &self.user {
-            request = request.header("impersonate-user", user).header("impersonate-group", "system:masters");
+        if let Some((user, group)) = &self.user {
+            request = request.header("impersonate-user", user).header("impersonate-group", *group);
         }
         let request = request.body(Body::from(body.map(|body| body.to_string().into_bytes()).unwrap_or_default()))?;
         let exchange = async {

@@ -58,6 +58,13 @@ impl Caller {
 pub struct Connection(TlsStream<TcpStream>);
 
 impl Connection {
+    /// Sends the start of a request that never ends.
+    pub async fn stall(&mut self, stated: usize, sent: usize) -> Result<()> {
+        let head = format!("POST /mutate?timeout=30s HTTP/1.1\r\nHost: berth\r\nContent-Length: {stated}\r\n\r\n");
+        self.0.write_all((head + &" ".repeat(sent)).as_bytes()).await?;
+        Ok(self.0.flush().await?)
+    }
+
     /// Returns the HTTP status and the AdmissionResponse.
     pub async fn post(self, path: &str, body: &[u8]) -> Result<(u16, Value)> {
         let exchange = async {

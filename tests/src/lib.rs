@@ -24,6 +24,7 @@ mod pod;
 mod process;
 mod proxy;
 mod sandbox;
+pub mod tenant;
 pub mod tools;
 mod wait;
 

@@ -198,6 +198,25 @@ spec:
             description: How full the pool is, and whether it may be used.
             nullable: true
             properties:
+              adopted:
+                description: >-
+                  The spec with which the pool was last Ready. After an edit it goes on serving
+                  what that covered.
+                nullable: true
+                properties:
+                  generation:
+                    format: int64
+                    type: integer
+                  installation:
+                    type: string
+                  spec:
+                    description: In JSON.
+                    type: string
+                required:
+                - generation
+                - installation
+                - spec
+                type: object
               bound:
                 default: 0
                 description: Values that stored objects hold.
@@ -525,6 +544,25 @@ spec:
             description: How full the pool is, and whether it may be used.
             nullable: true
             properties:
+              adopted:
+                description: >-
+                  The spec with which the pool was last Ready. After an edit it goes on serving
+                  what that covered.
+                nullable: true
+                properties:
+                  generation:
+                    format: int64
+                    type: integer
+                  installation:
+                    type: string
+                  spec:
+                    description: In JSON.
+                    type: string
+                required:
+                - generation
+                - installation
+                - spec
+                type: object
               bound:
                 default: 0
                 description: Values that stored objects hold.
@@ -833,6 +871,25 @@ spec:
             description: How full the pool is, and whether it may be used.
             nullable: true
             properties:
+              adopted:
+                description: >-
+                  The spec with which the pool was last Ready. After an edit it goes on serving
+                  what that covered.
+                nullable: true
+                properties:
+                  generation:
+                    format: int64
+                    type: integer
+                  installation:
+                    type: string
+                  spec:
+                    description: In JSON.
+                    type: string
+                required:
+                - generation
+                - installation
+                - spec
+                type: object
               bound:
                 default: 0
                 description: Values that stored objects hold.

@@ -47,6 +47,14 @@ annotations:
   {{- toYaml (merge (dict) $values.podAnnotations $scrape) | nindent 2 }}
 {{- end }}
 
+{{/* The bytes of memory in some requests or limits. */}}
+{{- define "berth.memory" -}}
+{{- $text := (. | default dict).memory | default 0 | toString -}}
+{{- $unit := regexFind "[kKMGT]i?$" $text -}}
+{{- $units := dict "" 1 "k" 1e3 "M" 1e6 "G" 1e9 "T" 1e12 "Ki" 1024 "Mi" 1048576 "Gi" 1073741824 "Ti" 1099511627776 -}}
+{{ mulf (trimSuffix $unit $text) (get $units $unit) }}
+{{- end }}
+
 {{/* What all containers share. Takes the root context and resources, and ends in the list of variables. */}}
 {{- define "berth.container" -}}
 {{- $values := (first .).Values -}}
@@ -61,7 +69,12 @@ livenessProbe:
   httpGet: {path: /healthz, port: metrics}
   periodSeconds: 10
   timeoutSeconds: 5
-resources: {{ toJson (last .) }}
+{{- $resources := deepCopy (last . | default dict) }}
+{{- /* Values that only raise a request would otherwise clash with the chart's limit. */}}
+{{- if gt (include "berth.memory" $resources.requests | float64) (include "berth.memory" $resources.limits | float64) }}
+{{- $_ := unset ($resources.limits | default dict) "memory" }}
+{{- end }}
+resources: {{ toJson $resources }}
 env:
   - name: POD_IP
     valueFrom: {fieldRef: {fieldPath: status.podIP}}

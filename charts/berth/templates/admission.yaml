@@ -1,6 +1,11 @@
 {{- /* What does not match here never waits for Berth. docs/operations.md lists what does. */}}
 {{- $multus := "'k8s.v1.cni.cncf.io/networks', 'v1.multus-cni.io/default-network'" }}
 {{- $choices := "'berth.dev/mac-pool', 'berth.dev/ip-pool', 'berth.dev/domain-pool', 'berth.dev/placed'" }}
+{{- /* These two are generated from the code. */}}
+{{- $guestPlace := .Files.Get "files/guest-places.cel" | trim }}
+{{- $pluginPlace := .Files.Get "files/plugin-places.cel" | trim }}
+{{- /* An upgrade with --reuse-values has no value for this. */}}
+{{- $plugins := ne (toString .Values.webhook.pluginAnnotations) "false" }}
 {{- $kubevirt := printf "request.userInfo.username in %s" (toJson .Values.kubevirt.users) }}
 {{- $launcher := printf "(%s && object.metadata.?labels[?'kubevirt.io'].orValue('') == 'virt-launcher')" $kubevirt }}
 {{- $ofVm := printf "(%s && object.metadata.?ownerReferences.orValue([]).exists(o, o.kind == 'VirtualMachine'))" $kubevirt }}
@@ -9,12 +14,12 @@
 {{- define "berth.changed" }}object{{ . }}.orValue(null) != oldObject{{ . }}.orValue(null){{ end }}
 {{- /* Takes the path of some metadata, and a list of keys. */}}
 {{- define "berth.annotated" }}[{{ last . }}].exists(k, {{ include "berth.changed" (printf "%s.?annotations[?k]" (first .)) }}){{ end }}
-{{- /* Takes the root context and the path of a guest's metadata. files/places.txt is generated from the code. */}}
+{{- /* Takes a test of the key k, and the path of some metadata. */}}
 {{- define "berth.stated" -}}
 {{- $annotations := printf "%s.?annotations" (last .) -}}
 [object{{ $annotations }}.orValue(null), oldObject{{ $annotations }}.orValue(null)].exists(a, type(a) == map && a.exists(k,
 {{ include "berth.changed" (printf "%s[?k]" $annotations) }} &&
-k.matches('{{ (first .).Files.Get "files/places.txt" | trim }}')))
+{{ first . }}))
 {{- end }}
 {{- /* Takes the path of a guest's spec. */}}
 {{- define "berth.guestChanged" -}}
@@ -26,22 +31,25 @@ k.matches('{{ (first .).Files.Get "files/places.txt" | trim }}')))
 {{- $vmChanged := join " ||\n" (list
   (include "berth.guestChanged" ".?spec.?template.?spec")
   (include "berth.annotated" (list ".?spec.?template.?metadata" "'berth.dev/ips'"))
-  (include "berth.stated" (list $ ".?spec.?template.?metadata"))
+  (include "berth.stated" (list $guestPlace ".?spec.?template.?metadata"))
   (include "berth.annotated" (list ".metadata" (printf "%s, 'berth.dev/request-ips'" $choices)))) }}
 {{- /* Unplugging can bring a guest's own Multus annotation into force. */}}
 {{- $rewired := printf "(%s ||\nobject.metadata.?annotations[?'k8s.v1.cni.cncf.io/networks'].hasValue() && %s)"
   (include "berth.changed" ".?spec.?networks") (include "berth.changed" ".?spec.?domain.?devices.?interfaces") }}
 {{- $vmiChanged := printf "%s ? %s :\n%s ||\n%s ||\n%s" $ofVm $rewired
   (include "berth.guestChanged" ".?spec")
-  (include "berth.stated" (list $ ".metadata"))
+  (include "berth.stated" (list $guestPlace ".metadata"))
   (include "berth.annotated" (list ".metadata" (printf "%s, 'berth.dev/request-ips', 'berth.dev/ips'" $choices))) }}
 {{- /* An instancetype or a preference can add annotations to a VMI. */}}
-{{- $vmiAsks := printf "!%s ||\n[object.metadata.?annotations.orValue({})].exists(a,\na.exists(k, k.matches('%s')) &&\na.exists(k, k == 'berth.dev/ips' || k.matches('%s')))"
-  $ofVm "^kubevirt[.]io/(cluster-)?(instancetype|preference)-name$" (.Files.Get "files/places.txt" | trim) }}
-{{- $podAsks := printf "!%s && object.metadata.?annotations.orValue({}).exists(k, k.startsWith('berth.dev/') || k in [%s])" $launcher $multus }}
-{{- $podChanged := printf "!%s && (%s ||\noldObject.metadata.?annotations[?'berth.dev/ip-pool'].hasValue() && %s)" $launcher
+{{- $vmiAsks := printf "!%s ||\n[object.metadata.?annotations.orValue({})].exists(a,\na.exists(k, k.matches('%s')) &&\na.exists(k, k == 'berth.dev/ips' || %s))"
+  $ofVm "^kubevirt[.]io/(cluster-)?(instancetype|preference)-name$" $guestPlace }}
+{{- $podAsks := printf "!%s && object.metadata.?annotations.orValue({}).exists(k, k.startsWith('berth.dev/') || k in [%s] ||\n%s)" $launcher $multus
+  (ternary $pluginPlace "false" $plugins) }}
+{{- /* Kube-OVN and OVN-Kubernetes write on every pod. Anyone can copy their marks, but not their right to every pod. */}}
+{{- $byPlugin := "(object.metadata.?annotations.orValue({}).exists(k, k.endsWith('.kubernetes.io/allocated') || k == 'k8s.ovn.org/pod-networks') &&\n(authorizer.group('').resource('pods').check('patch').allowed() || authorizer.group('').resource('pods').check('update').allowed()))" }}
+{{- $podChanged := printf "!%s && (%s ||\n(%t || oldObject.metadata.?annotations[?'berth.dev/ip-pool'].hasValue()) && %s &&\n!%s)" $launcher
   (include "berth.annotated" (list ".metadata" (printf "%s, %s" $multus $choices)))
-  (include "berth.annotated" (list ".metadata" "'cni.projectcalico.org/ipAddrs', 'ovn.kubernetes.io/ip_address'")) }}
+  $plugins (include "berth.stated" (list $pluginPlace ".metadata")) $byPlugin }}
 {{- $launcherAsks := printf "%s && (oldObject == null ? object.metadata.?annotations[?'berth.dev/ips'].hasValue() :\n%s)" $launcher
   (include "berth.annotated" (list ".metadata" $multus)) }}
 

@@ -37,4 +37,19 @@ spec:
         {{- end }}
       resourceRules:
         - {verbs: ["*"], apiGroups: ["*"], resources: ["*"], namespaces: ["*"], clusterScope: true}
+---
+# The Lease never queues behind the reconciler's other calls.
+apiVersion: flowcontrol.apiserver.k8s.io/v1
+kind: FlowSchema
+metadata:
+  {{- include "berth.clusterMeta" (list . "berth-lease") | nindent 2 }}
+spec:
+  priorityLevelConfiguration: {name: leader-election}
+  matchingPrecedence: 690
+  distinguisherMethod: {type: ByUser}
+  rules:
+    - subjects:
+        - {kind: ServiceAccount, serviceAccount: {namespace: {{ quote .Release.Namespace }}, name: berth-reconciler}}
+      resourceRules:
+        - {verbs: [get, create, update], apiGroups: [coordination.k8s.io], resources: [leases], namespaces: [{{ quote .Release.Namespace }}]}
 {{- end }}

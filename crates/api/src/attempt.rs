@@ -1,11 +1,14 @@
 //! How a Machine or a VM is faring in its domain.
 
-use berth_core::{Holder, Kind, Text, quote};
+use berth_core::limits::MAX_NAME;
+use berth_core::{Holder, Kind, MAX_DOMAIN_LENGTH, Text, bounded, quote};
 use serde::Deserialize;
+use serde_json::Value;
 
 use crate::adapter::machine::Machine;
 use crate::adapter::{CLOUD_STACK, VM};
-use crate::meta::{Condition, Meta, seconds};
+use crate::limits::small;
+use crate::meta::{Condition, Head, Meta, seconds};
 use crate::names;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -86,14 +89,14 @@ fn changed(conditions: &[Condition], wanted: &[(&str, bool)]) -> Option<u64> {
 }
 
 impl Attempt {
-    /// `None` for an object that is being deleted.
+    /// `None` for an object that is being deleted, or whose domain no pool counts.
     fn new(meta: &Meta, kind: Kind, domain: Text) -> Option<Self> {
-        meta.deletion_timestamp.is_none().then(|| Self {
+        (meta.deletion_timestamp.is_none() && domain.len() <= MAX_DOMAIN_LENGTH).then(|| Self {
             id: meta.uid.clone(),
             holder: meta.holder(kind),
             cluster: Text::default(),
             domain,
-            placed: meta.annotation(names::PLACED).map(Text::from),
+            placed: meta.annotation(names::PLACED).map(|name| bounded(name, MAX_DOMAIN_LENGTH)),
             created: meta.creation_timestamp.as_ref().map_or(0, seconds),
             progress: Progress::Idle,
             is_new: false,
@@ -113,7 +116,7 @@ impl Attempt {
             _ if meta.annotation(names::VM_CREATE_FAILED).is_some() && !machine.was_provisioned() => {
                 Progress::Failed(Failure::Moved)
             }
-            Some(reason) => Progress::Failed(Failure::Reason(reason.clone())),
+            Some(reason) => Progress::Failed(Failure::Reason(bounded(reason, MAX_NAME))),
             None if machine.was_provisioned() => {
                 Progress::Done(changed(conditions, &[("InfrastructureReady", true)]).unwrap_or(attempt.created))
             }
@@ -130,7 +133,8 @@ impl Attempt {
             progress,
             is_new: !machine.was_provisioned(),
             comes_back: meta.controlled_by("cluster.x-k8s.io", "MachineSet").is_some(),
-            cloud_stack: (infrastructure.kind == CLOUD_STACK.resource.kind).then(|| infrastructure.name.clone()),
+            cloud_stack: (infrastructure.kind == CLOUD_STACK.resource.kind)
+                .then(|| bounded(&infrastructure.name, MAX_NAME)),
             ..attempt
         })
     }
@@ -153,6 +157,7 @@ impl Attempt {
         struct Status {
             ready: bool,
             printable_status: Text,
+            #[serde(deserialize_with = "small")]
             conditions: Vec<Condition>,
         }
         let attempt = Self::new(meta, Kind::VM, VM.sight(json).ok()?.sighting?.placed?.zone)?;
@@ -178,8 +183,7 @@ impl Attempt {
 
 /// The UID of a CloudStackMachine, and the failure that it shows itself.
 pub fn cloud_stack_state(meta: &Meta, json: &str) -> Option<(Text, Option<Failure>)> {
-    let object: serde_json::Value = serde_json::from_str(json).ok()?;
-    let broken = (object["status"]["instanceState"] == "Error").then_some(Failure::CloudStack(None));
+    let broken = (Head::status(json).ok()?["instanceState"] == "Error").then_some(Failure::CloudStack(None));
     Some((meta.uid.clone(), meta.annotation(names::VM_CREATE_FAILED).map(|_| Failure::Moved).or(broken)))
 }
 
@@ -194,10 +198,16 @@ pub struct CloudStackError {
 
 impl CloudStackError {
     pub fn read(_: &Meta, json: &str) -> Option<Self> {
-        let event: serde_json::Value = serde_json::from_str(json).ok()?;
-        let (_, rest) = event["message"].as_str()?.split_once("CSExceptionErrorCode:")?;
+        #[derive(Deserialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Event {
+            message: String,
+            involved_object: Value,
+        }
+        let event: Event = serde_json::from_str(json).ok()?;
+        let (_, rest) = event.message.split_once("CSExceptionErrorCode:")?;
         let code = rest.trim_start().split(|c: char| !c.is_ascii_digit()).next()?.parse().ok()?;
-        let subject = |field: &str| event["involvedObject"][field].as_str().unwrap_or_default().into();
+        let subject = |field: &str| bounded(event.involved_object[field].as_str().unwrap_or_default(), MAX_NAME);
         Some(Self { machine: subject("name"), uid: subject("uid"), code })
     }
 }

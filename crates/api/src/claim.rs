@@ -1,9 +1,13 @@
 //! Cluster API's IPAM contract: the IPAddressClaim, and the IPAddress that answers it.
 
-use berth_core::{Address, Addresses, Choice, Holder, Interface, IpWant, Kind, Link, Pool, Text, Workload, Zone};
+use berth_core::limits::MAX_NAME;
+use berth_core::{
+    Address, Addresses, Choice, Holder, Interface, IpWant, Kind, Link, Pool, Text, Workload, Zone, bounded,
+};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use crate::limits::small;
 use crate::meta::{Meta, now};
 use crate::names;
 use crate::resource::Resource;
@@ -49,6 +53,7 @@ pub struct Ipam {
     api_version: Text,
     pub metadata: Meta,
     spec: Spec,
+    #[serde(deserialize_with = "small")]
     status: Status,
 }
 
@@ -61,7 +66,9 @@ pub(crate) fn interface() -> Interface {
 
 impl Ipam {
     pub fn read(json: &str) -> serde_json::Result<Self> {
-        serde_json::from_str(json)
+        let Self { api_version, metadata, mut spec, status } = serde_json::from_str(json)?;
+        [&mut spec.cluster_name, &mut spec.pool_ref.name].into_iter().for_each(|name| *name = bounded(name, MAX_NAME));
+        Ok(Self { api_version, metadata: metadata.slim(&[names::PAUSED]), spec, status })
     }
 
     /// The IpPool that it refers to. `None` if it is another provider's.

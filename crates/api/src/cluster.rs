@@ -3,12 +3,16 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-use berth_core::Text;
+use berth_core::{MAX_DOMAIN_LENGTH, Text};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
+use crate::limits::small;
 use crate::meta::Meta;
 use crate::names;
+
+/// As many as a DomainPool can list. Cluster API allows 100.
+const MAX_DOMAINS: usize = 256;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct WorkloadCluster {
@@ -42,6 +46,7 @@ struct Endpoint {
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Status {
+    #[serde(deserialize_with = "small")]
     failure_domains: Option<FailureDomains>,
 }
 
@@ -68,7 +73,9 @@ impl WorkloadCluster {
             Some(FailureDomains::V1beta2(list)) => list.into_iter().map(|domain| domain.name).collect(),
             None => Vec::new(),
         };
-        domains.retain(|name| !name.is_empty());
+        domains.retain(|name| (1..=MAX_DOMAIN_LENGTH).contains(&name.len()));
+        domains.truncate(MAX_DOMAINS);
+        domains.shrink_to_fit();
         let endpoint = spec.control_plane_endpoint.host.trim_matches(['[', ']']).parse().ok();
         Self { paused: spec.paused == Some(true) || meta.annotation(names::PAUSED).is_some(), domains, endpoint }
     }

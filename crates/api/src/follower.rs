@@ -1,11 +1,15 @@
 //! A Machine that follows a VM: one function for each field that Berth keeps on it.
 
-use berth_core::{Record, Text, is_dns_subdomain};
+use berth_core::limits::MAX_NAME;
+use berth_core::{Record, Text, bounded, is_dns_subdomain};
 use serde_json::{Value, json};
 
 use crate::adapter::machine::Machine;
 use crate::meta::{HostAddress, Meta};
 use crate::names;
+
+/// More than Berth ever writes, so a list that is cut here is still seen to differ.
+const MAX_ADDRESSES: usize = 128;
 
 /// The fields that Berth keeps.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -29,19 +33,22 @@ pub struct Follower {
 impl Follower {
     /// `None` for a Machine that has not opted in, or is paused or being deleted.
     pub fn read(meta: &Meta, json: &str) -> Option<Self> {
-        let vm = meta.annotation(names::VM).map(str::trim).filter(|name| !name.is_empty())?.into();
+        let vm = meta.annotation(names::VM).map(str::trim).filter(|name| !name.is_empty())?;
         let active = meta.deletion_timestamp.is_none() && meta.annotation(names::PAUSED).is_none();
         let Machine { spec, status, .. } = serde_json::from_str(json).ok().filter(|_| active)?;
         let reference = spec.infrastructure_ref;
         let group = reference.api_version.split_once('/').map_or(reference.api_group, |(group, _)| group.into());
+        let short = |text: &str| bounded(text, 2 * MAX_NAME);
+        let address = |own: &HostAddress| HostAddress { r#type: short(&own.r#type), address: short(&own.address) };
         let fields = Fields {
-            addresses: status.addresses,
-            state: meta.annotation(names::VM_STATE).unwrap_or_default().into(),
+            addresses: status.addresses.iter().take(MAX_ADDRESSES).map(address).collect(),
+            state: short(meta.annotation(names::VM_STATE).unwrap_or_default()),
             waiting: meta.annotation(names::ADDRESSES_WAITING).is_some(),
-            provider_id: spec.provider_id.unwrap_or_default(),
+            provider_id: short(&spec.provider_id.unwrap_or_default()),
         };
-        let (node, infrastructure) = (status.node_ref.map(|node| node.name), [group, reference.kind, reference.name]);
-        Some(Self { vm, cluster: spec.cluster_name, node, infrastructure, fields })
+        let node = status.node_ref.map(|node| short(&node.name));
+        let infrastructure = [group, reference.kind, reference.name].map(|text| short(&text));
+        Some(Self { vm: short(vm), cluster: short(&spec.cluster_name), node, infrastructure, fields })
     }
 
     /// `state` is the VM's `printableStatus`, or `None` if there is no such VM.

@@ -10,6 +10,7 @@ pub mod claim;
 mod cluster;
 mod crds;
 pub mod follower;
+pub mod limits;
 mod meta;
 mod multus;
 pub mod names;

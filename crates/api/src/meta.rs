@@ -2,22 +2,25 @@
 
 use std::collections::BTreeMap;
 
-use berth_core::{Choice, Choices, Holder, Kind, Labels, Name, PoolKind, Text, Version};
+use berth_core::limits::{MAX_KEPT_LABELS, MAX_NAME, MAX_WORD};
+use berth_core::{Choice, Choices, Holder, Kind, Labels, Name, PoolKind, Text, Version, bounded};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+use crate::limits::{check_whole, first_items, first_keys, small};
 
 pub(crate) type Map = BTreeMap<String, String>;
 
 /// Reads a map that no schema has held to strings. Go takes `null` for an empty one.
 pub(crate) fn loose_map<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Option<Map>, D::Error> {
-    let text = |value| match value {
-        serde_json::Value::String(text) => text,
-        serde_json::Value::Null => String::new(),
-        other => other.to_string(),
+    let text = |value: &RawValue| match serde_json::from_str::<Option<String>>(value.get()) {
+        Ok(text) => text.unwrap_or_default(),
+        Err(_) => value.get().to_owned(),
     };
-    let map = Option::<BTreeMap<String, serde_json::Value>>::deserialize(from)?;
-    Ok(map.map(|map| map.into_iter().map(|(key, value)| (key, text(value))).collect()))
+    Ok(first_keys(from)?.map(|map| map.into_iter().map(|(key, value)| (key, text(value))).collect()))
 }
 
 /// Any object, read for its metadata alone.
@@ -25,6 +28,18 @@ pub(crate) fn loose_map<'de, D: serde::Deserializer<'de>>(from: D) -> Result<Opt
 pub struct Head {
     #[serde(default)]
     pub metadata: Meta,
+}
+
+impl Head {
+    /// The status of any object.
+    pub fn status(json: &str) -> serde_json::Result<Value> {
+        #[derive(Deserialize)]
+        struct Object {
+            #[serde(default, deserialize_with = "small")]
+            status: Value,
+        }
+        serde_json::from_str(json).map(|Object { status }| status)
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -38,9 +53,13 @@ pub struct Meta {
     pub generation: i64,
     pub creation_timestamp: Option<Time>,
     pub deletion_timestamp: Option<Time>,
+    #[serde(deserialize_with = "first_keys")]
     pub labels: Option<Map>,
+    #[serde(deserialize_with = "first_keys")]
     pub annotations: Option<Map>,
+    #[serde(deserialize_with = "first_items")]
     pub owner_references: Option<Vec<Owner>>,
+    #[serde(deserialize_with = "first_items")]
     pub finalizers: Option<Vec<String>>,
 }
 
@@ -52,6 +71,14 @@ pub struct Owner {
     pub name: Text,
     pub uid: Text,
     pub controller: Option<bool>,
+}
+
+impl Owner {
+    /// The API server takes any text in an owner reference.
+    fn may_exist(&self) -> bool {
+        [&self.api_version, &self.kind, &self.name].iter().all(|text| text.len() <= MAX_NAME)
+            && self.uid.len() <= MAX_WORD
+    }
 }
 
 /// One of the conditions in any object's status.
@@ -109,8 +136,25 @@ impl Meta {
         self.finalizers.iter().flatten().any(|own| own == finalizer)
     }
 
+    /// Says which list or map was too long to be read whole.
+    pub fn check_whole(&self) -> Result<(), String> {
+        check_whole(self.labels.as_ref().map_or(0, Map::len), "labels")?;
+        check_whole(self.annotations.as_ref().map_or(0, Map::len), "annotations")?;
+        check_whole(self.owner_references.as_ref().map_or(0, Vec::len), "owners")?;
+        check_whole(self.finalizers.as_ref().map_or(0, Vec::len), "finalizers")
+    }
+
+    /// What is worth keeping in a cache: of the annotations, only whether these are there.
+    pub fn slim(mut self, flags: &[&str]) -> Self {
+        self.labels = self.labels.map(|labels| labels.into_iter().take(MAX_KEPT_LABELS).collect());
+        self.annotations.iter_mut().for_each(|all| all.retain(|key, _| flags.contains(&key.as_str())));
+        self.annotations.iter_mut().flat_map(Map::values_mut).for_each(|text| *text = String::new());
+        self.owner_references.iter_mut().for_each(|owners| owners.retain(Owner::may_exist));
+        self
+    }
+
     pub fn controller(&self) -> Option<&Owner> {
-        self.owner_references.iter().flatten().find(|owner| owner.controller == Some(true))
+        self.owner_references.iter().flatten().find(|owner| owner.controller == Some(true) && owner.may_exist())
     }
 
     /// The controller, if it is of this API group and kind.
@@ -128,7 +172,7 @@ impl Meta {
             kind,
             namespace: self.namespace.clone(),
             name,
-            uid: Some(self.uid.clone()).filter(|uid| !uid.is_empty()),
+            uid: Some(bounded(&self.uid, MAX_WORD)).filter(|uid| !uid.is_empty()),
         }
     }
 

@@ -1,13 +1,15 @@
 //! Multus' list of network attachments, in its comma form and its JSON form.
 
+use std::collections::BTreeSet;
 use std::net::IpAddr;
 
-use berth_core::{Address, Family, Interface, Link, Mac, MacField, Network, Spelled, Workload};
+use berth_core::{Address, Family, Interface, Link, MAX_INTERFACES, Mac, MacField, Network, Spelled, Workload};
 use serde::de::{Deserialize, Deserializer, MapAccess, Visitor};
 use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 
-use crate::adapter::{read_address, read_mac};
+use crate::adapter::{read_addresses, read_mac};
+use crate::limits::{self, at_most};
 
 /// Multus looks for the network that replaces the primary one here, unless told otherwise.
 pub(crate) const DEFAULT_NAMESPACE: &str = "kube-system";
@@ -17,12 +19,12 @@ pub(crate) const DEFAULT_NAMESPACE: &str = "kube-system";
 pub(crate) struct Attachment(Map<String, Value>);
 
 /// Multus is written in Go, whose JSON decoder takes `IPS` and `ipſ` for `ips`.
-fn fold(key: &str) -> String {
-    key.to_uppercase().to_lowercase()
+fn is_named(key: &str, name: &str) -> bool {
+    key.chars().flat_map(char::to_uppercase).flat_map(char::to_lowercase).eq(name.chars())
 }
 
 pub(crate) fn field<'a>(object: &'a Map<String, Value>, name: &str) -> Option<(&'a String, &'a Value)> {
-    object.iter().find(|(key, _)| fold(key) == name)
+    object.iter().find(|(key, _)| is_named(key, name))
 }
 
 /// An object's keys and values as they were written. Of a repeated key, Go keeps some of each value.
@@ -50,7 +52,7 @@ impl Pairs<'_> {
     /// Checks that each of these keys has its form and is there at most once.
     fn check(&self, names: &[&str]) -> Result<(), String> {
         for name in names {
-            let mut values = self.0.iter().filter(|(key, _)| fold(key) == *name).map(|(_, value)| value.get());
+            let mut values = self.0.iter().filter(|(key, _)| is_named(key, name)).map(|(_, value)| value.get());
             let Some(text) = values.next() else { continue };
             let (fits, form) = match *name {
                 "ips" => (serde_json::from_str::<Option<Vec<String>>>(text).is_ok(), "a list of strings"),
@@ -69,14 +71,19 @@ impl Pairs<'_> {
 }
 
 pub(crate) fn parse(text: &str) -> Result<Vec<Attachment>, String> {
+    limits::check(text)?;
+    let at_most = |count| at_most(MAX_INTERFACES, count, "networks").map_err(|why| format!("is too long: {why}"));
     if text.contains(['[', '{', '"']) {
         let unreadable = |error| format!("is not a JSON list of networks ({error})");
-        for element in serde_json::from_str::<Vec<Pairs<'_>>>(text).map_err(unreadable)? {
+        let elements: Vec<Pairs<'_>> = serde_json::from_str(text).map_err(unreadable)?;
+        at_most(elements.len())?;
+        for element in elements {
             element.check(&["name", "namespace", "interface", "interfacerequest", "mac", "ips", "cni-args"])?;
         }
         let elements: Vec<Map<String, Value>> = serde_json::from_str(text).map_err(unreadable)?;
         return elements.into_iter().map(Attachment::checked).collect();
     }
+    at_most(text.split(',').count())?;
     let element = |item: &str| {
         let (reference, interface) = item.split_once('@').unwrap_or((item, ""));
         let (namespace, name) = reference.split_once('/').unwrap_or(("", reference));
@@ -164,7 +171,7 @@ impl Attachment {
             Some(text) if is_long_address(text) => MacField::Unreadable,
             text => read_mac(text.copied(), slot, workload),
         };
-        interface.ips = ips.into_iter().filter_map(|text| read_address(text, slot, workload)).collect();
+        interface.ips = read_addresses(&ips, slot, workload);
         interface
     }
 
@@ -200,7 +207,7 @@ fn is_long_address(text: &str) -> bool {
 }
 
 /// The families for which a pod has asked for a default route. Multus refuses a second one of either.
-pub(crate) struct DefaultRoutes(Vec<Family>);
+pub(crate) struct DefaultRoutes(BTreeSet<Family>);
 
 impl DefaultRoutes {
     pub fn of<'a>(attachments: impl IntoIterator<Item = &'a Attachment>) -> Self {
@@ -214,8 +221,7 @@ impl DefaultRoutes {
     /// Routes through each of these gateways whose family has no route yet.
     pub fn give(&mut self, attachment: &mut Attachment, gateways: &[IpAddr]) {
         for &gateway in gateways {
-            if !self.0.contains(&Family::of(gateway)) {
-                self.0.push(Family::of(gateway));
+            if self.0.insert(Family::of(gateway)) {
                 let own = attachment.default_route().and_then(Value::as_array).into_iter().flatten().cloned();
                 attachment.set("default-route", own.chain([json!(gateway)]).collect());
             }

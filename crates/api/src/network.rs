@@ -1,12 +1,15 @@
 //! What a Multus network would do with the address and the MAC that Berth chose.
 
+use serde::Deserialize;
 use serde_json::Value;
+
+use crate::limits;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Obstacle {
     #[error("has no NetworkAttachmentDefinition")]
     Missing,
-    #[error("has a spec.config that is not JSON")]
+    #[error("has a spec.config that is not JSON, or is too large")]
     Unreadable,
     #[error(r#"does not have "ipam": {{"type": "static"}}, so another address may be used"#)]
     NotStatic,
@@ -47,11 +50,17 @@ pub struct Definition {
 impl Definition {
     /// One without a config refers to a file on each node, and is taken on trust.
     pub fn read(json: &str) -> Self {
-        let object: Value = serde_json::from_str(json).unwrap_or_default();
+        #[derive(Deserialize)]
+        struct Object {
+            #[serde(default, deserialize_with = "limits::small")]
+            spec: Value,
+        }
+        let object = serde_json::from_str::<Object>(json).map(|object| object.spec);
         let trusted = Self { delivery: Ok(()), takes_mac: true };
-        let config = match object["spec"]["config"].as_str().filter(|text| !text.trim().is_empty()) {
-            None if object.is_object() => return trusted,
-            text => serde_json::from_str::<Value>(text.unwrap_or_default()),
+        let config = match object.iter().find_map(|spec| spec["config"].as_str()).filter(|text| !text.trim().is_empty())
+        {
+            None if object.is_ok() => return trusted,
+            text => limits::parse::<Value>(text.unwrap_or_default()),
         };
         let Ok(config) = config else { return Self { delivery: Err(Obstacle::Unreadable), ..trusted } };
         let plugins = config["plugins"].as_array().map_or(std::slice::from_ref(&config), Vec::as_slice);

@@ -4,10 +4,15 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use axum::Router;
+use axum::extract::Request;
 use axum::http::{StatusCode, header};
+use axum::middleware::{Next, from_fn};
 use axum::routing::get;
+use axum::{Extension, Router};
 use berth_cluster::Metrics;
+use berth_webhook::{Door, Visitor};
+
+const MAX_CONNECTIONS: usize = 64;
 
 /// Serves in the background. Liveness says only that the process answers: a restart would not mend the API server.
 pub async fn serve(
@@ -33,6 +38,10 @@ pub async fn serve(
         .route("/readyz", get(ready))
         .route("/metrics", get(scrape));
     let listener = tokio::net::TcpListener::bind(listen).await.with_context(|| format!("cannot listen on {listen}"))?;
-    tokio::spawn(axum::serve(listener, router).into_future());
+    let server = Door::narrow(axum_server::from_tcp(listener.into_std()?)?.acceptor(Door::new(MAX_CONNECTIONS)));
+    let visit = async |Extension(visitor): Extension<Visitor>, request: Request, next: Next| {
+        visitor.serve(next.run(request)).await
+    };
+    tokio::spawn(server.serve(router.layer(from_fn(visit)).into_make_service()));
     Ok(())
 }

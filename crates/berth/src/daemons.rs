@@ -21,7 +21,7 @@ const SAFE_HOLD: Duration = Duration::from_secs(40);
 /// Sets up logging and connects. The future ends on SIGTERM or SIGINT.
 async fn start(flags: &DaemonFlags) -> Result<(Cluster, impl Future<Output = ()> + use<>)> {
     let filter = EnvFilter::try_new(&flags.log_level).context("--log-level")?;
-    let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(std::io::stderr).with_ansi(false);
+    let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(|| output::Log).with_ansi(false);
     match flags.log_format {
         LogFormat::Json => logs.json().flatten_event(true).with_span_list(false).init(),
         LogFormat::Text => logs.init(),

@@ -35,7 +35,7 @@ async fn run(command: Command) -> Result<ExitCode> {
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut cli::command(), "berth", &mut script);
-            output::print(&String::from_utf8(script)?)?;
+            output::print_own(&String::from_utf8(script)?)?;
         }
     }
     Ok(ExitCode::SUCCESS)
@@ -47,7 +47,7 @@ pub fn main() -> ExitCode {
     // One thread admits more than any API server stores, and handing work between threads costs more than the work.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     runtime.map_err(Into::into).and_then(|runtime| runtime.block_on(run(command))).unwrap_or_else(|error| {
-        eprintln!("berth: {error:#}");
+        eprintln!("berth: {}", berth_core::escape(&format!("{error:#}")));
         ExitCode::from(2)
     })
 }

@@ -1,6 +1,7 @@
 //! Single calls to the API server.
 
 use std::collections::BTreeMap;
+use std::ops::Deref;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,15 +17,18 @@ use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 use parking_lot::Mutex;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
-use serde_json::value::RawValue;
 use tower::{BoxError, ServiceBuilder};
 
 use crate::error::{ApiError, chain};
+use crate::fair::Lanes;
+use crate::page::Page;
 use crate::scope::Scope;
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(5);
 const PAGE_TIMEOUT: Duration = Duration::from_secs(30);
 const PAGE_SIZE: &str = "250";
+/// Reads under way at once in one namespace.
+const READERS: usize = 16;
 const SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.');
 pub(crate) const JSON: &str = "application/json";
 
@@ -43,6 +47,9 @@ pub struct Cluster {
     timeout: Duration,
     /// The versions that optional kinds are stored in.
     versions: Arc<Mutex<BTreeMap<Resource, Text>>>,
+    /// A tenant's objects decide how much is read in its namespace, and all calls share one queue in the API server.
+    readers: Arc<Lanes>,
+    config: Arc<kube::Config>,
 }
 
 impl Cluster {
@@ -81,10 +88,21 @@ impl Cluster {
             .map_err(BoxError::from)
             .service(pool);
         Ok(Self {
-            client: kube::Client::new(service, config.default_namespace),
+            client: kube::Client::new(service, config.default_namespace.clone()),
             timeout: CALL_TIMEOUT,
             versions: Arc::default(),
+            readers: Arc::new(Lanes::new(READERS)),
+            config: Arc::new(config),
         })
+    }
+
+    /// The same cluster, over connections of its own that the present runtime drives.
+    pub fn apart(&self) -> Result<Self, ApiError> {
+        Self::new((*self.config).clone())
+    }
+
+    async fn turn_to_read(&self, scope: &Scope) -> Option<impl Sized> {
+        if scope.namespace.is_empty() { None } else { Some(self.readers.enter(&scope.namespace).await) }
     }
 
     /// The pod's namespace, or the kubeconfig's.
@@ -215,6 +233,7 @@ impl Cluster {
     /// A consistent read. `None` means that the object, or its CRD, is confirmed absent.
     pub async fn get(&self, scope: impl Into<Scope>, name: &str) -> Result<Option<String>, ApiError> {
         let scope = scope.into();
+        let _turn = self.turn_to_read(&scope).await;
         let types = (&*scope.accept("PartialObjectMetadata"), JSON);
         let read = async { self.call(Method::GET, &self.url(&scope, &[name], &[]).await?, types, Vec::new()).await };
         unless_absent(name, read.await).map_err(|error| self.doubt(scope.resource, error))
@@ -227,13 +246,11 @@ impl Cluster {
         Ok(serde_json::from_str::<Head>(&json.map_err(|error| self.doubt(scope.resource, error))?)?.metadata.version())
     }
 
-    /// A consistent list, a page at a time. Returns the version that it is of, or `None` if the CRD is absent.
+    /// A consistent list, an object at a time. Returns the version that it is of, or `None` if the CRD is absent.
     pub async fn list(&self, scope: &Scope, mut each: impl FnMut(&str)) -> Result<Option<Version>, ApiError> {
         #[derive(Deserialize)]
-        struct Page<'a> {
+        struct List {
             metadata: PageMeta,
-            #[serde(borrow)]
-            items: Option<Vec<&'a RawValue>>,
         }
         #[derive(Deserialize)]
         #[serde(rename_all = "camelCase")]
@@ -242,17 +259,23 @@ impl Cluster {
             #[serde(default, rename = "continue")]
             next: String,
         }
-        let (pages, accept, mut next) =
-            (self.within(PAGE_TIMEOUT), scope.accept("PartialObjectMetadataList"), String::new());
+        let (accept, mut next) = (scope.accept("PartialObjectMetadataList"), String::new());
+        let _turn = self.turn_to_read(scope).await;
         loop {
             let url = match self.url(scope, &[], &[("limit", PAGE_SIZE), ("continue", &next)]).await {
                 Err(ApiError::NotInstalled(_)) if next.is_empty() => return Ok(None),
                 other => other?,
             };
-            let json = pages.call(Method::GET, &url, (&accept, JSON), Vec::new()).await;
-            let json = json.map_err(|error| self.doubt(scope.resource, error))?;
-            let Page { metadata, items } = serde_json::from_str(&json)?;
-            items.into_iter().flatten().for_each(|item| each(item.get()));
+            let read = async {
+                let (mut body, mut page) =
+                    (self.open(Method::GET, &url, (&accept, JSON), Vec::new()).await?, Page::default());
+                while let Some(bytes) = next_bytes(&mut body).await? {
+                    page.feed(&bytes, |item| str::from_utf8(item).map(&mut each)).map_err(unreadable)?;
+                }
+                Ok(serde_json::from_slice(&page.rest)?)
+            };
+            let list = tokio::time::timeout(PAGE_TIMEOUT, read).await.unwrap_or(Err(ApiError::Timeout(PAGE_TIMEOUT)));
+            let List { metadata } = list.map_err(|error| self.doubt(scope.resource, error))?;
             if metadata.next.is_empty() {
                 let version = metadata
                     .resource_version
@@ -326,7 +349,20 @@ fn unless_absent(name: &str, read: Result<String, ApiError>) -> Result<Option<St
     }
 }
 
-async fn text(body: Body) -> Result<String, ApiError> {
-    let bytes = body.collect().await.map_err(|error| ApiError::Unreachable(chain(&error)))?.to_bytes();
-    String::from_utf8(bytes.into()).map_err(|error| ApiError::Unreadable(error.to_string()))
+fn unreadable(error: impl ToString) -> ApiError {
+    ApiError::Unreadable(error.to_string())
+}
+
+/// `None` at the end of the body.
+pub(crate) async fn next_bytes(body: &mut Body) -> Result<Option<impl Deref<Target = [u8]> + use<>>, ApiError> {
+    let frame = body.frame().await.transpose().map_err(|error| ApiError::Unreachable(chain(&error)))?;
+    Ok(frame.map(|frame| frame.into_data().unwrap_or_default()))
+}
+
+async fn text(mut body: Body) -> Result<String, ApiError> {
+    let mut all = Vec::new();
+    while let Some(bytes) = next_bytes(&mut body).await? {
+        all.extend_from_slice(&bytes);
+    }
+    String::from_utf8(all).map_err(unreadable)
 }

@@ -11,6 +11,7 @@ use berth_core::{
     Catalog, Labels, Link, MacField, MacWant, Network, NetworkPattern, PoolKey, PoolKind, Text, Workload, is_dns_label,
     is_dns_subdomain,
 };
+use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use crate::client::Cluster;
@@ -41,6 +42,8 @@ impl Pools {
 #[derive(Debug, Default)]
 pub struct Directory {
     pools: watch::Sender<Arc<Pools>>,
+    /// Each pool as it was last seen, which `pools` may not show yet.
+    latest: Mutex<BTreeMap<PoolKey, Arc<PoolObject>>>,
     namespaces: Mirror<Labels>,
     /// Nothing waits for these: one that is needed and not here is read.
     networks: Mirror<Definition>,
@@ -111,7 +114,11 @@ impl Directory {
     pub fn obstacle(&self, patterns: &[NetworkPattern]) -> Option<Result<(), (String, Obstacle)>> {
         let networks = self.networks.now();
         let check = |pattern: &NetworkPattern| {
-            let all = networks.items.iter().filter(|((_, name), _)| *name == pattern.name);
+            let all = match pattern.namespace.clone().map(|namespace| (namespace, pattern.name.clone())) {
+                Some(key) => networks.items.range(key.clone()..=key),
+                None => networks.items.range(..),
+            };
+            let all = all.filter(|((_, name), _)| *name == pattern.name);
             let all = all.map(|((namespace, name), state)| (Network::new(name, namespace), state));
             let mut matching = all.filter(|(network, _)| pattern.matches(network)).peekable();
             matching.peek().ok_or((pattern.to_string(), Obstacle::Missing))?;
@@ -124,9 +131,7 @@ impl Directory {
         let mirrors = PoolKind::ALL.map(|kind| (kind, Mirror::default()));
         let installation = Mirror::default();
         let pools = mirrors.iter().map(|(kind, mirror)| {
-            Box::pin(mirror.follow(cluster, pools::resource(*kind).into(), |_, json| {
-                Some(Arc::new(PoolObject::read(*kind, json)))
-            }))
+            Box::pin(mirror.follow(cluster, pools::resource(*kind).into(), |_, json| Some(self.read_pool(*kind, json))))
         });
         let config = Scope::from(Resource::WEBHOOKS).named(webhook_config).metadata_only();
         let namespaces = Scope::from(Resource::NAMESPACE).metadata_only();
@@ -138,6 +143,16 @@ impl Directory {
             never = self.combine(&mirrors, &installation) => never,
             never = self.follow_zones(cluster) => never,
         }
+    }
+
+    fn read_pool(&self, kind: PoolKind, json: &str) -> Arc<PoolObject> {
+        let (object, mut latest) = (PoolObject::read(kind, json), self.latest.lock());
+        let object = Arc::new(match latest.get(&object.key) {
+            Some(last) => object.following(last),
+            None => object,
+        });
+        latest.insert(object.key.clone(), object.clone());
+        object
     }
 
     async fn combine(
@@ -157,6 +172,7 @@ impl Directory {
             let synced = installation.now().synced && mirrors.iter().all(|(_, mirror)| mirror.now().synced);
             let installation = installation.now().items.values().next().cloned().unwrap_or_default();
             let objects: Vec<_> = mirrors.iter().flat_map(|(_, mirror)| mirror.all()).collect();
+            *self.latest.lock() = objects.iter().map(|object| (object.key.clone(), object.clone())).collect();
             let catalog = Arc::new(pools::catalog(objects.iter().map(|object| &**object), &installation));
             self.pools.send_replace(Arc::new(Pools { objects, catalog, installation, synced }));
         }

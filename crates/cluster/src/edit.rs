@@ -1,5 +1,6 @@
 //! Edits of other projects' objects, each on condition that the object is still as it was seen.
 
+use berth_api::limits::MAX_KEYS;
 use berth_api::{Head, Meta, Resource};
 use serde_json::{Value, json};
 
@@ -43,6 +44,10 @@ impl Cluster {
     ) -> Result<Meta, ApiError> {
         if seen.has_finalizer(name) == wanted {
             return Ok(seen.clone());
+        }
+        // Writing back a list that was read in part would drop the rest.
+        if seen.finalizers.iter().flatten().count() > MAX_KEYS {
+            return Err(ApiError::Unreadable(format!("the object has more than {MAX_KEYS} finalizers")));
         }
         let others = seen.finalizers.iter().flatten().map(String::as_str).filter(|own| *own != name);
         let finalizers: Vec<_> = others.chain(wanted.then_some(name)).collect();

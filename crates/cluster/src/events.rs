@@ -1,17 +1,20 @@
 //! Kubernetes Events. They are advice, so none ever waits for the API server, and in a flood most are dropped.
+//! Namespaces take turns, so those that are dropped are the flood's own.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::time::Duration;
 
 use berth_api::{Meta, Resource, adapter, pools};
-use berth_core::{Holder, Name, PoolKey, Text};
+use berth_core::limits::is_within_share;
+use berth_core::{Holder, Name, PoolKey, Text, escape};
 use parking_lot::Mutex;
 use serde_json::json;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use crate::client::Cluster;
+use crate::fair::FairQueue;
 use crate::scope::Scope;
 
 const QUEUE: usize = 1024;
@@ -61,7 +64,7 @@ struct Note {
 
 #[derive(Default)]
 struct Queue {
-    notes: VecDeque<Note>,
+    notes: FairQueue<Note>,
     recent: BTreeMap<(Subject, &'static str, String), Instant>,
 }
 
@@ -84,21 +87,22 @@ impl Events {
     fn push(&self, note: Note, topic: &str) {
         let (mut queue, now) = (self.queue.lock(), Instant::now());
         let key = (note.subject.clone(), note.reason, topic.to_owned());
-        if queue.notes.len() >= QUEUE || queue.recent.get(&key).is_some_and(|sent| *sent + QUIET > now) {
+        let (own, all) = queue.notes.count(&note.subject.namespace);
+        if !is_within_share(own, QUEUE - all) || queue.recent.get(&key).is_some_and(|sent| *sent + QUIET > now) {
             return;
         }
         if queue.recent.len() >= 8 * QUEUE {
             queue.recent.retain(|_, sent| *sent + QUIET > now);
         }
         queue.recent.insert(key, now);
-        queue.notes.push_back(note);
+        queue.notes.push(&note.subject.namespace.clone(), note);
         self.wake.notify_one();
     }
 
     pub async fn send(&self, cluster: &Cluster, component: &str) -> Infallible {
         loop {
-            let next = self.queue.lock().notes.pop_front();
-            let Some(Note { subject, kind, reason, message }) = next else {
+            let next = self.queue.lock().notes.pop(|_| true);
+            let Some((_, Note { subject, kind, reason, message })) = next else {
                 self.wake.notified().await;
                 continue;
             };
@@ -111,7 +115,7 @@ impl Events {
                     "apiVersion": resource.api_version(&version), "kind": resource.kind,
                     "namespace": namespace, "name": name, "uid": uid,
                 },
-                "type": kind, "reason": reason, "message": message.chars().take(1024).collect::<String>(),
+                "type": kind, "reason": reason, "message": escape(&message).chars().take(1024).collect::<String>(),
                 "source": {"component": component}, "firstTimestamp": now, "lastTimestamp": now, "count": 1,
             });
             let scope = Scope::within(Resource::EVENT, if namespace.is_empty() { "default" } else { namespace });

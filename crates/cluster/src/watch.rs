@@ -6,12 +6,11 @@ use std::time::Duration;
 use berth_api::Resource;
 use berth_core::Version;
 use http::Method;
-use http_body_util::BodyExt;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use crate::client::Cluster;
-use crate::error::{ApiError, chain};
+use crate::client::{Cluster, next_bytes};
+use crate::error::ApiError;
 use crate::scope::Scope;
 
 /// How long one watch request lasts. A connection that died silently is noticed a few seconds after that.
@@ -200,8 +199,7 @@ async fn stream(
         let (url, accept) = (cluster.url(scope, &[], &query).await?, scope.accept("PartialObjectMetadata"));
         let mut body = cluster.open(Method::GET, &url, (&accept, "application/json"), Vec::new()).await?;
         let mut buffer = Vec::new();
-        while let Some(frame) = body.frame().await {
-            let Ok(data) = frame.map_err(|error| ApiError::Unreachable(chain(&error)))?.into_data() else { continue };
+        while let Some(data) = next_bytes(&mut body).await? {
             for piece in data.split_inclusive(|byte| *byte == b'\n') {
                 buffer.extend_from_slice(piece);
                 if !piece.ends_with(b"\n") {

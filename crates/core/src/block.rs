@@ -86,7 +86,7 @@ impl Block {
         let mut block = Self { closed, ..Self::default() };
         for line in lines {
             match Entry::parse(line, &id.space).filter(|entry| id.numbers().contains(&entry.number)) {
-                Some(entry) if block.entries.iter().rev().any(|twin| *twin == entry) => {}
+                Some(entry) if block.holding(entry.number).any(|twin| *twin == entry) => {}
                 Some(mut entry) => {
                     // A holder's values are usually neighbours, which can then share its long texts.
                     if let Some(neighbour) = block.entries.last().filter(|last| last.holder == entry.holder) {
@@ -120,7 +120,8 @@ impl Block {
     }
 
     pub fn holding(&self, number: u128) -> impl Iterator<Item = &Entry> {
-        self.entries.iter().filter(move |entry| entry.number == number)
+        let start = self.entries.partition_point(|entry| entry.number < number);
+        self.entries[start..].iter().take_while(move |entry| entry.number == number)
     }
 
     /// Whether something that this version does not understand may hold the value.
@@ -137,6 +138,12 @@ impl Block {
     /// Whether an entry can be added. If not, nothing is picked from the Block either.
     pub(crate) fn has_room(&self) -> bool {
         !self.foreign && self.entries.len() < MAX_ENTRIES
+    }
+
+    /// The last places are for values without an entry, so that duplicates of one value cannot use up its neighbours.
+    pub(crate) fn has_room_for(&self, number: u128) -> bool {
+        let is_crowded = self.entries.len() >= MAX_ENTRIES - BLOCK_SIZE as usize;
+        self.has_room() && !(is_crowded && self.holding(number).next().is_some())
     }
 }
 

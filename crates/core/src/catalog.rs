@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use crate::holder::Kind;
-use crate::pool::{Addresses, Delivery, Domains, FieldError, Pool, PoolKey, PoolKind};
+use crate::pool::{Addresses, Coverage, Delivery, Domains, FieldError, Pool, PoolKey, PoolKind};
 use crate::selector::{Labels, Selector};
 use crate::value::{Space, Value, ip_number};
 use crate::workload::{Choice, Link};
@@ -17,6 +17,8 @@ pub struct Catalog {
     pub domains: Vec<Pool<Domains>>,
     /// Pools that cannot be used, and why. They serve nobody and stop nobody.
     pub broken: BTreeMap<PoolKey, String>,
+    /// The pools that are not Ready because of an edit, and what they still serve.
+    pub edited: BTreeMap<PoolKey, Coverage>,
 }
 
 fn in_order<T>(mut pools: Vec<Pool<T>>) -> Vec<Pool<T>> {
@@ -31,7 +33,7 @@ impl Catalog {
         broken: BTreeMap<PoolKey, String>,
     ) -> Self {
         let (macs, mut ips): (Vec<_>, Vec<_>) = addresses.into_iter().partition(|pool| pool.key.kind == PoolKind::Mac);
-        let mut catalog = Self { macs: in_order(macs), ips: Vec::new(), domains: in_order(domains), broken };
+        let mut catalog = Self { macs: in_order(macs), domains: in_order(domains), broken, ..Self::default() };
         ips.sort_by_key(|pool| (pool.created, pool.key.name.clone()));
         for pool in ips {
             match catalog.check_space(&pool) {
@@ -96,6 +98,11 @@ impl Catalog {
             Link::Unknown => true,
         }));
         pools
+    }
+
+    /// Whether an address on the link can be in any pool.
+    pub fn may_serve(&self, link: &Link) -> bool {
+        !self.on_link(link).is_empty()
     }
 
     /// The value that an address on a link is, or `None` while no pool says which space that is.

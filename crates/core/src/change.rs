@@ -91,7 +91,7 @@ fn changed_if(changed: bool) -> Outcome {
 }
 
 fn add(block: &mut Block, entry: Entry) -> Outcome {
-    if !block.has_room() {
+    if !block.has_room_for(entry.number) {
         return Outcome::Refused;
     }
     block.insert(entry);

@@ -54,6 +54,11 @@ pub enum Name {
     Prefix(Text),
 }
 
+/// What the API server keeps of a `generateName`.
+pub(crate) fn kept_of(prefix: &str) -> &str {
+    prefix.get(..58).unwrap_or(prefix)
+}
+
 impl Name {
     pub fn exact(&self) -> Option<&Text> {
         match self {

@@ -17,6 +17,7 @@ mod guest;
 mod holder;
 mod index;
 mod judge;
+pub mod limits;
 mod locator;
 mod plan;
 mod pool;
@@ -38,19 +39,20 @@ pub use change::{Change, Outcome, Terms};
 pub use entry::{Entry, Nonce, Note, Origin, State};
 pub use holder::{Holder, HolderKey, Kind, Name};
 pub use index::{Index, Line, Mark, Moment, Stamp, Version};
-pub use judge::{Action, Case, Reason, Verdict, judge};
+pub use judge::{Action, Case, Reason, Verdict, judge, judge_again};
+pub use limits::MAX_INTERFACES;
 pub use locator::Locator;
-pub use plan::{Claim, Cursors, MAX_INTERFACES, Plan, Request, plan};
+pub use plan::{Backlog, Claim, Cursors, Plan, Request, check_pending, plan};
 pub use pool::{
-    AddressRules, Addresses, Cooling, Delivery, Domain, Domains, Duplicates, FailurePolicy, FieldError, Health,
-    MAX_DOMAIN_LENGTH, NetworkPattern, OnFailure, Pool, PoolKey, PoolKind, Replacement, Strategy, Subnets,
+    AddressRules, Addresses, Cooling, Coverage, Delivery, Domain, Domains, Duplicates, FailurePolicy, FieldError,
+    Health, MAX_DOMAIN_LENGTH, NetworkPattern, OnFailure, Pool, PoolKey, PoolKind, Replacement, Strategy, Subnets,
 };
 pub use range::{IpRange, Values};
 pub use refusal::{Cause, Refusal};
 pub use report::{Record, Report, Reported, Surprise};
 pub use selector::{Labels, Operator, Requirement, Selector};
 pub use sighting::{Carried, Placed, Role, Sighting, Thing};
-pub use text::{Text, is_dns_label, is_dns_subdomain, is_label_value, quote};
+pub use text::{Text, bounded, escape, is_dns_label, is_dns_subdomain, is_label_value, quote};
 pub use usage::Usage;
 pub use value::{Address, Family, Mac, ParseError, Space, Value};
 pub use workload::{

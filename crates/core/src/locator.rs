@@ -55,12 +55,23 @@ impl<'a> Locator<'a> {
 
     /// The slot and the subnet in which an object carries an entry's value. A seat has neither.
     pub fn find(&self, sighting: &Sighting, value: &Value, slot: &Text) -> Option<(Text, Text)> {
+        self.find_among(sighting, sighting.carried.iter(), value, slot)
+    }
+
+    /// The same, going by only some of what the object carries.
+    pub(crate) fn find_among<'b>(
+        &self,
+        sighting: &Sighting,
+        carried: impl Iterator<Item = &'b Carried>,
+        value: &Value,
+        slot: &Text,
+    ) -> Option<(Text, Text)> {
         if let Some(domain) = value.space.domain() {
             return sighting.placed.as_ref().filter(|placed| placed.zone == *domain).map(|_| Default::default());
         }
         // A launcher pod has names of its own for its VM's interfaces.
         let named = Some(slot).filter(|_| sighting.guest_key().is_none());
-        let all = sighting.carried.iter().filter(|carried| self.is(carried, value, named));
+        let all = carried.filter(|carried| self.is(carried, value, named));
         let best = all.min_by_key(|carried| (!carried.adoptable, carried.slot != *slot, carried.subnet.is_empty()))?;
         Some((best.slot.clone(), best.subnet.clone()))
     }

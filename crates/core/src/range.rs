@@ -57,6 +57,15 @@ impl Values {
         self.0.overlapping(window).map(move |range| first.max(*range.start())..=last.min(*range.end()))
     }
 
+    /// The parts of `window` that are not in this set.
+    pub(crate) fn gaps<'a>(&'a self, window: &'a RangeInclusive<u128>) -> impl Iterator<Item = RangeInclusive<u128>> {
+        self.0.gaps(window)
+    }
+
+    pub(crate) fn and(&self, other: &Self) -> Self {
+        self.ranges().flat_map(|range| other.within(range.clone())).collect()
+    }
+
     /// The first number at or after `from` that is not in the set.
     pub(crate) fn next_gap(&self, from: u128) -> Option<u128> {
         self.0.get(&from).map_or(Some(from), |range| range.end().checked_add(1))
@@ -86,7 +95,8 @@ pub(crate) fn size(range: &RangeInclusive<u128>) -> u128 {
 /// Reads `first-last`, or one value. A hyphenated MAC has dashes of its own, so every dash is tried.
 fn ends<T: Copy>(text: &str, read: impl Fn(&str) -> Option<T>) -> Option<(T, T)> {
     read(text).map(|one| (one, one)).or_else(|| {
-        let mut dashes = text.match_indices(['-', '\u{2013}']);
+        // The one in the middle comes after at most the five of the first end.
+        let mut dashes = text.match_indices(['-', '\u{2013}']).take(6);
         dashes.find_map(|(at, dash)| Some((read(&text[..at])?, read(&text[at + dash.len()..])?)))
     })
 }

@@ -59,7 +59,7 @@ pub struct Refusal {
     pub cause: Cause,
     /// What is wrong, where, and what to do.
     pub message: String,
-    /// The pool that is full.
+    /// The pool that is full, or not Ready.
     pub pool: Option<PoolKey>,
     /// The cached Block that the refusal rests on, which is worth reading again before the user is told.
     pub doubt: Option<Box<BlockId>>,

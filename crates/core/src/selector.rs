@@ -1,19 +1,30 @@
 //! Labels, and the selectors of pools.
 
+use crate::limits::MAX_KEPT_LABELS;
 use crate::text::Text;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Labels(Box<[(Text, Text)]>);
+pub struct Labels(
+    /// In order of key.
+    Box<[(Text, Text)]>,
+);
 
 impl Labels {
     pub fn get(&self, key: &str) -> Option<&str> {
-        self.0.iter().find(|(own, _)| own == key).map(|(_, value)| value.as_str())
+        self.0.binary_search_by(|(own, _)| own.as_str().cmp(key)).ok().map(|at| self.0[at].1.as_str())
+    }
+
+    /// As many as are worth keeping in a cache.
+    pub(crate) fn kept(self) -> Self {
+        Self(self.0.into_iter().take(MAX_KEPT_LABELS).collect())
     }
 }
 
 impl<K: Into<Text>, V: Into<Text>> FromIterator<(K, V)> for Labels {
     fn from_iter<I: IntoIterator<Item = (K, V)>>(pairs: I) -> Self {
-        Self(pairs.into_iter().map(|(key, value)| (key.into(), value.into())).collect())
+        let mut pairs: Box<[_]> = pairs.into_iter().map(|(key, value)| (key.into(), value.into())).collect();
+        pairs.sort();
+        Self(pairs)
     }
 }
 

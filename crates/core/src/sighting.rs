@@ -4,20 +4,28 @@ use std::net::IpAddr;
 use std::ops::Range;
 
 use crate::entry::Note;
-use crate::holder::{Holder, HolderKey, Kind, Name};
+use crate::holder::{Holder, HolderKey, Kind, Name, kept_of};
 use crate::index::Version;
+use crate::pool::MAX_DOMAIN_LENGTH;
 use crate::selector::Labels;
 use crate::text::Text;
-use crate::value::Mac;
+use crate::value::{Mac, ip_number};
 use crate::workload::{Choice, Link, Placement, Workload, Zone};
 
-/// The API server cuts a `generateName` to this many bytes.
-const KEPT_OF_PREFIX: usize = 58;
-
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Thing {
     Mac(Mac),
     Ip(IpAddr, Link),
+}
+
+impl Thing {
+    /// Its number, in whichever space it is.
+    pub(crate) fn number(&self) -> u128 {
+        match self {
+            Self::Mac(mac) => mac.number(),
+            Self::Ip(ip, _) => ip_number(*ip),
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -71,7 +79,7 @@ pub struct Sighting {
     pub opaque: bool,
     /// The UIDs of the live migration between namespaces that this VMI is one end of.
     pub migrations: Box<[Text]>,
-    /// For a launcher pod, the UID of the VMI that it says it runs, until that VMI has been seen.
+    /// The UID of the VMI or the StatefulSet that a pod says it belongs to. A launcher's goes once that VMI has been seen.
     pub unproven: Option<Box<Text>>,
 }
 
@@ -99,8 +107,14 @@ impl Sighting {
             })
         });
         let Placement { zone, group, note, .. } = placement;
-        let placed =
-            |zone: Zone| Placed { zone: zone.name, why: zone.why, group, note, labels, choice: choices.domain };
+        let placed = |zone: Zone| Placed {
+            zone: zone.name,
+            why: zone.why,
+            group,
+            note,
+            labels: labels.kept(),
+            choice: choices.domain,
+        };
         Self {
             kind,
             uid,
@@ -110,7 +124,7 @@ impl Sighting {
             role: Role::Spec,
             carried: carried.collect(),
             ip_choice: choices.ip,
-            placed: zone.map(placed).map(Box::new),
+            placed: zone.filter(|zone| zone.name.len() <= MAX_DOMAIN_LENGTH).map(placed).map(Box::new),
             opaque: flaws.iter().any(|flaw| flaw.hides_values),
             migrations: Box::default(),
             unproven: None,
@@ -146,10 +160,9 @@ impl Sighting {
             Role::Launcher(name) => Some(name),
             _ => None,
         };
-        let prefix = prefix.get(..KEPT_OF_PREFIX).unwrap_or(prefix);
         key.kind == Kind::VM
             && key.namespace == self.holder.namespace
-            && guest.is_some_and(|name| name.starts_with(prefix))
+            && guest.is_some_and(|name| name.starts_with(kept_of(prefix)))
     }
 
     /// Whether this is evidence about a holder other than its own.
@@ -167,6 +180,16 @@ impl Sighting {
             |uid: &Text, vmi: &Self| vmi.kind == Kind::VMI && vmi.uid == *uid && Some(vmi.key()) == self.guest_key();
         matches!(self.role, Role::Launcher(_))
             && self.unproven.as_deref().is_none_or(|uid| others.iter().any(|other| is_its(uid, other)))
+    }
+
+    /// Whether this pod's StatefulSet is among `others`, and has its ordinal. Anyone can name one as a pod's owner.
+    pub(crate) fn is_ordinal(&self, others: &[&Self]) -> bool {
+        let Some((key, ordinal)) = self.key().ordinal() else { return false };
+        others.iter().any(|set| {
+            matches!(&set.role, Role::Set(ordinals) if ordinals.contains(&ordinal))
+                && set.key() == key
+                && self.unproven.as_deref().is_none_or(|uid| *uid == set.uid)
+        })
     }
 
     /// Whether the two differ in anything but their version.

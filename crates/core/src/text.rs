@@ -1,5 +1,7 @@
 //! Short strings, and the checks that keep users' text harmless.
 
+use std::borrow::Cow;
+
 use sha2::{Digest, Sha256};
 
 /// A string that is cheap to clone and, up to 23 bytes, needs no allocation.
@@ -11,6 +13,20 @@ pub fn quote(text: &str) -> String {
         Some((cut, _)) => format!("{:?}...", &text[..cut]),
         None => format!("{text:?}"),
     }
+}
+
+/// Whether a terminal or a viewer would act on it: controls, line breaks, and marks that are unseen or reorder text.
+fn is_active(c: char) -> bool {
+    c.is_control()
+        || matches!(c, '\u{61c}' | '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{206f}' | '\u{feff}')
+}
+
+/// One line of output with such characters written as `\u001b`. A line of JSON still says the same.
+pub fn escape(line: &str) -> Cow<'_, str> {
+    if !line.contains(is_active) {
+        return line.into();
+    }
+    line.chars().map(|c| if is_active(c) { format!("\\u{:04x}", u32::from(c)) } else { c.to_string() }).collect()
 }
 
 fn is_word(text: &str, edge: fn(&u8) -> bool, inner: &[u8]) -> bool {
@@ -44,12 +60,12 @@ pub(crate) fn digest(text: &str) -> String {
     Sha256::digest(text)[..6].iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
-/// The text itself if it has at most 63 bytes, else its start and its digest.
-pub(crate) fn bounded(text: &str) -> Text {
-    if text.len() <= 63 {
+/// The text itself if it has at most `limit` bytes, else its start and its digest, which take up no more.
+pub fn bounded(text: &str, limit: usize) -> Text {
+    if text.len() <= limit {
         return text.into();
     }
-    format!("{}~{}", &text[..text.floor_char_boundary(50)], digest(text)).into()
+    format!("{}~{}", &text[..text.floor_char_boundary(limit.saturating_sub(13))], digest(text)).into()
 }
 
 #[cfg(test)]
@@ -64,9 +80,14 @@ mod tests {
 
     #[test]
     fn long_texts_stay_distinct_when_bounded() {
-        let (one, two) = (bounded(&("é".repeat(99) + "1")), bounded(&("é".repeat(99) + "2")));
+        let (one, two) = (bounded(&("é".repeat(99) + "1"), 63), bounded(&("é".repeat(99) + "2"), 63));
         assert!(one.len() <= 63 && one != two);
-        assert_eq!(bounded(&one), one);
+        assert_eq!(bounded(&one, 63), one);
+    }
+
+    #[test]
+    fn escaped_text_has_nothing_that_a_terminal_acts_on_and_keeps_the_rest() {
+        assert_eq!(escape("é\u{1b}[2J\u{9b}\u{7f}\n\u{202e}\u{2066}区"), r"é\u001b[2J\u009b\u007f\u000a\u202e\u2066区");
     }
 
     #[test]

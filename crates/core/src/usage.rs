@@ -1,5 +1,7 @@
 //! How full a pool is.
 
+use std::collections::BTreeSet;
+
 use crate::catalog::Catalog;
 use crate::index::{Index, Line};
 use crate::pool::{Addresses, Domains, Pool, PoolKey};
@@ -61,13 +63,10 @@ impl Usage {
     /// The usage of each domain that the pool lists or has seats in.
     pub fn by_domain(pool: &Pool<Domains>, index: &Index) -> Vec<(Text, Self)> {
         let mut names: Vec<&Text> = pool.gives.listed.iter().map(|domain| &domain.name).collect();
-        for (id, ..) in index.blocks() {
-            if let Some(domain) =
-                id.space.domain().filter(|domain| id.space == pool.space(domain) && !names.contains(domain))
-            {
-                names.push(domain);
-            }
-        }
+        let mut known: BTreeSet<_> = names.iter().copied().collect();
+        let seated =
+            index.blocks().filter_map(|(id, ..)| id.space.domain().filter(|name| id.space == pool.space(name)));
+        names.extend(seated.filter(|name| known.insert(name)));
         let of = |name: &Text| {
             let mut usage = Self::default();
             index.lines_in(&pool.space(name)).for_each(|line| usage.count(line.entry.is_bound()));

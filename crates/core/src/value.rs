@@ -8,7 +8,7 @@ use crate::text::{Text, is_dns_label, quote};
 
 /// Text that is not what it was meant to be.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{} is not {expected}", quote(.text))]
+#[error("{text} is not {expected}")]
 pub struct ParseError {
     text: String,
     expected: &'static str,
@@ -16,7 +16,7 @@ pub struct ParseError {
 
 impl ParseError {
     pub(crate) fn new(text: &str, expected: &'static str) -> Self {
-        Self { text: text.to_owned(), expected }
+        Self { text: quote(text), expected }
     }
 }
 

@@ -7,9 +7,10 @@ use std::str::FromStr;
 use crate::catalog::Catalog;
 use crate::entry::Note;
 use crate::holder::Holder;
+use crate::limits::{MAX_NAME, MAX_NAMED_POOLS};
 use crate::pool::Delivery;
 use crate::selector::Labels;
-use crate::text::Text;
+use crate::text::{Text, bounded};
 use crate::value::{Address, Mac};
 
 /// A value with the text that its user typed, which is what stays on the object.
@@ -45,7 +46,7 @@ impl Network {
     pub fn new(reference: &str, default_namespace: &str) -> Self {
         let (namespace, name) = reference.split_once('/').unwrap_or((default_namespace, reference));
         let namespace = Some(namespace.trim()).filter(|namespace| !namespace.is_empty()).unwrap_or(default_namespace);
-        Self { namespace: namespace.into(), name: name.trim().into() }
+        Self { namespace: bounded(namespace, MAX_NAME), name: bounded(name.trim(), MAX_NAME) }
     }
 }
 
@@ -56,7 +57,7 @@ impl fmt::Display for Network {
 }
 
 /// What an interface is attached to.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Link {
     /// The cluster's own pod network.
     Primary,
@@ -122,7 +123,7 @@ impl Interface {
     /// An interface that has no values and takes none.
     pub fn new(slot: &str, link: Link) -> Self {
         Self {
-            slot: crate::text::bounded(slot),
+            slot: bounded(slot, 63),
             link,
             mac_want: MacWant::Never,
             ip_want: IpWant::Never,
@@ -151,10 +152,10 @@ pub enum Choice {
 }
 
 impl Choice {
-    /// Reads an annotation: a comma list of pools, or `none`.
+    /// Reads an annotation: a comma list of pools, or `none`. Of too many, one more than are allowed is kept.
     pub fn parse(text: Option<&str>) -> Self {
         let names = text.unwrap_or_default().split(',').map(str::trim).filter(|name| !name.is_empty());
-        let names: Box<[Text]> = names.map(Text::from).collect();
+        let names: Box<[Text]> = names.take(MAX_NAMED_POOLS + 1).map(|name| bounded(name, MAX_NAME)).collect();
         match &*names {
             [] => Self::Any,
             [only] if only.eq_ignore_ascii_case("none") => Self::None,
@@ -228,7 +229,7 @@ pub enum Lineage {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Flaw {
     pub message: String,
-    /// The offending text. An update that leaves it as it was is not refused for it.
+    /// The offending text, or its start and digest. An update that leaves it as it was is not refused for it.
     pub text: String,
     /// Values may be hidden behind it, so the object's silence frees nothing.
     pub hides_values: bool,
@@ -280,6 +281,12 @@ impl Workload {
             interface.ips.retain(|address| !zoned(address));
         }
         Some(self)
+    }
+
+    /// How many MACs and addresses it has or asks for, each as often as it is stated.
+    pub fn count_values(&self) -> usize {
+        let count = |own: &Interface| usize::from(own.mac.get().is_some()) + own.ips.len().max(own.requested.len());
+        self.interfaces.iter().map(count).sum()
     }
 
     pub fn interface(&self, slot: &str) -> Option<&Interface> {

@@ -3,8 +3,10 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use berth_core::limits::is_within_share;
 use berth_core::{
-    BlockId, Catalog, Cause, Change, Namespace, Outcome, Plan, Refusal, Request, Terms, Value, Workload, plan,
+    Backlog, BlockId, Catalog, Cause, Change, Namespace, Outcome, Plan, Refusal, Request, Terms, Text, Value, Workload,
+    check_pending, plan,
 };
 use futures::future::join_all;
 use tokio::time::Instant;
@@ -14,6 +16,7 @@ use crate::{Ledger, State, Written};
 
 /// How long a take-back is tried. If it fails, the hold covers it.
 const TAKE_BACK_LIMIT: Duration = Duration::from_secs(5);
+const BACKLOG_PAUSE: Duration = Duration::from_millis(50);
 
 #[derive(Clone, Copy, Debug)]
 pub struct Admission<'a> {
@@ -24,16 +27,20 @@ pub struct Admission<'a> {
     pub dry_run: bool,
     /// When the answer is due.
     pub deadline: Instant,
-    /// An admission that needs the ledger is refused at once if this many are waiting for it already.
+    /// An admission that needs the ledger is refused at once if this many are waiting for it already, or if its namespace
+    /// has its share of those. `usize::MAX` is for Berth's own, which no bound on pending values holds back either.
     pub max_waiting: usize,
 }
 
 /// A place among the admissions that wait for the ledger.
-struct Place<'a>(&'a Ledger);
+struct Place<'a>(&'a Ledger, Text);
 
 impl Drop for Place<'_> {
     fn drop(&mut self) {
-        self.0.state.lock().admissions -= 1;
+        let admissions = &mut self.0.state.lock().admissions;
+        if let Some(count) = admissions.remove(&self.1).filter(|count| *count > 1) {
+            admissions.insert(self.1.clone(), count - 1);
+        }
         self.0.metrics.waiting.dec();
     }
 }
@@ -49,6 +56,19 @@ struct Attempt<'a> {
     tried: BTreeSet<Value>,
     granted: BTreeSet<Value>,
     reread: BTreeSet<BlockId>,
+}
+
+/// Why a round has stored nothing.
+enum Stop {
+    Refused(Refusal),
+    /// It is worth planning again after this pause.
+    Backlog(Backlog, Duration),
+}
+
+impl From<Refusal> for Stop {
+    fn from(refusal: Refusal) -> Self {
+        Self::Refused(refusal)
+    }
 }
 
 impl Ledger {
@@ -74,8 +94,10 @@ impl Ledger {
             attempt.tried.remove(&claim.value());
         }
         let limit = Instant::now() + TAKE_BACK_LIMIT;
-        let take_back =
-            |value: &Value| self.submit(BlockId::of(value), Change::TakeBack { number: value.number, nonce }, limit);
+        let take_back = |value: &Value| {
+            let (place, number) = ((BlockId::of(value), new.holder.namespace.clone()), value.number);
+            self.enqueue(&mut self.state.lock(), place, Change::TakeBack { number, nonce }, Some(limit))
+        };
         let _ = tokio::time::timeout_at(deadline, join_all(attempt.tried.iter().map(take_back))).await;
         result
     }
@@ -90,17 +112,23 @@ impl Attempt<'_> {
     async fn round(&mut self) -> Result<Option<Plan>, Refusal> {
         let (plan, claims) = match self.plan() {
             Ok(planned) => planned,
-            Err(refusal) => {
+            Err(Stop::Backlog(Backlog { until, refusal }, pause)) => {
+                if Instant::now() + pause > self.claim_by.min(self.ledger.instant(until)) {
+                    return Err(refusal);
+                }
+                self.wait_in_line(&mut self.ledger.state.lock())?;
+                tokio::time::sleep(pause).await;
+                return Ok(None);
+            }
+            Err(Stop::Refused(refusal)) => {
                 let Some(id) = refusal.doubt.as_deref().filter(|id| self.reread.insert((*id).clone())) else {
                     return Err(refusal);
                 };
                 self.wait_in_line(&mut self.ledger.state.lock())?;
-                return self
-                    .ledger
-                    .submit(id.clone(), Change::Refresh, self.claim_by)
-                    .await
-                    .map(|_| None)
-                    .map_err(|error| busy(&error));
+                let place = (id.clone(), self.namespace().clone());
+                let read =
+                    self.ledger.enqueue(&mut self.ledger.state.lock(), place, Change::Refresh, Some(self.claim_by));
+                return read.await.map(|_| None).map_err(|error| busy(&error));
             }
         };
         let mut whole = true;
@@ -120,7 +148,7 @@ impl Attempt<'_> {
 
     /// Plans and queues under one lock, so that the next admission's plan sees these claims.
     #[expect(clippy::type_complexity, reason = "a future's type has no name to alias")]
-    fn plan(&mut self) -> Result<(Plan, Vec<(Value, Terms, impl Future<Output = Written> + use<>)>), Refusal> {
+    fn plan(&mut self) -> Result<(Plan, Vec<(Value, Terms, impl Future<Output = Written> + use<>)>), Stop> {
         let (ledger, mut queued) = (self.ledger, Vec::new());
         let state = &mut *ledger.state.lock();
         if self.admission.dry_run {
@@ -131,9 +159,15 @@ impl Attempt<'_> {
                 return Ok((plan, queued));
             };
             let why = format!("the Block {} was deleted or edited and is being rebuilt; retry in a minute", id.name());
-            return Err(Refusal { doubt: Some(Box::new(id)), ..Refusal::new(Cause::NotReady, why) });
+            return Err(Refusal { doubt: Some(Box::new(id)), ..Refusal::new(Cause::NotReady, why) }.into());
         }
         let plan = plan(self.request, self.admission.catalog, &state.index, &mut state.cursors)?;
+        if self.tried.is_empty() && self.admission.max_waiting != usize::MAX {
+            // A large plan is made again less often, so that waiting costs little.
+            let pause = BACKLOG_PAUSE + Duration::from_millis(2 * plan.claims.len() as u64);
+            check_pending(self.request.new, &plan, self.admission.catalog, &state.index, ledger.now())
+                .map_err(|backlog| Stop::Backlog(backlog, pause))?;
+        }
         for claim in &plan.claims {
             let (value, terms) = (claim.value(), claim.terms);
             if !self.granted.contains(&value) {
@@ -142,7 +176,7 @@ impl Attempt<'_> {
                 queued.push((
                     value.clone(),
                     terms,
-                    ledger.enqueue(state, BlockId::of(&value), change, Some(self.claim_by)),
+                    ledger.enqueue(state, (BlockId::of(&value), self.namespace().clone()), change, Some(self.claim_by)),
                 ));
                 self.tried.insert(value);
             }
@@ -150,24 +184,30 @@ impl Attempt<'_> {
         Ok((plan, queued))
     }
 
+    fn namespace(&self) -> &Text {
+        &self.request.new.holder.namespace
+    }
+
     fn wait_in_line(&mut self, state: &mut State) -> Result<(), Refusal> {
-        let State { admissions: waiting, overlapped, .. } = state;
+        let State { admissions, overlapped, .. } = state;
         if self.place.is_some() {
             return Ok(());
         }
-        if *waiting >= self.admission.max_waiting {
+        let (waiting, own) =
+            (admissions.values().sum::<usize>(), admissions.get(self.namespace()).copied().unwrap_or(0));
+        if !is_within_share(own, self.admission.max_waiting.saturating_sub(waiting)) {
             self.ledger.metrics.shed.inc();
             return Err(Refusal::new(
                 Cause::Busy,
-                format!("Berth has {waiting} admissions waiting already; retry in a moment"),
+                format!("Berth has {waiting} admissions waiting already, {own} of this namespace; retry in a moment"),
             ));
         }
-        if *waiting > 0 {
+        if waiting > 0 {
             *overlapped = Some(Instant::now());
         }
-        *waiting += 1;
+        admissions.insert(self.namespace().clone(), own + 1);
         self.ledger.metrics.waiting.inc();
-        self.place = Some(Place(self.ledger));
+        self.place = Some(Place(self.ledger, self.namespace().clone()));
         Ok(())
     }
 }

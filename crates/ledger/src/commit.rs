@@ -13,8 +13,9 @@ use tokio::time::Instant;
 use crate::store::{Store, StoreError};
 use crate::{Ledger, Queued, State, Written};
 
-/// How many Blocks are written at once.
+/// How many Blocks are written at once, and how many of them for one namespace.
 const WRITERS: usize = 32;
+const WRITERS_EACH: usize = 16;
 /// A call that takes longer is given up and made again, if its changes still have time.
 const CALL_LIMIT: Duration = Duration::from_secs(4);
 /// After this many errors in a row, those who wait are told.
@@ -69,7 +70,15 @@ impl Ledger {
     }
 
     fn next_waiting(&self) -> Option<BlockId> {
-        self.state.lock().waiting.pop_front()
+        let State { waiting, writing, queues, .. } = &mut *self.state.lock();
+        loop {
+            let (namespace, id) =
+                waiting.pop(|own| writing.values().filter(|other| *other == own).count() < WRITERS_EACH)?;
+            if queues.contains_key(&id) && !writing.contains_key(&id) {
+                writing.insert(id.clone(), namespace);
+                return Some(id);
+            }
+        }
     }
 
     async fn drain(&self, store: &impl Store, id: BlockId) {
@@ -148,6 +157,7 @@ impl Ledger {
             batch.iter().map(|queued| queued.deadline.map_or(CALL_LIMIT, |deadline| deadline - now)).max()
         else {
             state.queues.remove(id);
+            state.writing.remove(id);
             return None;
         };
         let (version, block) = state.index.get(id).map(|(version, block)| (version, block.clone())).unzip();

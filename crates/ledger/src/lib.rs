@@ -10,11 +10,12 @@ mod metrics;
 mod observe;
 mod store;
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 pub use assign::Admission;
-use berth_core::{BlockId, Change, Cursors, Entry, HolderKey, Index, Moment, Nonce, Outcome, Value, Version};
+use berth_cluster::FairQueue;
+use berth_core::{BlockId, Change, Cursors, Entry, HolderKey, Index, Moment, Nonce, Outcome, Text, Value, Version};
 pub use metrics::LedgerMetrics;
 use parking_lot::Mutex;
 pub use store::{Store, StoreError, read_all};
@@ -26,6 +27,8 @@ pub type Written = Result<Outcome, StoreError>;
 
 struct Queued {
     change: Change,
+    /// Whose turn it takes. Empty for Berth's own upkeep.
+    namespace: Text,
     /// `None` for a change that is tried until it is stored.
     deadline: Option<Instant>,
     reply: oneshot::Sender<Written>,
@@ -45,9 +48,12 @@ impl Queued {
 struct State {
     index: Index,
     cursors: Cursors,
-    /// A Block has a queue, perhaps empty, exactly while it is in `waiting` or being written.
+    /// A Block has a queue, perhaps empty, exactly while it is waiting or being written.
     queues: BTreeMap<BlockId, Vec<Queued>>,
-    waiting: VecDeque<BlockId>,
+    /// A Block is here once for each namespace that has waited for it.
+    waiting: FairQueue<BlockId>,
+    /// The Blocks that are being written, each in a namespace's turn.
+    writing: BTreeMap<BlockId, Text>,
     /// The Blocks that the list under way has brought so far.
     listed: BTreeSet<BlockId>,
     /// The version up to which the watch has told of every Block.
@@ -58,7 +64,8 @@ struct State {
     restoring: BTreeSet<(BlockId, Nonce)>,
     /// The holders whose entries have changed, if anyone has asked for them.
     touched: Option<BTreeSet<HolderKey>>,
-    admissions: usize,
+    /// How many admissions of each namespace are waiting.
+    admissions: BTreeMap<Text, usize>,
     /// When an admission last had to wait beside another.
     overlapped: Option<Instant>,
     /// How long the last write took.
@@ -86,13 +93,14 @@ impl Ledger {
             index: Index::default(),
             cursors: Cursors::default(),
             queues: BTreeMap::new(),
-            waiting: VecDeque::new(),
+            waiting: FairQueue::default(),
+            writing: BTreeMap::new(),
             listed: BTreeSet::new(),
             watched: Version::default(),
             ahead: BTreeMap::new(),
             restoring: BTreeSet::new(),
             touched: None,
-            admissions: 0,
+            admissions: BTreeMap::new(),
             overlapped: None,
             write_time: Duration::ZERO,
             random: fastrand::Rng::with_seed(seed),
@@ -151,26 +159,34 @@ impl Ledger {
 
     /// Queues a change now, whether or not the result is awaited.
     pub fn submit(&self, id: BlockId, change: Change, deadline: Instant) -> impl Future<Output = Written> + use<> {
-        self.enqueue(&mut self.state.lock(), id, change, Some(deadline))
+        let namespace = match &change {
+            Change::Claim { entry, .. } | Change::Adopt { entry, .. } | Change::AdoptUnheld(entry) => {
+                &*entry.holder.namespace
+            }
+            Change::Replace { old, .. } => &old.holder.namespace,
+            _ => "",
+        };
+        self.enqueue(&mut self.state.lock(), (id, namespace.into()), change, Some(deadline))
     }
 
     fn enqueue(
         &self,
         state: &mut State,
-        id: BlockId,
+        (id, namespace): (BlockId, Text),
         change: Change,
         deadline: Option<Instant>,
     ) -> impl Future<Output = Written> + use<> {
         let (reply, written) = oneshot::channel();
-        let queued = Queued { change, deadline, reply };
+        let queued = Queued { change, namespace, deadline, reply };
         if let Some(entry) = queued.reservation() {
             state.index.reserve(&id.space, entry);
         }
-        if !state.queues.contains_key(&id) {
-            state.waiting.push_back(id.clone());
+        let queue = state.queues.entry(id.clone()).or_default();
+        if !state.writing.contains_key(&id) && queue.iter().all(|other| other.namespace != queued.namespace) {
+            state.waiting.push(&queued.namespace, id.clone());
             self.work.notify_one();
         }
-        state.queues.entry(id.clone()).or_default().push(queued);
+        queue.push(queued);
         if state.is_due(&id) {
             self.hurry.notify_waiters();
         }

@@ -5,7 +5,7 @@ use std::convert::Infallible;
 use berth_api::block::{self, Stored};
 use berth_api::{Head, Resource, adapter};
 use berth_cluster::{Cluster, Event, follow};
-use berth_core::{Block, BlockId, Change, HolderKey, Nonce, Seal, Version};
+use berth_core::{Block, BlockId, Change, HolderKey, Nonce, Seal, Text, Version};
 use tokio::sync::Notify;
 
 use crate::{Ledger, State};
@@ -154,7 +154,7 @@ impl Ledger {
         self.metrics.restores.inc();
         let nonce = Nonce(state.random.u64(..));
         state.restoring.insert((id.clone(), nonce));
-        drop(self.enqueue(state, id, Change::Restore { lost, nonce }, None));
+        drop(self.enqueue(state, (id, Text::default()), Change::Restore { lost, nonce }, None));
     }
 
     fn note(&self, state: &mut State, holders: Vec<HolderKey>) {

@@ -17,6 +17,9 @@ use crate::engine::World;
 /// Reads under way at once, for the holders of one kind in one namespace.
 const READERS: usize = 8;
 
+/// An object with more entries is not worth the short cut for newcomers.
+const FEW: usize = 64;
+
 /// The kinds of object that hold values for holders of a kind, in the order to read them in.
 fn own_adapters(holder: &Kind) -> impl Iterator<Item = &'static Adapter> {
     ADAPTERS
@@ -40,9 +43,12 @@ impl Term<'_> {
             line.entry.state == State::Pending(Origin::Picked)
                 && locator.find(object, &line.value(), &line.entry.slot).is_some()
         };
+        if object.holder.kind == Kind::STATEFUL_SET {
+            return false;
+        }
         self.ledger.read(|index| {
             let lines: Vec<_> = index.lines_of(key).collect();
-            !lines.is_empty() && lines.iter().all(confirms)
+            (1..=FEW).contains(&lines.len()) && lines.iter().all(confirms)
         })
     }
 
@@ -58,8 +64,8 @@ impl Term<'_> {
         if let Some(guest) = sightings.iter().find_map(Sighting::guest_key) {
             sightings.extend(self.get(&VMI, &guest).await?);
         }
-        let sticky =
-            self.ledger.read(|index| index.lines_of(&key).any(|line| line.entry.holder.kind == Kind::STATEFUL_SET));
+        let sticky = sightings.iter().any(|pod| pod.holder.kind == Kind::STATEFUL_SET)
+            || self.ledger.read(|index| index.lines_of(&key).any(|line| line.entry.holder.kind == Kind::STATEFUL_SET));
         if let Some((set, _)) = key.ordinal().filter(|_| sticky) {
             sightings.extend(self.get(&STATEFUL_SET, &set).await?);
         }

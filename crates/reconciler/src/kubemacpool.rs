@@ -11,7 +11,7 @@ use berth_cluster::Wakeups;
 use crate::Term;
 
 pub(crate) fn stranded(vm: &Meta, _: &str) -> Option<Meta> {
-    (vm.deletion_timestamp.is_some() && vm.has_finalizer(KUBEMACPOOL_FINALIZER)).then(|| vm.clone())
+    (vm.deletion_timestamp.is_some() && vm.has_finalizer(KUBEMACPOOL_FINALIZER)).then(|| vm.clone().slim(&[]))
 }
 
 pub(crate) async fn run(term: &Term<'_>) -> Infallible {

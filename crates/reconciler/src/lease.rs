@@ -1,5 +1,6 @@
 //! Leader election on a Lease. It compares no clocks: a Lease has run out once it has been seen unchanged for long enough.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use berth_api::Resource;
@@ -8,6 +9,7 @@ use k8s_openapi::api::coordination::v1::{Lease as LeaseObject, LeaseSpec};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::MicroTime;
 use k8s_openapi::jiff::Timestamp;
 use parking_lot::Mutex;
+use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep, timeout_at};
 
 const NAME: &str = "berth-reconciler";
@@ -98,8 +100,30 @@ impl Lease {
         }
     }
 
-    /// Renews the Lease, and returns as soon as it is lost, saying how.
-    pub async fn keep(&self, cluster: &Cluster) -> &'static str {
+    /// Renews the Lease, and returns as soon as it is lost, saying how. That has a thread and a connection of its own,
+    /// so nothing that the leader is busy with can delay it.
+    pub async fn keep(self: &Arc<Self>, cluster: &Cluster) -> String {
+        let (lease, cluster, (mut lost, how)) = (self.clone(), cluster.clone(), oneshot::channel());
+        let keep = move || -> std::io::Result<()> {
+            tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+                let cluster = cluster.apart().map_err(std::io::Error::other)?;
+                tokio::select! {
+                    why = lease.renew(&cluster) => drop(lost.send(why)),
+                    () = lost.closed() => {}
+                }
+                Ok(())
+            })
+        };
+        match tokio::join!(how, tokio::task::spawn_blocking(keep)) {
+            (Ok(why), _) => why.to_owned(),
+            (_, ended) => {
+                sleep(POLL_EVERY).await;
+                format!("nothing renews the Lease: {ended:?}")
+            }
+        }
+    }
+
+    async fn renew(&self, cluster: &Cluster) -> &'static str {
         let mut renewed = Instant::now();
         loop {
             let renew = async {

@@ -60,7 +60,7 @@ pub struct Options {
 
 pub struct Reconciler {
     options: Options,
-    lease: Lease,
+    lease: Arc<Lease>,
     metrics: ReconcilerMetrics,
     ledger_metrics: LedgerMetrics,
 }
@@ -102,7 +102,7 @@ pub fn describe_metrics(metrics: &Metrics) {
 
 impl Reconciler {
     pub fn new(options: Options, metrics: &Metrics) -> Self {
-        let lease = Lease::new(&options.namespace);
+        let lease = Arc::new(Lease::new(&options.namespace));
         let own = ReconcilerMetrics::new(metrics);
         own.hold.set(options.hold.as_secs_f64());
         Self { options, lease, metrics: own, ledger_metrics: LedgerMetrics::new(metrics) }

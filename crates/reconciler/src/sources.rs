@@ -9,8 +9,8 @@ use berth_api::adapter::{ADAPTERS, Adapter, CLOUD_STACK, MACHINE, Seen, VM, VMI}
 use berth_api::attempt::{self, Attempt};
 use berth_api::follower::Follower;
 use berth_api::{Meta, Resource};
-use berth_cluster::{Event, follow};
-
+use berth_cluster::{Event, Mirror, Subject, follow};
+use berth_core::Text;
 use tokio::sync::watch;
 
 use crate::engine::ObjectKey;
@@ -68,10 +68,25 @@ fn share(term: &Term<'_>, adapter: &Adapter, event: Event<(&Meta, &str)>, zoned:
     }
 }
 
+/// Raises one Event for each object that may hide values. `told` has the UIDs of those that have had theirs.
+fn tell_unread(term: &Term<'_>, adapter: &Adapter, told: &Mirror<Text>, event: Event<&Seen>) {
+    let (mut uid, key) = (None, event.view(|seen| (&seen.meta, "")));
+    if let Event::Listed(Seen { meta, unread: Some(why), .. }) | Event::Applied(Seen { meta, unread: Some(why), .. }) =
+        event
+    {
+        uid = Some(&meta.uid);
+        if told.now().get(&meta.namespace, &meta.name) != uid {
+            let message = format!("{why}; Berth records no value from there, and frees none of this object's");
+            term.events.warn(Subject::of(adapter.resource, meta), "Unreadable", "", message);
+        }
+    }
+    told.observe(key, |_, _| uid.cloned());
+}
+
 async fn feed(term: &Term<'_>, adapter: &'static Adapter) -> Infallible {
     let (kind, scope) = (&adapter.holder, adapter.resource.into());
     let warn = |error: &_| tracing::warn!(%kind, %error, "skipping an object whose metadata cannot be read");
-    let mut wanted = term.sources.wanted.subscribe();
+    let (mut wanted, unread) = (term.sources.wanted.subscribe(), Mirror::default());
     let _ = wanted.wait_for(|request| *request > 0).await;
     loop {
         let request = *wanted.borrow_and_update();
@@ -79,10 +94,11 @@ async fn feed(term: &Term<'_>, adapter: &'static Adapter) -> Infallible {
             let Some(seen) = event.read(|json| Some((adapter.sight(json).inspect_err(warn).ok()?, json))) else {
                 return;
             };
+            tell_unread(term, adapter, &unread, seen.view(|(seen, _)| seen));
             let has_zone = |(seen, _): &(Seen, &str)| seen.sighting.as_ref().is_some_and(|own| own.placed.is_some());
             let zoned = matches!(seen.view(has_zone), Event::Listed(true) | Event::Applied(true));
             share(term, adapter, seen.view(|(seen, json)| (&seen.meta, *json)), zoned);
-            let keyed = |(Seen { meta, sighting }, _)| {
+            let keyed = |(Seen { meta, sighting, .. }, _)| {
                 Some((ObjectKey::new(kind.clone(), &meta.namespace, &meta.name), sighting))
             };
             seen.read(keyed).into_iter().for_each(|event| term.engine.observe(kind, event));

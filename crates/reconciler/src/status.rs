@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::time::Duration;
 
-use berth_api::pools::{self, AnyPool, DAMAGED, DELIVERABLE, PoolObject, PoolStatus, READY};
+use berth_api::pools::{self, Adopted, AnyPool, DAMAGED, DELIVERABLE, PoolObject, PoolStatus, READY};
 use berth_cluster::Pools;
 use berth_core::{PoolKey, PoolKind, Usage};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
@@ -82,7 +82,12 @@ fn readiness(term: &Term<'_>, pools: &Pools, object: &PoolObject) -> Condition {
         kinds if kinds.is_empty() => "recording the values already on objects".to_owned(),
         kinds => format!("waiting for a list of every {kinds}"),
     };
-    condition(object, READY, false, "Adopting", message)
+    let meanwhile = if pools.catalog.edited.contains_key(&object.key) {
+        "; what it served before the edit, it still does"
+    } else {
+        ""
+    };
+    condition(object, READY, false, "Adopting", message + meanwhile)
 }
 
 /// Only an IpPool that names networks has this condition.
@@ -123,7 +128,13 @@ async fn report(
             None => drop(gauge.remove_label_values(&labels)),
         }
     }
+    let adopted = || Adopted {
+        generation: object.meta.generation,
+        installation: pools.installation.to_string(),
+        spec: object.spec.clone(),
+    };
     let status = PoolStatus {
+        adopted: (ready.status == "True").then(adopted).or_else(|| object.status.adopted.clone()),
         size: usage.size.map(|size| size.to_string()),
         free: usage.free.map(|free| free.to_string()),
         pending: usage.pending as i64,

@@ -1,30 +1,26 @@
-//! The routes, and the limits on a request's size and time.
+//! The routes, and the limits on a request's time and on a namespace's share of it.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
+use std::task::Poll;
 use std::time::Duration;
 
-use axum::body::Bytes;
 use axum::extract::{Request as HttpRequest, State};
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::post;
-use axum::{Json, Router};
+use axum::{Extension, Json, Router};
 use berth_api::{adapter, pools};
-use berth_core::{Cause, Refusal, quote};
-use futures::StreamExt;
-use tokio::sync::SemaphorePermit;
+use berth_core::{Cause, Refusal, bounded, quote};
+use futures::FutureExt;
 use tokio::time::Instant;
 use tracing::Instrument;
 
 use crate::Webhook;
-use crate::review::{Answer, Request, malformed, response};
-
-/// An object can reach 3 MiB, and the review of an update holds two.
-const MAX_BODY: usize = 8 << 20;
-/// A body up to this size never waits for memory. Larger ones share [`BODY_BUDGET`].
-const SMALL_BODY: usize = 128 << 10;
-pub(crate) const BODY_BUDGET: usize = 4 * MAX_BODY;
+use crate::door::Visitor;
+use crate::review::{Answer, Request, response};
+use crate::upload::too_slow;
 
 #[derive(Clone, Copy)]
 enum Route {
@@ -35,10 +31,12 @@ enum Route {
 pub(crate) fn router(webhook: Arc<Webhook>) -> Router {
     // In a task of its own, an admission runs on to its take-back even if the caller hangs up.
     let handler = |route| {
-        post(move |State(webhook): State<Arc<Webhook>>, request: HttpRequest| async move {
-            let handled = tokio::spawn(async move { handle(&webhook, route, request).await }).await;
-            handled.unwrap_or_else(|_| StatusCode::INTERNAL_SERVER_ERROR.into_response())
-        })
+        post(
+            move |State(webhook): State<Arc<Webhook>>, Extension(visitor): Extension<Visitor>, request: HttpRequest| async move {
+                let handled = tokio::spawn(async move { handle(&webhook, route, &visitor, request).await }).await;
+                handled.unwrap_or_else(|_| StatusCode::INTERNAL_SERVER_ERROR.into_response())
+            },
+        )
     };
     Router::new()
         .route("/mutate", handler(Route::Mutate))
@@ -54,45 +52,21 @@ fn budget(query: Option<&str>) -> Duration {
     timeout.saturating_sub(Duration::from_millis(1250)).max(timeout / 2)
 }
 
-type Unread = (StatusCode, Refusal);
-
-async fn read_body(webhook: &Webhook, request: HttpRequest) -> Result<(Bytes, Option<SemaphorePermit<'_>>), Unread> {
-    let (mut chunks, mut body) = (request.into_body().into_data_stream(), Vec::new());
-    let (mut size, mut permit) = (0, None);
-    while let Some(chunk) = chunks.next().await {
-        let chunk = chunk.map_err(|error| (StatusCode::BAD_REQUEST, malformed(error)))?;
-        size += chunk.len();
-        if size > SMALL_BODY && permit.is_none() {
-            permit = webhook.bodies.acquire_many(MAX_BODY as u32).await.ok();
-        }
-        // The rest of a body that is too large is read and dropped, or its sender would never see the refusal.
-        if size <= MAX_BODY {
-            body.extend_from_slice(&chunk);
-        }
-    }
-    if size > MAX_BODY {
-        return Err((
-            StatusCode::PAYLOAD_TOO_LARGE,
-            Refusal::new(Cause::Malformed, "the request's body is over the limit of 8 MiB"),
-        ));
-    }
-    drop(permit.as_mut().and_then(|permit| permit.split(MAX_BODY - size)));
-    Ok((body.into(), permit))
-}
-
-async fn handle(webhook: &Webhook, route: Route, request: HttpRequest) -> Response {
+async fn handle(webhook: &Webhook, route: Route, visitor: &Visitor, request: HttpRequest) -> Response {
     let started = Instant::now();
     let deadline = started + budget(request.uri().query());
-    let slow =
-        |_| Err((StatusCode::REQUEST_TIMEOUT, Refusal::new(Cause::Busy, "the request's body was not read in time")));
-    let body = tokio::time::timeout_at(deadline, read_body(webhook, request)).await.unwrap_or_else(slow);
+    visitor.arrive();
+    let body = tokio::time::timeout_at(deadline, webhook.uploads.read(visitor.peer, request.into_body())).await;
+    let body = body.unwrap_or_else(|_| Err(too_slow()));
     let request = body
         .as_ref()
         .map_err(Clone::clone)
         .and_then(|(body, _)| Request::parse(body).map_err(|why| (StatusCode::BAD_REQUEST, why)));
     let (status, uid, kind, answer) = match &request {
         Ok(request) => {
-            (StatusCode::OK, request.uid.as_str(), kind_label(request), review(webhook, route, request, deadline).await)
+            let answer =
+                visitor.serve(in_turn(webhook, request, deadline, review(webhook, route, request, deadline))).await;
+            (StatusCode::OK, request.uid.as_str(), kind_label(request), answer)
         }
         Err((status, refusal)) => {
             tracing::warn!(reason = %refusal, "refused a request");
@@ -110,6 +84,27 @@ async fn handle(webhook: &Webhook, route: Route, request: HttpRequest) -> Respon
     response
 }
 
+/// Starts a namespace's reviews one at a time, and lets all other work go on between them. The start is where a review
+/// is parsed and planned, so a tenant with many heavy ones delays another's by one of them at each step.
+async fn in_turn(
+    webhook: &Webhook,
+    request: &Request<'_>,
+    deadline: Instant,
+    review: impl Future<Output = Answer>,
+) -> Answer {
+    let busy = |why| Refusal::new(Cause::Busy, format!("Berth has {why} of this namespace; retry in a moment"));
+    let namespace = bounded(&request.namespace, 63);
+    let _place = webhook.reviews.enter(&namespace).now_or_never().ok_or_else(|| busy("too many reviews"))?;
+    let turn = tokio::time::timeout_at(deadline, webhook.turns.enter(&namespace)).await;
+    let (turn, mut review) = (turn.map_err(|_| busy("not yet reached this review among those"))?, pin!(review));
+    tokio::task::yield_now().await;
+    if let Poll::Ready(answer) = futures::poll!(&mut review) {
+        return answer;
+    }
+    drop(turn);
+    review.await
+}
+
 /// The kind as one of a fixed set, since the request's own text could be anything.
 fn kind_label(request: &Request<'_>) -> &'static str {
     let workload = adapter::find(&request.kind.group, &request.kind.kind).map(|adapter| adapter.holder.as_str());
@@ -117,7 +112,7 @@ fn kind_label(request: &Request<'_>) -> &'static str {
 }
 
 async fn review(webhook: &Webhook, route: Route, request: &Request<'_>, deadline: Instant) -> Answer {
-    let object = quote(&format!("{}/{}", request.namespace, request.name));
+    let object = quote(&format!("{:.80}/{:.80}", request.namespace.as_str(), request.name.as_str()));
     let span = tracing::info_span!(
         "review",
         kind = kind_label(request),

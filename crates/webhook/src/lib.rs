@@ -1,15 +1,17 @@
 //! The admission webhook.
 //!
-//! `http` turns requests into reviews and answers into responses. `mutate` decides on a workload, through the ledger;
+//! `door` and `upload` bound what callers can take. `http` turns requests into reviews and answers into responses. `mutate` decides on a workload, through the ledger;
 //! `kubevirt` serves the objects that KubeVirt makes from a VM, without it; `validate` checks a pool. `tls` keeps a
 //! certificate current. Replicas share nothing but the cluster, and all are active.
 
+mod door;
 mod http;
 mod kubevirt;
 mod metrics;
 mod mutate;
 mod review;
 mod tls;
+mod upload;
 mod validate;
 
 use std::net::SocketAddr;
@@ -18,13 +20,18 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use berth_api::KubeMacPool;
-use berth_cluster::{Cluster, Directory, Events, Metrics};
+use berth_cluster::{Cluster, Directory, Events, Lanes, Metrics};
 use berth_ledger::{Ledger, LedgerMetrics};
+pub use door::{Door, Visitor};
 pub use tls::{Certificate, TlsError, TlsOptions, TlsVersion};
-use tokio::sync::Semaphore;
 
 use crate::metrics::WebhookMetrics;
 use crate::tls::Tls;
+use crate::upload::Uploads;
+
+const MAX_CONNECTIONS: usize = 1024;
+/// The reviews of one namespace that may be under way, which leaves connections for the others.
+const MAX_REVIEWS: usize = MAX_CONNECTIONS / 2;
 
 #[derive(Clone, Debug)]
 pub struct Options {
@@ -54,8 +61,9 @@ pub struct Webhook {
     events: Events,
     tls: Tls,
     metrics: WebhookMetrics,
-    /// Bytes of large request bodies that may be in memory at once.
-    bodies: Semaphore,
+    uploads: Uploads,
+    reviews: Lanes,
+    turns: Lanes,
     draining: AtomicBool,
 }
 
@@ -75,7 +83,9 @@ impl Webhook {
             directory: Directory::default(),
             events: Events::default(),
             metrics: own,
-            bodies: Semaphore::new(http::BODY_BUDGET),
+            uploads: Uploads::default(),
+            reviews: Lanes::new(MAX_REVIEWS),
+            turns: Lanes::new(1),
             draining: AtomicBool::new(false),
         }))
     }
@@ -105,8 +115,8 @@ impl Webhook {
     /// Serves until `stop`, then drains.
     pub async fn serve(self: &Arc<Self>, listen: SocketAddr, stop: impl Future<Output = ()>) -> Result<(), ServeError> {
         let handle = axum_server::Handle::new();
-        let acceptor = self.tls.acceptor().acceptor(axum_server::accept::NoDelayAcceptor::new());
-        let server = axum_server::bind(listen).acceptor(acceptor).handle(handle.clone());
+        let acceptor = self.tls.acceptor().acceptor(Door::new(MAX_CONNECTIONS));
+        let server = Door::narrow(axum_server::bind(listen).acceptor(acceptor).handle(handle.clone()));
         let drain = async {
             stop.await;
             tracing::info!(drain = ?self.options.drain, "draining");

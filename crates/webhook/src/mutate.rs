@@ -1,11 +1,15 @@
 //! Admits a workload: reads it, has the ledger assign its values, and patches them in.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use berth_api::adapter::{self, Review};
+use berth_api::names;
 use berth_cluster::{ApiError, Subject};
-use berth_core::{Cause, Claim, IpWant, Lineage, Link, Network, NetworkPattern, Plan, Refusal, Workload, quote};
+use berth_core::{
+    Catalog, Cause, Interface, IpWant, Kind, Lineage, Link, Network, NetworkPattern, Plan, Refusal, Text, Workload,
+    quote,
+};
 use berth_ledger::Admission;
 use tokio::time::{Instant, timeout_at};
 
@@ -14,6 +18,8 @@ use crate::review::{Allowed, Answer, Request, malformed};
 
 /// How long a pool that was applied just before the workload is given to arrive by the watch.
 const POOL_LAG: Duration = Duration::from_millis(300);
+/// How long what an edit has added to a pool is given to become Ready.
+const EDIT_LAG: Duration = Duration::from_secs(5);
 
 /// Runs reads that an admission depends on. If they fail, or outlast it, it is refused.
 pub(crate) async fn read_by<T>(
@@ -24,6 +30,17 @@ pub(crate) async fn read_by<T>(
     let limit = deadline.saturating_duration_since(Instant::now());
     let result = timeout_at(deadline, read).await.unwrap_or(Err(ApiError::Timeout(limit)));
     result.map_err(|error| Refusal::new(Cause::Busy, format!("Berth cannot read {what}: {error}; retry in a moment")))
+}
+
+/// Whether a pod came only for a network plugin's own annotation, with nothing in it that Berth would record.
+fn is_plugins_affair(Review { meta, new, .. }: &Review, catalog: &Catalog) -> bool {
+    let asks = |key: &String| key.starts_with("berth.dev/") || [names::MULTUS, names::MULTUS_DEFAULT].contains(&&**key);
+    let is_unserved = |own: &Interface| own.mac.get().is_none() && !catalog.may_serve(&own.link);
+    new.holder.key().kind == Kind::POD
+        && meta.check_whole().is_ok()
+        && !meta.annotations.iter().flat_map(BTreeMap::keys).any(asks)
+        && !catalog.may_serve(&Link::Primary)
+        && new.interfaces.iter().all(is_unserved)
 }
 
 impl Webhook {
@@ -40,6 +57,9 @@ impl Webhook {
         }
         if let Some(answer) = self.serve_kubevirt(request, &review, new, deadline).await {
             return answer;
+        }
+        if is_plugins_affair(&review, &self.directory.pools().catalog) {
+            return Ok(Allowed::default());
         }
         // A clone keeps its mark, and shows it again when it is restored from a backup.
         if review.new.lineage == Lineage::Clone && !self.is_kubevirt(request) {
@@ -85,7 +105,7 @@ impl Webhook {
                 read_by(deadline, "the networks", self.directory.mark_unfit(&self.cluster, workload)).await?;
             }
         }
-        let (mut changes, wait_until) = (self.directory.pool_changes(), deadline.min(Instant::now() + POOL_LAG));
+        let (mut changes, began) = (self.directory.pool_changes(), Instant::now());
         let (dry_run, max_waiting) = (request.dry_run == Some(true), self.options.max_waiting);
         loop {
             let catalog = &changes.borrow_and_update().catalog.clone();
@@ -98,15 +118,19 @@ impl Webhook {
                 )
                 .await?;
             }
-            match self
-                .ledger
-                .assign(Admission { new, old: old.as_ref(), namespace, catalog, dry_run, deadline, max_waiting })
-                .await
-            {
-                Err(refusal)
-                    if refusal.cause == Cause::UnknownPool
-                        && timeout_at(wait_until, changes.changed()).await.is_ok() => {}
-                result => return result,
+            let admission = Admission { new, old: old.as_ref(), namespace, catalog, dry_run, deadline, max_waiting };
+            let result = self.ledger.assign(admission).await;
+            let lag = match &result {
+                Err(Refusal { cause: Cause::UnknownPool, .. }) => POOL_LAG,
+                Err(Refusal { cause: Cause::NotReady, pool: Some(key), .. }) if catalog.edited.contains_key(key) => {
+                    EDIT_LAG
+                }
+                _ => return result,
+            };
+            // The rest of the time is for writing the ledger.
+            let until = began + lag.min(deadline.saturating_duration_since(began).mul_f32(0.6));
+            if Instant::now() >= until || timeout_at(until, changes.changed()).await.is_err() {
+                return result;
             }
         }
     }
@@ -114,19 +138,22 @@ impl Webhook {
     /// A warning for each Multus network that would not honour an address that it is newly given.
     fn obstacles(&self, workload: &Workload, plan: &Plan) -> BTreeSet<String> {
         let addresses = plan.claims.iter().filter(|claim| claim.value().as_ip().is_some());
-        let obstacle = |claim: &Claim| {
-            let interface = workload.interface(&claim.entry.slot).filter(|own| own.ip_want == IpWant::EachFamily)?;
+        let obstacle = |slot: &Text| {
+            let interface = workload.interface(slot).filter(|own| own.ip_want == IpWant::EachFamily)?;
             let Link::Network(Network { namespace, name }) = interface.link.clone() else { return None };
             let (network, why) =
                 self.directory.obstacle(&[NetworkPattern { namespace: Some(namespace), name }])?.err()?;
             Some(format!("the network {} {why}", quote(&network)))
         };
-        addresses.filter_map(obstacle).collect()
+        let slots: BTreeSet<_> = addresses.map(|claim| &claim.entry.slot).collect();
+        slots.into_iter().filter_map(obstacle).collect()
     }
 
     /// Tells the operator of a full pool, and the user of a likely cause that the decision cannot know.
     fn explain(&self, request: &Request<'_>, review: &Review, mut refusal: Refusal) -> Refusal {
-        if let Some(key) = refusal.pool.as_ref().filter(|_| request.dry_run != Some(true)) {
+        if let Some(key) =
+            refusal.pool.as_ref().filter(|_| refusal.cause == Cause::Full && request.dry_run != Some(true))
+        {
             let uid = self.directory.pools().get(key).map(|object| object.meta.uid.clone());
             self.events.warn(Subject::pool(key, uid), "Exhausted", "", format!("a workload was refused: {refusal}"));
         }

@@ -2,7 +2,7 @@
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use berth_core::{Cause, Refusal, Text};
+use berth_core::{Cause, Refusal, Text, escape};
 use json_patch::PatchOperation;
 use serde::Deserialize;
 use serde_json::value::RawValue;
@@ -86,7 +86,7 @@ pub(crate) fn response(uid: &str, answer: &Answer) -> Value {
                 response["patch"] = STANDARD.encode(json!(patch).to_string()).into();
             }
             if !warnings.is_empty() {
-                response["warnings"] = json!(warnings);
+                response["warnings"] = warnings.iter().map(|warning| escape(warning)).collect();
             }
         }
         Err(Refusal { cause, message, .. }) => {
@@ -96,7 +96,8 @@ pub(crate) fn response(uid: &str, answer: &Answer) -> Value {
                 _ if cause.is_passing() => (429, "TooManyRequests"),
                 _ => (403, "Forbidden"),
             };
-            response["status"] = json!({"status": "Failure", "code": code, "reason": reason, "message": message});
+            response["status"] =
+                json!({"status": "Failure", "code": code, "reason": reason, "message": escape(message)});
             if cause.is_passing() {
                 response["status"]["details"] = json!({"retryAfterSeconds": 1});
             }

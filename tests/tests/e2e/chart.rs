@@ -73,6 +73,13 @@ fn the_default_install_is_redundant_restricted_and_narrow_in_its_rights() -> Res
             assert!(error.split_once('\n').unwrap().1.contains(reason), "{error}");
         }
 
+        for (request, limits) in [("128Mi", r#"{"memory":"512Mi"}"#), ("0.6G", "{}"), ("1Gi", "{}")] {
+            let value = format!("reconciler.resources.requests.memory={request}");
+            let rendered =
+                bed.helm(&["template", chart, "-s", "templates/reconciler.yaml", "--set", &value], "").await?;
+            assert!(rendered.contains(&format!(r#"resources: {{"limits":{limits},"#)), "{rendered}");
+        }
+
         bed.api.create(&namespace(NAMESPACE, json!({"pod-security.kubernetes.io/enforce": "restricted"}))).await?;
         let notes = bed
             .release("install", &json!({"networkPolicy": {"enabled": true, "apiServerCIDRs": ["192.0.2.0/24"]}}))
@@ -99,6 +106,7 @@ fn the_default_install_is_redundant_restricted_and_narrow_in_its_rights() -> Res
         bed.await_bound(&values_of([&bed.api.create(&vm("web", &["default"])).await?])).await?;
         let metrics = bed.api.call("GET", "/metrics", None).await?;
         assert!(metrics.message().contains(r#"dispatched_requests_total{flow_schema="berth",priority_level="berth"}"#));
+        assert!(metrics.message().contains(r#"dispatched_requests_total{flow_schema="berth-lease""#));
 
         for (component, request, allowed) in [
             ("webhook", "get secrets/berth-webhook-ca -n berth-system", true),

@@ -172,14 +172,15 @@ fn what_is_stored_without_the_webhook_is_recorded_for_whoever_really_has_it() ->
 
         // Kube-OVN writes a launcher pod's address on it. An imitator's is its own, and may be a duplicate.
         let (vmi, real) = bed.start_guest(&bed.api.create(&vm("web", &["default"])).await?).await?;
-        bed.api.patch(&real, &on_subnet(json!({}), "one", "10.16.0.8")).await?;
+        let written = annotated(on_subnet(json!({}), "one", "10.16.0.8"), "ovn.kubernetes.io/allocated", "true");
+        bed.api.patch(&real, &written).await?;
         let mut imitator = merge(launcher(&vmi), json!({"metadata": {"name": "imitator"}}));
         imitator["metadata"]["ownerReferences"][0]["uid"] = "made-up".into();
         let imitator = bed.api.create(&on_subnet(imitator, "one", "10.16.0.9")).await?;
         all.extend(["default 10.16.0.7 three eth0", "default 10.16.0.8 web eth0", "default 10.16.0.9 imitator eth0"]);
         bed.await_addresses(&all).await?;
         await_findings(bed, &[]).await?;
-        bed.api.patch(&imitator, &on_subnet(json!({}), "one", "10.16.0.8")).await?;
+        bed.api.patch(&imitator, &written).await?;
         await_saying(bed, "Duplicate", "web", r#"Pod "imitator""#).await?;
         await_metric(&bed.leader().await?, "berth_duplicate_values", 1.0).await?;
         assert_eq!(bed.api.events("Duplicate", "one").await?, [""; 0]);

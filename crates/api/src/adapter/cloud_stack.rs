@@ -1,9 +1,10 @@
 //! The CloudStack provider's machine, which has room for one IPv4 address on each network.
 
-use berth_core::{Assignment, Interface, IpWant, Kind, Link, Network, Workload};
+use berth_core::{Assignment, Interface, IpWant, Kind, Link, MAX_INTERFACES, Network, Workload};
 use serde::Deserialize;
 
 use super::{Object, read_address};
+use crate::limits::{at_most, small};
 use crate::meta::Meta;
 use crate::patch::Patch;
 use crate::resource::Resource;
@@ -18,6 +19,7 @@ pub(super) struct CloudStackMachine {
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
 struct Spec {
+    #[serde(deserialize_with = "small")]
     networks: Option<Vec<Attachment>>,
 }
 
@@ -52,6 +54,10 @@ impl Object for CloudStackMachine {
 
     fn meta(&mut self) -> &mut Meta {
         &mut self.metadata
+    }
+
+    fn check_size(&self) -> Result<(), String> {
+        at_most(MAX_INTERFACES, self.networks().count(), "interfaces")
     }
 
     fn describe(&self, workload: &mut Workload) {

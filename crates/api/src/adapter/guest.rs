@@ -2,12 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use berth_core::{Address, Assignment, Flaw, Interface, IpWant, Link, MacWant, Network, Workload, quote};
+use berth_core::limits::MAX_ADDRESSES;
+use berth_core::{
+    Address, Assignment, Flaw, Interface, IpWant, Link, MAX_INTERFACES, MacWant, Network, Workload, quote,
+};
 use serde::Deserialize;
 
 use super::places::{PRIMARY, Places};
 use super::scheduling::{Affinity, Scheduling, Spread, Volume};
-use super::{hidden_flaw, read_address, read_mac};
+use super::{hidden_flaw, read_addresses, read_mac};
+use crate::limits::{self, at_most, check_whole, small};
 use crate::meta::{Map, Meta, loose_map};
 use crate::multus::DEFAULT_NAMESPACE;
 use crate::names;
@@ -17,11 +21,15 @@ use crate::patch::Patch;
 #[serde(default, rename_all = "camelCase")]
 pub(super) struct GuestSpec {
     domain: Option<Domain>,
+    #[serde(deserialize_with = "small")]
     networks: Option<Vec<GuestNetwork>>,
     #[serde(deserialize_with = "loose_map")]
     node_selector: Option<Map>,
+    #[serde(deserialize_with = "small")]
     affinity: Option<Affinity>,
+    #[serde(deserialize_with = "small")]
     topology_spread_constraints: Option<Vec<Spread>>,
+    #[serde(deserialize_with = "small")]
     volumes: Option<Vec<Volume>>,
 }
 
@@ -34,6 +42,7 @@ struct Domain {
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
 struct Devices {
+    #[serde(deserialize_with = "small")]
     interfaces: Option<Vec<GuestInterface>>,
 }
 
@@ -103,12 +112,13 @@ pub(super) fn by_slot(text: Option<&str>) -> serde_json::Result<BySlot> {
         Addresses::One(address) => (slot, vec![address]),
         Addresses::Many(addresses) => (slot, addresses),
     };
-    Ok(serde_json::from_str::<BTreeMap<String, Addresses>>(text)?.into_iter().map(list).collect())
+    Ok(limits::parse::<BTreeMap<String, Addresses>>(text)?.into_iter().map(list).collect())
 }
 
 pub(super) fn read_by_slot(key: &str, text: Option<&str>, workload: &mut Workload) -> BySlot {
     by_slot(text).unwrap_or_else(|error| {
-        let message = format!(r#"{key} is not JSON of the form {{"n1": ["192.0.2.7"]}} ({error})"#);
+        let form = || format!(r#"is not JSON of the form {{"n1": ["192.0.2.7"]}} ({error})"#);
+        let message = format!("{key} {}", limits::check(text.unwrap_or_default()).err().unwrap_or_else(form));
         hidden_flaw(workload, message, text.unwrap_or_default());
         BySlot::new()
     })
@@ -135,18 +145,32 @@ impl GuestSpec {
         Scheduling { node_selector, affinity, spread, volumes, node_name: None }
     }
 
+    /// `annotations` are those that reach its launcher pods.
+    pub fn check_size(&self, annotations: Option<&Map>) -> Result<(), String> {
+        at_most(MAX_INTERFACES, self.interfaces().len(), "interfaces")?;
+        check_whole(annotations.map_or(0, Map::len), "annotations")?;
+        check_whole(self.node_selector.as_ref().map_or(0, Map::len), "keys in nodeSelector")?;
+        // The record is written anew from what was read of it, so it must be read whole.
+        let record = by_slot(annotations.and_then(|all| all.get(names::IPS)).map(String::as_str)).unwrap_or_default();
+        record.values().try_for_each(|texts| at_most(MAX_ADDRESSES, texts.len(), "addresses"))
+    }
+
     /// `meta` is the object's own. `annotations` are those that reach its launcher pods.
     pub fn describe(&self, meta: &Meta, annotations: Option<&Map>, workload: &mut Workload) {
         let ips =
             read_by_slot(names::IPS, annotations.and_then(|all| all.get(names::IPS)).map(String::as_str), workload);
         let requested = read_by_slot(names::REQUEST_IPS, meta.annotation(names::REQUEST_IPS), workload);
-        let networks: BTreeMap<_, _> =
-            self.networks().iter().map(|network| (&network.name, network.multus.as_ref())).collect();
+        let linked = |multus: &Multus| (multus.link(&meta.namespace), multus.is_default());
+        let networks: BTreeMap<_, _> = self
+            .networks()
+            .iter()
+            .filter_map(|network| Some((&network.name, linked(network.multus.as_ref()?))))
+            .collect();
         // KubeVirt writes a Multus annotation of its own, in place of the guest's, only if it has something to say in it.
         let (mut replaced, mut primary) = (Vec::new(), PRIMARY);
         for guest in self.interfaces() {
-            let multus = networks.get(&guest.name).copied().flatten();
-            let link = multus.map_or(Link::Primary, |multus| multus.link(&meta.namespace));
+            let multus = networks.get(&guest.name);
+            let link = multus.map_or(Link::Primary, |(link, _)| link.clone());
             let mut interface = Interface::new(&guest.name, link);
             let present = guest.is_present();
             interface.mac_want = match multus {
@@ -155,7 +179,7 @@ impl GuestSpec {
                 None if guest.bridge.is_some() => MacWant::Unfit,
                 _ => MacWant::Always,
             };
-            match multus.map(Multus::is_default) {
+            match multus.map(|(_, is_default)| *is_default) {
                 Some(false) => replaced.extend(present.then_some(names::MULTUS)),
                 default => {
                     replaced.extend(default.map(|_| names::MULTUS_DEFAULT));
@@ -166,21 +190,16 @@ impl GuestSpec {
             if multus.is_some() {
                 interface.ip_want = if present { IpWant::EachFamily } else { IpWant::Never };
                 for (list, texts) in [(&mut interface.ips, &ips), (&mut interface.requested, &requested)] {
-                    list.extend(
-                        texts
-                            .get(&guest.name)
-                            .into_iter()
-                            .flatten()
-                            .filter_map(|text| read_address(text, &guest.name, workload)),
-                    );
+                    *list = read_addresses(texts.get(&guest.name).map_or(&[], Vec::as_slice), &guest.name, workload);
                 }
             }
             workload.interfaces.push(interface);
         }
-        if let Some(slot) = requested.keys().find(|slot| networks.get(slot).copied().flatten().is_none()) {
+        if let Some(slot) = requested.keys().find(|slot| !networks.contains_key(slot)) {
             let message = format!("{}: there is no interface {} on a Multus network", names::REQUEST_IPS, quote(slot));
             workload.flaws.push(Flaw { message, text: slot.clone(), hides_values: false });
         }
+        let primary = &Interface::new(primary, Link::Primary).slot;
         Places { annotations, namespace: &meta.namespace, primary, is_guest: true }.read(&replaced, workload);
         workload.ips_are_record = true;
         self.scheduling().describe(meta, &mut workload.placement);

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use berth_core::{Address, Catalog, Interface, IpWant, Link, Spelled, Value, Workload};
+use berth_core::{Address, Catalog, Interface, IpWant, Link, Spelled, Value, Workload, is_dns_subdomain};
 use json_patch::PatchOperation;
 use sha2::{Digest, Sha256};
 
@@ -18,7 +18,8 @@ use crate::patch::Patch;
 /// The VMI that a pod says that it runs. Anyone can say so: trust it only from KubeVirt's own user.
 pub fn owning_vmi(pod: &Meta) -> Option<&Owner> {
     let (key, value) = names::LAUNCHER;
-    pod.controlled_by("kubevirt.io", "VirtualMachineInstance").filter(|_| pod.label(key) == Some(value))
+    let owner = pod.controlled_by("kubevirt.io", "VirtualMachineInstance");
+    owner.filter(|owner| pod.label(key) == Some(value) && is_dns_subdomain(&owner.name))
 }
 
 /// The name that a launcher pod has for its guest's interface.

@@ -1,11 +1,13 @@
 //! Cluster API's Machine, in v1beta1 and v1beta2.
 
-use berth_core::{Assignment, Kind, Note, Text, Workload};
+use berth_core::limits::MAX_NAME;
+use berth_core::{Assignment, Kind, Note, Text, Workload, bounded};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
 use super::Object;
 use super::scheduling::{placed, read_zone};
+use crate::limits::small;
 use crate::meta::{Condition, HostAddress, Meta};
 use crate::names;
 use crate::patch::Patch;
@@ -59,7 +61,9 @@ pub(crate) struct Status {
     /// Where v1beta1 has the newer conditions.
     pub v1beta2: Option<Box<Status>>,
     pub node_ref: Option<Reference>,
+    #[serde(deserialize_with = "small")]
     pub addresses: Vec<HostAddress>,
+    #[serde(deserialize_with = "small")]
     pub conditions: Vec<Condition>,
 }
 
@@ -102,7 +106,7 @@ impl Machine {
 
     /// As `namespace/name`.
     pub fn cluster(&self) -> Text {
-        format!("{}/{}", self.metadata.namespace, self.spec.cluster_name).into()
+        format!("{}/{}", self.metadata.namespace, bounded(&self.spec.cluster_name, MAX_NAME)).into()
     }
 
     /// Whether a control plane or a MachinePool places it. A new Machine may have its owner before its labels.

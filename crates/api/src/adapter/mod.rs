@@ -16,13 +16,17 @@ mod tests;
 mod vm;
 mod vmi;
 
-use berth_core::{Address, Assignment, Flaw, Kind, MacField, Note, Sighting, Spelled, Workload, quote};
+use berth_core::limits::{MAX_ADDRESSES, MAX_STORED_VALUES, MAX_WORD};
+use berth_core::{Address, Assignment, Flaw, Kind, MacField, Note, Sighting, Spelled, Workload, bounded, quote};
 use json_patch::PatchOperation;
 use serde::de::DeserializeOwned;
 
+use crate::limits::at_most;
 use crate::meta::{Head, Meta};
 use crate::patch::Patch;
 use crate::resource::Resource;
+
+const MAX_MESSAGE: usize = 512;
 
 pub static VM: Adapter = Adapter::of::<vm::Vm>();
 pub static VMI: Adapter = Adapter::of::<vmi::Vmi>();
@@ -53,6 +57,11 @@ trait Object: DeserializeOwned + Send + Sync + 'static {
     const HOLDER: Kind;
 
     fn meta(&mut self) -> &mut Meta;
+
+    /// Says how it is too large to be described.
+    fn check_size(&self) -> Result<(), String> {
+        Ok(())
+    }
 
     /// Adds its interfaces and placement to a workload that has only what metadata tells.
     fn describe(&self, _workload: &mut Workload) {}
@@ -86,6 +95,8 @@ impl Review {
 pub struct Seen {
     pub meta: Meta,
     pub sighting: Option<Sighting>,
+    /// What of it cannot be read, if that may hide values.
+    pub unread: Option<String>,
 }
 
 pub struct Adapter {
@@ -112,7 +123,10 @@ impl Adapter {
 }
 
 fn read<T: Object>(json: &str, namespace: Option<&str>) -> serde_json::Result<(Meta, Option<T>, Workload)> {
-    let mut object = serde_json::from_str::<T>(json);
+    let mut object = serde_json::from_str::<T>(json).map_err(|error| {
+        let error = error.to_string();
+        quote(error.rsplit_once(" at line ").map_or(&*error, |(text, _)| text))
+    });
     let mut head;
     let meta = match &mut object {
         Ok(object) => object.meta(),
@@ -127,15 +141,15 @@ fn read<T: Object>(json: &str, namespace: Option<&str>) -> serde_json::Result<(M
     let meta = meta.clone();
     let mut workload =
         Workload { labels: meta.label_set(), choices: meta.choices(), ..Workload::new(meta.holder(T::HOLDER)) };
-    workload.placement.group =
-        meta.controller().map(|owner| owner.name.clone()).filter(|name| name.len() <= 253).unwrap_or_default();
-    match &object {
-        Ok(object) => object.describe(&mut workload),
-        Err(error) => {
-            let error = error.to_string();
-            let text = error.rsplit_once(" at line ").map_or(&*error, |(text, _)| text);
-            hidden_flaw(&mut workload, format!("the {} cannot be read: {}", T::RESOURCE.kind, quote(text)), text);
-        }
+    workload.placement.group = meta.controller().map(|owner| owner.name.clone()).unwrap_or_default();
+    let object = object.and_then(|object| {
+        meta.check_whole().and_then(|()| object.check_size())?;
+        object.describe(&mut workload);
+        at_most(MAX_STORED_VALUES, workload.count_values(), "MACs and addresses").map(|()| object)
+    });
+    if let Err(why) = &object {
+        workload.interfaces = Vec::new();
+        hidden_flaw(&mut workload, format!("the {} cannot be read: {why}", T::RESOURCE.kind), why);
     }
     if meta.deletion_timestamp.is_some() {
         workload.placement.note = Note::Leaving;
@@ -151,8 +165,6 @@ fn review<T: Object>(new: &str, old: Option<&str>, namespace: &str) -> serde_jso
     if let Some(old) = old.as_mut().filter(|_| object.is_none()) {
         old.flaws.clear();
     }
-    // What a plugin writes back is on the wire already, and refusing it would only keep the pod from starting.
-    new.interfaces.retain(|interface| old.is_none() || !interface.assigned);
     // Whatever UID a request states, a new object is given another, and an update cannot change it.
     new.holder.uid = old.as_ref().and_then(|old| old.holder.uid.clone());
     let patcher = Box::new(move |assignment: &Assignment| {
@@ -167,19 +179,23 @@ fn review<T: Object>(new: &str, old: Option<&str>, namespace: &str) -> serde_jso
 
 fn sight<T: Object>(json: &str) -> serde_json::Result<Seen> {
     let (meta, object, workload) = read::<T>(json, None)?;
+    let unread = workload.flaws.iter().find(|flaw| flaw.hides_values).map(|flaw| flaw.message.clone());
     let sighting = Sighting {
         generate_name: Some(meta.generate_name.clone()).filter(|prefix| !prefix.is_empty()),
         ..Sighting::new(T::HOLDER, meta.uid.clone(), meta.version(), workload)
     };
-    let sighting = match object {
+    // One that is too large to be described may still tell whether it runs.
+    let sighting = match object.or_else(|| serde_json::from_str(json).ok()) {
         Some(object) => object.sight(sighting),
         None => Some(sighting),
     };
-    Ok(Seen { meta, sighting })
+    Ok(Seen { meta, unread: unread.filter(|_| sighting.is_some()), sighting })
 }
 
 fn hidden_flaw(workload: &mut Workload, message: String, text: &str) {
-    workload.flaws.push(Flaw { message, text: text.to_owned(), hides_values: true });
+    // A parser's error can repeat the text that it stumbled on.
+    let message = message.chars().take(MAX_MESSAGE).collect();
+    workload.flaws.push(Flaw { message, text: bounded(text, MAX_WORD).into(), hides_values: true });
 }
 
 fn read_value<T: std::str::FromStr<Err: std::fmt::Display>>(
@@ -187,6 +203,11 @@ fn read_value<T: std::str::FromStr<Err: std::fmt::Display>>(
     slot: &str,
     workload: &mut Workload,
 ) -> Option<Spelled<T>> {
+    if text.len() > MAX_WORD {
+        let message = format!("interface {}: {} is longer than the {MAX_WORD} bytes allowed", quote(slot), quote(text));
+        hidden_flaw(workload, message, &text[..text.floor_char_boundary(MAX_WORD)]);
+        return None;
+    }
     let flaw = |error| Flaw {
         message: format!("interface {}: {error}", quote(slot)),
         text: text.to_owned(),
@@ -205,4 +226,18 @@ pub(crate) fn read_mac(text: Option<&str>, slot: &str, workload: &mut Workload) 
 
 pub(crate) fn read_address(text: &str, slot: &str, workload: &mut Workload) -> Option<Spelled<Address>> {
     read_value(text, slot, workload)
+}
+
+/// The addresses of one interface, or none of them if they are too many.
+pub(crate) fn read_addresses(texts: &[impl AsRef<str>], slot: &str, workload: &mut Workload) -> Vec<Spelled<Address>> {
+    if let Err(why) = at_most(MAX_ADDRESSES, texts.len(), "addresses") {
+        let first = texts[0].as_ref();
+        hidden_flaw(
+            workload,
+            format!("interface {}: {why}", quote(slot)),
+            &first[..first.floor_char_boundary(MAX_WORD)],
+        );
+        return Vec::new();
+    }
+    texts.iter().filter_map(|text| read_address(text.as_ref(), slot, workload)).collect()
 }

@@ -1,13 +1,19 @@
 //! The one list of annotations through which a pod can state a MAC or an address. KubeVirt copies a guest's annotations
 //! to its launcher pods, so a guest can use each of them too. Admission, the reconciler and the chart all read this list.
 
+use std::cell::OnceCell;
+use std::collections::BTreeMap;
+
+use berth_core::limits::MAX_NAME;
 use berth_core::{
-    Address, Interface, IpWant, Link, MacField, MacWant, Network, Spelled, Text, Workload, is_dns_subdomain, quote,
+    Address, Interface, IpWant, Link, MAX_INTERFACES, MacField, MacWant, Network, Spelled, Text, Workload, bounded,
+    is_dns_subdomain, quote,
 };
 use serde_json::Value;
 
 use super::guest::read_by_slot;
-use super::{hidden_flaw, read_address, read_mac};
+use super::{hidden_flaw, read_addresses, read_mac};
+use crate::limits::{self, at_most};
 use crate::meta::Map;
 use crate::multus::{self, Attachment};
 use crate::names;
@@ -54,13 +60,23 @@ pub fn keys() -> impl Iterator<Item = &'static str> {
     PLACES.into_iter().map(|(key, _)| key)
 }
 
-/// A regular expression for the keys.
-pub fn pattern() -> String {
-    let one = |key: &str| match key.replace('.', "[.]").strip_prefix('*') {
-        Some(rest) => format!(".*{rest}([.].*)?"),
-        None => key.replace('.', "[.]"),
+/// A CEL expression for whether `k` is such a key. A regular expression would use up an object's budget of CEL too soon.
+fn predicate(wanted: impl Fn(Form) -> bool) -> String {
+    let test = |key: &str| {
+        key.strip_prefix('*').map_or_else(|| format!("k == '{key}'"), |part| format!("k.contains('{part}')"))
     };
-    format!("^({})$", keys().map(one).collect::<Vec<_>>().join("|"))
+    let tests: Vec<_> = PLACES.into_iter().filter(|(_, form)| wanted(*form)).map(|(key, _)| test(key)).collect();
+    format!("({})", tests.join(" || "))
+}
+
+/// For the chart: the keys that bear on a guest's values.
+pub fn of_guests() -> String {
+    predicate(|_| true)
+}
+
+/// For the chart: the keys in which a pod states values to a network plugin other than Multus.
+pub fn of_plugins() -> String {
+    predicate(|form| !matches!(form, Form::Attachments | Form::Subnet | Form::Reference | Form::BySlot))
 }
 
 /// An annotation's key, taken apart.
@@ -102,6 +118,17 @@ pub(super) fn slot(key: &str, at: usize, attachment: &Attachment) -> String {
     }
 }
 
+/// A workload's own interfaces on each network, by their names and by those that a launcher pod has for them.
+type Slots = BTreeMap<Link, Vec<(Text, String)>>;
+
+fn slots(workload: &Workload) -> Slots {
+    let mut slots = Slots::new();
+    for own in workload.interfaces.iter().filter(|own| !own.is_stated()) {
+        slots.entry(own.link.clone()).or_default().push((own.slot.clone(), super::launcher::hashed(&own.slot)));
+    }
+    slots
+}
+
 /// The annotations of a pod, or of a guest.
 pub(super) struct Places<'a> {
     pub annotations: Option<&'a Map>,
@@ -124,10 +151,7 @@ impl Places<'_> {
     /// The elements of a Multus annotation, each with its slot and the namespace that its network is looked for in.
     pub fn attachments(&self, key: &str, workload: &mut Workload) -> Vec<(Attachment, String, &str)> {
         let text = self.get(key).unwrap_or_default();
-        let attachments = multus::parse(text).unwrap_or_else(|why| {
-            hidden_flaw(workload, format!("{key} {why}"), text);
-            Vec::new()
-        });
+        let attachments = or_flaw(multus::parse(text), key, text, workload);
         let place = |(at, attachment): (usize, Attachment)| match key == names::MULTUS_DEFAULT {
             true => (attachment, self.primary.to_owned(), multus::DEFAULT_NAMESPACE),
             false => (attachment.clone(), slot(key, at, &attachment), self.namespace),
@@ -152,27 +176,28 @@ impl Places<'_> {
 
     fn addresses(&self, key: &str, form: Form, slot: &str, workload: &mut Workload) -> Vec<Spelled<Address>> {
         let Some(text) = self.get(key) else { return Vec::new() };
-        let texts: Vec<String> = match form {
-            Form::JsonList => serde_json::from_str(text).unwrap_or_else(|error| {
-                hidden_flaw(workload, format!("{key} is not a JSON list of addresses ({error})"), text);
-                Vec::new()
-            }),
-            _ => text.split(',').map(str::trim).filter(|text| !text.is_empty()).map(String::from).collect(),
-        };
-        texts.iter().filter_map(|text| read_address(text, slot, workload)).collect()
+        let texts = limits::check(text).and_then(|()| match form {
+            Form::JsonList => {
+                serde_json::from_str(text).map_err(|error| format!("is not a JSON list of addresses ({error})"))
+            }
+            _ => Ok(text.split(',').map(str::trim).filter(|text| !text.is_empty()).map(String::from).collect()),
+        });
+        let texts: Vec<String> = or_flaw(texts, key, text, workload);
+        read_addresses(&texts, slot, workload)
     }
 
     /// Adds what the annotations state to a workload that has its own interfaces, apart from the keys in `skipped`.
     pub fn read(&self, skipped: &[&str], workload: &mut Workload) {
+        let own = OnceCell::new();
         let keys = self.annotations.into_iter().flat_map(Map::keys).filter(|key| self.get(key).is_some());
         for (name, key) in keys.filter_map(|name| Some((name.as_str(), Key::parse(name)?))) {
             match key.form {
                 _ if skipped.contains(&name) => {}
                 Form::Attachments => self.read_attachments(name, workload),
-                Form::ByNetwork => self.read_by_network(name, workload),
+                Form::ByNetwork => self.read_by_network(name, own.get_or_init(|| slots(workload)), workload),
                 Form::BySlot => self.read_by_slot(name, workload),
                 Form::Subnet => {}
-                _ => self.read_for_plugin(name, &key, workload),
+                _ => self.read_for_plugin(name, &key, own.get_or_init(|| slots(workload)), workload),
             }
         }
         // Kube-OVN also takes addresses from Multus' annotation.
@@ -192,23 +217,25 @@ impl Places<'_> {
     }
 
     /// The interface that a plugin's annotation is for: the `nth` on its network, unless it names one.
-    fn interface(&self, network: Option<Network>, name: Option<&str>, nth: usize, workload: &Workload) -> Interface {
+    fn interface(&self, network: Option<Network>, name: Option<&str>, nth: usize, own: &Slots) -> Interface {
         let Some(network) = network else { return Interface::new(self.primary, Link::Primary) };
         let (fallback, link) = (network.to_string(), Link::Network(network));
-        let slots: Vec<_> = workload.interfaces.iter().filter(|own| own.link == link && !own.is_stated()).collect();
-        let is_named = |slot: &str| name.is_some_and(|name| name == slot || name == super::launcher::hashed(slot));
-        let found = slots.iter().find(|own| is_named(&own.slot)).or(slots.get(nth).filter(|_| name.is_none()));
-        Interface::new(found.map_or(name.unwrap_or(&fallback), |own| &own.slot), link)
+        let slots = own.get(&link).map_or(&[][..], Vec::as_slice);
+        let found = match name {
+            Some(name) => slots.iter().find(|(slot, hashed)| name == slot || name == hashed),
+            None => slots.get(nth),
+        };
+        Interface::new(found.map_or(name.unwrap_or(&fallback), |(slot, _)| slot), link)
     }
 
-    fn read_for_plugin(&self, name: &str, key: &Key<'_>, workload: &mut Workload) {
-        let mut stated = self.interface(key.network.clone(), key.interface, 0, workload);
+    fn read_for_plugin(&self, name: &str, key: &Key<'_>, own: &Slots, workload: &mut Workload) {
+        let mut stated = self.interface(key.network.clone(), key.interface, 0, own);
         let (slot, text) = (stated.slot.clone(), self.get(name).unwrap_or_default());
         match key.form {
             Form::Mac => stated.mac = read_mac(Some(text), &slot, workload),
             // Of several candidates, the plugin writes the one that it takes into ip_address.
             Form::Candidates => {
-                let ips: Result<Vec<Spelled<Address>>, _> = text.split(',').map(str::parse).collect();
+                let ips: Result<Vec<Spelled<Address>>, _> = text.split(',').take(3).map(str::parse).collect();
                 let is_one = |ips: &Vec<Spelled<Address>>| match &ips[..] {
                     [one, other] => one.value.family() != other.value.family(),
                     ips => ips.len() == 1,
@@ -227,25 +254,26 @@ impl Places<'_> {
         state(name, stated, workload);
     }
 
-    fn read_by_network(&self, key: &str, workload: &mut Workload) {
+    fn read_by_network(&self, key: &str, own: &Slots, workload: &mut Workload) {
         let text = self.get(key).unwrap_or_default();
-        let networks: std::collections::BTreeMap<String, serde_json::Map<String, Value>> = serde_json::from_str(text)
-            .unwrap_or_else(|error| {
-                hidden_flaw(workload, format!("{key} is not a JSON object of networks ({error})"), text);
-                Default::default()
-            });
-        for (name, fields) in &networks {
+        let networks = limits::check(text).and_then(|()| {
+            let networks: BTreeMap<String, serde_json::Map<String, Value>> =
+                serde_json::from_str(text).map_err(|error| format!("is not a JSON object of networks ({error})"))?;
+            at_most(MAX_INTERFACES, networks.len(), "networks").map_err(|why| format!("is too long: {why}"))?;
+            Ok(networks)
+        });
+        for (name, fields) in &or_flaw(networks, key, text, workload) {
             let (network, nth) = match name.split('/').collect::<Vec<_>>()[..] {
                 [namespace, name] => (Some(Network::new(name, namespace)), 0),
                 [namespace, name, nth] => (Some(Network::new(name, namespace)), nth.parse().unwrap_or(0)),
                 _ => (None, 0),
             };
-            let mut stated = Interface { assigned: !self.is_guest, ..self.interface(network, None, nth, workload) };
+            let mut stated = Interface { assigned: !self.is_guest, ..self.interface(network, None, nth, own) };
             let field = |name| multus::field(fields, name).map(|(_, value)| value);
             let ips = field("ip_addresses").and_then(Value::as_array).filter(|list| !list.is_empty());
             let texts = ips.map_or_else(|| Vec::from_iter(field("ip_address")), |list| list.iter().collect());
             let texts = texts.into_iter().filter_map(Value::as_str).filter(|text| !text.is_empty());
-            stated.ips = texts.filter_map(|text| read_address(text, &stated.slot, workload)).collect();
+            stated.ips = read_addresses(&Vec::from_iter(texts), &stated.slot, workload);
             stated.mac = read_mac(field("mac_address").and_then(Value::as_str), &stated.slot, workload);
             [false, true].into_iter().for_each(|mac| defer(&stated, mac, workload));
             state(&format!("{key} {}", quote(name)), stated, workload);
@@ -254,12 +282,12 @@ impl Places<'_> {
 
     /// Nobody delivers these on a Multus network, so there Berth does.
     fn read_by_slot(&self, key: &str, workload: &mut Workload) {
+        let own = workload.interfaces.iter().enumerate().rev().filter(|(_, own)| !own.is_stated());
+        let slots: BTreeMap<_, _> = own.map(|(at, own)| (own.slot.clone(), at)).collect();
         for (slot, texts) in read_by_slot(key, self.get(key).filter(|_| self.is_guest), workload) {
-            let ips: Vec<_> = texts.iter().filter_map(|text| read_address(text, &slot, workload)).collect();
+            let ips = read_addresses(&texts, &slot, workload);
             let slot = Interface::new(&slot, Link::Primary).slot;
-            let Some(own) = workload.interfaces.iter_mut().find(|own| own.slot == slot && !own.is_stated()) else {
-                continue;
-            };
+            let Some(own) = slots.get(&slot).map(|at| &mut workload.interfaces[*at]) else { continue };
             if own.ip_want != IpWant::Never {
                 own.suggested = ips.clone();
             }
@@ -269,9 +297,14 @@ impl Places<'_> {
     }
 }
 
+/// What was read of an annotation, or else nothing and a flaw.
+fn or_flaw<T: Default>(read: Result<T, String>, key: &str, text: &str, workload: &mut Workload) -> T {
+    read.map_err(|why| hidden_flaw(workload, format!("{} {why}", bounded(key, MAX_NAME)), text)).unwrap_or_default()
+}
+
 fn state(key: &str, interface: Interface, workload: &mut Workload) {
     if interface.mac.get().is_some() || !interface.ips.is_empty() {
-        workload.interfaces.push(Interface { stated_in: key.into(), ..interface });
+        workload.interfaces.push(Interface { stated_in: bounded(key, MAX_NAME), ..interface });
     }
 }
 

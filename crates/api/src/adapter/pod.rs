@@ -1,5 +1,8 @@
 //! The pod: its Multus attachments, and its address on the primary network.
 
+use std::collections::{BTreeMap, BTreeSet};
+
+use berth_core::limits::MAX_VALUES;
 use berth_core::{
     Address, Assignment, Carried, Delivery, Given, Interface, IpWant, Kind, Link, MacWant, Network, Role, Sighting,
     Thing, Workload,
@@ -9,6 +12,7 @@ use serde::Deserialize;
 use super::places::{self, PRIMARY, Places, slot};
 use super::scheduling::{Affinity, Scheduling, Spread, Volume, placed};
 use super::{Object, launcher};
+use crate::limits::{self, small};
 use crate::meta::{Map, Meta};
 use crate::multus::{self, Attachment, DefaultRoutes};
 use crate::names;
@@ -30,9 +34,13 @@ pub(super) struct Pod {
 struct Spec {
     host_network: Option<bool>,
     node_name: Option<String>,
+    #[serde(deserialize_with = "small")]
     node_selector: Option<Map>,
+    #[serde(deserialize_with = "small")]
     affinity: Option<Affinity>,
+    #[serde(deserialize_with = "small")]
     topology_spread_constraints: Option<Vec<Spread>>,
+    #[serde(deserialize_with = "small")]
     volumes: Option<Vec<Volume>>,
 }
 
@@ -86,7 +94,7 @@ impl Pod {
             ips: Vec<String>,
         }
         let text = self.metadata.annotation(names::MULTUS_STATUS).unwrap_or_default();
-        let reports: Vec<Reported> = serde_json::from_str(text).unwrap_or_default();
+        let reports: Vec<Reported> = limits::parse(text).unwrap_or_default();
         let things = |report: Reported| {
             let slot = Interface::new(&report.interface, Link::Unknown).slot;
             let link =
@@ -98,7 +106,7 @@ impl Pod {
         };
         let is_attached =
             |report: &Reported| !report.default || self.metadata.annotation(names::MULTUS_DEFAULT).is_some();
-        reports.into_iter().filter(is_attached).flat_map(things).take(1024).collect()
+        reports.into_iter().filter(is_attached).flat_map(things).take(MAX_VALUES).collect()
     }
 }
 
@@ -157,18 +165,14 @@ impl Object for Pod {
                 continue;
             };
             let stored = old.and_then(|old| old.attachments(key).ok()).unwrap_or_default();
+            let place = |at, own: &Attachment| (slot(key, at, own), own.network(""));
+            let gateways: BTreeMap<_, _> =
+                stored.iter().enumerate().map(|(at, own)| (place(at, own), own.gateways())).collect();
             for ((at, attachment), given) in attachments.iter_mut().enumerate().zip(given.by_ref()) {
                 let omitted = attachment.clone();
                 attachment.give_ips(&given.ips);
                 if *attachment != omitted {
-                    let same = |(own_at, own): &(usize, &Attachment)| {
-                        slot(key, *own_at, own) == slot(key, at, &omitted) && own.network("") == omitted.network("")
-                    };
-                    stored
-                        .iter()
-                        .enumerate()
-                        .filter(same)
-                        .for_each(|(_, before)| routes.give(attachment, &before.gateways()));
+                    routes.give(attachment, gateways.get(&place(at, &omitted)).map_or(&[], Vec::as_slice));
                 }
                 routes.give(attachment, &given.default_route);
                 given.mac.iter().for_each(|mac| attachment.give_mac(mac));
@@ -189,11 +193,10 @@ impl Object for Pod {
         let vmi = launcher::owning_vmi(&self.metadata);
         let role = vmi.map_or(Role::Pod, |vmi| Role::Launcher(vmi.name.clone()));
         let mut carried = sighting.carried.into_vec();
-        for report in self.reported() {
-            if !carried.iter().any(|own| own.thing == report.thing) {
-                carried.push(report);
-            }
-        }
-        Some(Sighting { role, carried: carried.into(), unproven: vmi.map(|vmi| Box::new(vmi.uid.clone())), ..sighting })
+        let mut known: BTreeSet<_> = carried.iter().map(|own| own.thing.clone()).collect();
+        carried.extend(self.reported().into_iter().filter(|report| known.insert(report.thing.clone())));
+        let owner = vmi.or(self.metadata.controller().filter(|_| sighting.holder.kind == Kind::STATEFUL_SET));
+        let unproven = owner.map(|owner| Box::new(owner.uid.clone()));
+        Some(Sighting { role, carried: carried.into(), unproven, ..sighting })
     }
 }

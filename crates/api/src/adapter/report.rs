@@ -1,18 +1,24 @@
 //! What a VMI reports of its addresses, and what its VM shows of that.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
-use berth_core::{Address, IpRange, Link, Record, Report, Reported, Text};
+use berth_core::limits::{MAX_NAME, MAX_WORD};
+use berth_core::{Address, IpRange, Link, Record, Report, Reported, Text, bounded};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::vmi::Vmi;
+use crate::limits::small;
 use crate::meta::Meta;
 use crate::names;
 
 /// No more than this many of a guest's texts are read.
 const MAX_TEXTS: usize = 1024;
+/// A guest has one pod network, with two ranges.
+const MAX_HIDDEN: usize = 16;
+/// A longer annotation is not as Berth would write it.
+const MAX_SHOWN: usize = 32 << 10;
 /// What a masquerading guest has, unless its network says otherwise.
 const MASQUERADE: [&str; 2] = ["10.0.2.2", "fd10:0:2::2"];
 
@@ -28,6 +34,7 @@ struct Status {
     phase: Text,
     printable_status: Text,
     /// The guest fills these, so one that has the wrong form must not hide the others.
+    #[serde(deserialize_with = "small")]
     interfaces: Value,
 }
 
@@ -42,14 +49,14 @@ pub fn read(json: &str) -> Option<Report> {
         .flat_map(|spec| spec.networks())
         .filter_map(|network| network.pod.as_ref());
     let hidden = networks.flat_map(|pod| [&pod.v4, &pod.v6]).flatten().map(String::as_str).chain(MASQUERADE);
-    let hidden: Vec<IpRange> = hidden.filter_map(|text| text.parse().ok()).collect();
+    let hidden: Vec<IpRange> = hidden.filter_map(|text| text.parse().ok()).take(MAX_HIDDEN).collect();
     // An element without a name is a bridge or a tunnel of the guest's own.
     let named = status
         .interfaces
         .as_array()
         .into_iter()
         .flatten()
-        .filter_map(|own| Some((own["name"].as_str().filter(|name| !name.is_empty())?, own)));
+        .filter_map(|own| Some((own["name"].as_str().filter(|name| (1..=MAX_NAME).contains(&name.len()))?, own)));
     let texts = named.clone().flat_map(|(name, own)| {
         let all = own["ipAddresses"].as_array().filter(|all| !all.is_empty());
         all.map_or(std::slice::from_ref(&own["ipAddress"]), Vec::as_slice).iter().map(move |text| (name, text))
@@ -64,11 +71,11 @@ pub fn read(json: &str) -> Option<Report> {
     };
     let addresses: Box<[Reported]> = texts.take(MAX_TEXTS).filter_map(address).collect();
     let from_agent = |own: &Value| own["infoSource"].as_str().is_some_and(|sources| sources.contains("guest-agent"));
-    let spoken: Vec<_> = named.filter(|(_, own)| from_agent(own)).map(|(name, _)| name).collect();
+    let spoken: BTreeSet<_> = named.filter(|(_, own)| from_agent(own)).map(|(name, _)| name).collect();
     let plugged = vmi.iter().flat_map(|vmi| &vmi.spec).flat_map(|spec| spec.plugged());
     let quiet = plugged.filter_map(|name| {
         let slot = berth_core::Interface::new(name, Link::Primary).slot;
-        (!spoken.contains(&name) || addresses.iter().all(|own| own.slot != slot)).then_some(slot)
+        (!spoken.contains(name) || addresses.iter().all(|own| own.slot != slot)).then_some(slot)
     });
     Some(Report { quiet: quiet.collect(), addresses, holder: Vmi::holder(&meta), vmi: meta.uid })
 }
@@ -99,8 +106,10 @@ fn texts(Record { addresses, vmi, waiting, slots }: &Record) -> [Option<String>;
 
 impl Shown {
     pub fn read(meta: &Meta, json: &str) -> Self {
-        let state = serde_json::from_str::<Object>(json).unwrap_or_default().status.printable_status;
-        let stored @ [addresses, vmi, waiting, slots] = KEYS.map(|key| meta.annotation(key));
+        let state =
+            bounded(&serde_json::from_str::<Object>(json).unwrap_or_default().status.printable_status, MAX_WORD);
+        let stored = KEYS.map(|key| meta.annotation(key));
+        let [addresses, vmi, waiting, slots] = stored.map(|text| text.filter(|text| text.len() <= MAX_SHOWN));
         let addresses: Vec<IpAddr> = addresses.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
         let slots = slots.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
         let record = Record { addresses, vmi: vmi.unwrap_or_default().into(), waiting: waiting.is_some(), slots };

@@ -88,6 +88,11 @@ impl Object for Vm {
         &mut self.metadata
     }
 
+    fn check_size(&self) -> Result<(), String> {
+        self.template()
+            .map_or(Ok(()), |(meta, guest)| guest.check_size(meta.and_then(|meta| meta.annotations.as_ref())))
+    }
+
     fn describe(&self, workload: &mut Workload) {
         if let Some((meta, guest)) = self.template() {
             guest.describe(&self.metadata, meta.and_then(|meta| meta.annotations.as_ref()), workload);

@@ -1,5 +1,6 @@
 //! KubeVirt's VirtualMachineInstance. One that a VM owns counts as that VM.
 
+use berth_core::limits::MAX_WORD;
 use berth_core::{Assignment, Holder, Kind, Role, Sighting, Text, Workload};
 use serde::Deserialize;
 
@@ -63,6 +64,10 @@ impl Object for Vmi {
         &mut self.metadata
     }
 
+    fn check_size(&self) -> Result<(), String> {
+        self.spec.as_ref().map_or(Ok(()), |guest| guest.check_size(self.metadata.annotations.as_ref()))
+    }
+
     fn describe(&self, workload: &mut Workload) {
         if let Some(guest) = &self.spec {
             guest.describe(&self.metadata, self.metadata.annotations.as_ref(), workload);
@@ -84,7 +89,8 @@ impl Object for Vmi {
         let state = self.status.as_ref().and_then(|status| status.migration_state.as_ref());
         let running = state.filter(|state| state.completed != Some(true) && state.failed != Some(true));
         let ends = running.into_iter().flat_map(|state| [&state.source_state, &state.target_state]).flatten();
-        let migrations = ends.filter_map(|end| end.migration_uid.clone()).filter(|uid| !uid.is_empty()).collect();
+        let uids = ends.filter_map(|end| end.migration_uid.clone());
+        let migrations = uids.filter(|uid| (1..=MAX_WORD).contains(&uid.len())).collect();
         Some(Sighting { holder, role: Role::Guest, migrations, ..sighting })
     }
 }

@@ -7,12 +7,13 @@ mod status;
 
 use std::collections::BTreeMap;
 
-use berth_core::{Addresses, Catalog, Domains, FieldError, Pool, PoolKey, PoolKind};
+use berth_core::{Addresses, Catalog, Coverage, Domains, FieldError, Pool, PoolKey, PoolKind};
 pub use health::{DomainPoolStatus, HealthStatus, time};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
+use serde_json::value::RawValue;
 pub use spec::*;
-pub use status::{DAMAGED, DELIVERABLE, PoolStatus, READY};
+pub use status::{Adopted, DAMAGED, DELIVERABLE, PoolStatus, READY};
 
 use crate::meta::{Head, Meta};
 use crate::resource::Resource;
@@ -35,6 +36,23 @@ pub enum AnyPool {
     Domains(Box<Pool<Domains>>),
 }
 
+impl AnyPool {
+    fn read(kind: PoolKind, meta: &Meta, spec: &str, health: HealthStatus) -> Result<Self, FieldError> {
+        match kind {
+            PoolKind::Mac => convert::macs(meta, &parse(spec)?).map(Box::new).map(Self::Addresses),
+            PoolKind::Ip => convert::ips(meta, &parse(spec)?).map(Box::new).map(Self::Addresses),
+            PoolKind::Domain => convert::domains(meta, &parse(spec)?, health.into()).map(Box::new).map(Self::Domains),
+        }
+    }
+
+    fn coverage(&self) -> Coverage {
+        match self {
+            Self::Addresses(pool) => Coverage::of_addresses(pool),
+            Self::Domains(pool) => Coverage::of_domains(pool),
+        }
+    }
+}
+
 /// A pool as it is stored, or as it is being applied.
 #[derive(Clone, Debug, PartialEq)]
 pub struct PoolObject {
@@ -42,14 +60,14 @@ pub struct PoolObject {
     pub meta: Meta,
     pub status: PoolStatus,
     pub pool: Result<AnyPool, FieldError>,
+    /// In JSON.
+    pub spec: String,
+    /// The installation for which it was Ready before an edit, and what every spec since then has covered.
+    pub edited: Option<(String, Coverage)>,
 }
 
-fn spec<S: DeserializeOwned>(json: &str) -> Result<S, FieldError> {
-    #[derive(Deserialize)]
-    struct Object<S> {
-        spec: S,
-    }
-    serde_json::from_str::<Object<S>>(json).map(|object| object.spec).map_err(|error| FieldError::new("spec", error))
+fn parse<'a, T: Deserialize<'a>>(json: &'a str) -> Result<T, FieldError> {
+    serde_json::from_str(json).map_err(|error| FieldError::new("spec", error))
 }
 
 fn status<S: DeserializeOwned + Default>(json: &str) -> S {
@@ -63,21 +81,43 @@ fn status<S: DeserializeOwned + Default>(json: &str) -> S {
 impl PoolObject {
     /// Never fails: a pool that cannot be read is one whose `pool` says why.
     pub fn read(kind: PoolKind, json: &str) -> Self {
+        #[derive(Deserialize)]
+        struct Object<'a> {
+            #[serde(borrow)]
+            spec: &'a RawValue,
+        }
         let meta = serde_json::from_str::<Head>(json).unwrap_or_default().metadata;
+        let spec = parse::<Object<'_>>(json).map(|object| object.spec.get());
+        let health = if kind == PoolKind::Domain { status(json) } else { HealthStatus::default() };
+        let pool = spec.clone().and_then(|spec| AnyPool::read(kind, &meta, spec, health));
+        let (key, spec) = (PoolKey { kind, name: meta.name.clone() }, spec.unwrap_or_default().to_owned());
+        let mut object = Self { key, meta, status: status(json), pool, spec, edited: None };
+        // Of the specs in between, the status tells nothing.
+        let adopted = object.status.adopted.as_ref().filter(|own| own.generation == object.meta.generation - 1);
+        let before = adopted.and_then(|own| {
+            let pool = AnyPool::read(kind, &object.meta, &own.spec, HealthStatus::default()).ok()?;
+            Some((own.installation.clone(), pool.coverage()))
+        });
+        object.edited = object.narrow(before);
+        object
+    }
 
-        let pool = match kind {
-            PoolKind::Mac => {
-                spec(json).and_then(|spec| convert::macs(&meta, &spec)).map(Box::new).map(AnyPool::Addresses)
-            }
-            PoolKind::Ip => {
-                spec(json).and_then(|spec| convert::ips(&meta, &spec)).map(Box::new).map(AnyPool::Addresses)
-            }
-            PoolKind::Domain => spec(json)
-                .and_then(|spec| convert::domains(&meta, &spec, status::<HealthStatus>(json).into()))
-                .map(Box::new)
-                .map(AnyPool::Domains),
-        };
-        Self { key: PoolKey { kind, name: meta.name.clone() }, meta, status: status(json), pool }
+    /// Takes in the version that a watch showed last, so that several edits in a row leave the pool serving too.
+    pub fn following(mut self, last: &Self) -> Self {
+        let is_next =
+            last.meta.uid == self.meta.uid && (0..=1).contains(&(self.meta.generation - last.meta.generation));
+        let was_ready = |object: &Self| object.is_ready(object.status.installation.as_deref().unwrap_or_default());
+        if is_next && self.edited.is_none() && !was_ready(&self) {
+            let ready = last.pool.as_ref().ok().filter(|_| was_ready(last));
+            let ready = ready.map(|pool| (last.status.installation.clone().unwrap_or_default(), pool.coverage()));
+            self.edited = self.narrow(ready.or_else(|| last.edited.clone()));
+        }
+        self
+    }
+
+    fn narrow(&self, before: Option<(String, Coverage)>) -> Option<(String, Coverage)> {
+        let (installation, coverage) = before?;
+        Some((installation, coverage.and(&self.pool.as_ref().ok()?.coverage())))
     }
 
     /// Ready holds for one generation of the pool and one installation of Berth.
@@ -90,13 +130,16 @@ impl PoolObject {
 
 pub fn catalog<'a>(objects: impl IntoIterator<Item = &'a PoolObject>, installation: &str) -> Catalog {
     let (mut addresses, mut domains, mut broken) = (Vec::new(), Vec::new(), BTreeMap::new());
+    let mut edited = BTreeMap::new();
     for object in objects {
         let ready = object.is_ready(installation);
+        let covered = object.edited.as_ref().filter(|(own, _)| !ready && own == installation);
+        edited.extend(covered.map(|(_, coverage)| (object.key.clone(), coverage.clone())));
         match object.pool.clone() {
             Ok(AnyPool::Addresses(pool)) => addresses.push(Pool { ready, ..*pool }),
             Ok(AnyPool::Domains(pool)) => domains.push(Pool { ready, ..*pool }),
             Err(error) => drop(broken.insert(object.key.clone(), error.to_string())),
         }
     }
-    Catalog::new(addresses, domains, broken)
+    Catalog { edited, ..Catalog::new(addresses, domains, broken) }
 }

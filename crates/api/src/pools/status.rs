@@ -27,10 +27,21 @@ pub struct PoolStatus {
     pub outside: i64,
     /// The installation of Berth for which the pool is Ready: the UID of its webhook configuration.
     pub installation: Option<String>,
+    /// The spec with which the pool was last Ready. After an edit it goes on serving what that covered.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub adopted: Option<Adopted>,
     /// Ready: the values already on objects are recorded. Deliverable: the pool's networks can take its addresses.
     /// Damaged: some of its values are in a Block that Berth cannot read.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
+pub struct Adopted {
+    pub generation: i64,
+    pub installation: String,
+    /// In JSON.
+    pub spec: String,
 }
 
 impl PoolStatus {

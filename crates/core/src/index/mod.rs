@@ -1,5 +1,6 @@
 //! A cache of the ledger, with the entries that this process is still writing. It only ever suggests.
 
+mod pending;
 mod stamp;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -73,13 +74,15 @@ pub(crate) enum Seats {
 
 type Tally = (Space, Seats);
 
-/// `taken`, `holders` and `seats` follow from `blocks`. Only [`Index::swap`] writes any of the four.
+/// `taken`, `holders`, `seats` and `pending` follow from `blocks`. Only [`Index::swap`] writes any of the five.
 #[derive(Debug, Default)]
 pub struct Index {
     blocks: BTreeMap<Arc<BlockId>, Cached>,
     taken: BTreeMap<Space, Values>,
     holders: BTreeMap<(HolderKey, Arc<BlockId>), u16>,
     seats: BTreeMap<Tally, u64>,
+    /// How many pending entries each namespace has in each Block.
+    pending: BTreeMap<(Text, Arc<BlockId>), u16>,
     /// Entries on their way to the store.
     reserved: BTreeMap<(Value, Nonce), Entry>,
     tick: u64,
@@ -149,6 +152,10 @@ impl Index {
             {
                 let key = entry.holder.key();
                 step(&mut self.holders, (key.clone(), side.id.clone()), |n| if added { n + 1 } else { n - 1 });
+                if !entry.is_bound() {
+                    let place = (key.namespace.clone(), side.id.clone());
+                    step(&mut self.pending, place, |n| if added { n + 1 } else { n - 1 });
+                }
                 for tally in tallies(&id.space, entry) {
                     step(&mut self.seats, tally, |n| if added { n + 1 } else { n - 1 });
                 }
@@ -196,8 +203,9 @@ impl Index {
         let mut last: Option<(&Value, &Entry)> = None;
         self.reserved.iter().filter_map(move |((value, nonce), entry)| {
             let same = |other: &Entry| other.nonce == *nonce || other.holder.is(&entry.holder);
-            let repeat = last.replace((value, entry)).is_some_and(|(before, other)| before == value && same(other));
-            let new = wanted(&value.space, entry) && !repeat && !self.holding(value).any(|line| same(line.entry));
+            let last = last.replace((value, entry));
+            let repeat = || last.is_some_and(|(before, other)| before == value && same(other));
+            let new = wanted(&value.space, entry) && !repeat() && !self.holding(value).any(|line| same(line.entry));
             new.then_some((&value.space, entry))
         })
     }
@@ -233,13 +241,23 @@ impl Index {
 
     /// The holders in a namespace that have this kind and a name starting with `prefix`.
     pub fn holders_named(&self, namespace: &str, kind: &Kind, prefix: &str) -> BTreeSet<HolderKey> {
+        self.named(namespace, kind, prefix).cloned().collect()
+    }
+
+    /// The same, each once for every Block that it has entries in.
+    pub(crate) fn named<'a>(
+        &'a self,
+        namespace: &str,
+        kind: &Kind,
+        prefix: &str,
+    ) -> impl Iterator<Item = &'a HolderKey> {
         let keys = self.holders_from(HolderKey::first(namespace, Some(kind.clone()), prefix)).map(|(key, _)| key);
-        let matches = |key: &&HolderKey| {
+        let matches = move |key: &&HolderKey| {
             key.namespace == namespace
                 && key.kind == *kind
                 && key.name.exact().is_some_and(|name| name.starts_with(prefix))
         };
-        keys.take_while(matches).cloned().collect()
+        keys.take_while(matches)
     }
 
     /// A holder's stored entries.

@@ -19,19 +19,25 @@ const SEAT_GRACE: Duration = Duration::from_secs(1);
 
 impl<'a> Judge<'a> {
     pub(super) fn adopt(&mut self) {
-        let (locator, sightings) = (self.locator, self.case.sightings);
+        let (locator, sightings, index) = (self.locator, self.case.sightings, self.case.index);
         for sighting in self.objects() {
+            let key = sighting.nameless_key();
+            let mut nameless: Vec<_> = key.iter().flat_map(|key| index.lines_of(key)).collect();
+            nameless.sort_by_key(|line| line.entry.number);
             for carried in &sighting.carried {
-                let fits = |line: Line<'_>| locator.is(carried, &line.value(), Some(&line.entry.slot));
-                if self.inherit(sighting, fits, (carried.slot.clone(), carried.subnet.clone())) {
+                let number = carried.thing.number();
+                let alike = nameless[nameless.partition_point(|line| line.entry.number < number)..].iter().copied();
+                let alike = alike.take_while(|line| line.entry.number == number);
+                let fitting = alike.filter(|line| locator.is(carried, &line.value(), Some(&line.entry.slot)));
+                if self.inherit(sighting, fitting, (carried.slot.clone(), carried.subnet.clone())) {
                     continue;
                 }
                 let value = self.adoptable(carried).filter(|value| !self.has_entry(sighting, value));
                 if let Some(value) = value.filter(|_| self.holds_for_itself(sighting)) {
-                    self.adopt_address(&sighting.holder, value, carried, sighting.nameless_key());
+                    self.adopt_address(&self.holder_of(sighting, None), value, carried, sighting.nameless_key());
                 }
             }
-            self.adopt_seat(sighting);
+            self.adopt_seat(sighting, &nameless);
         }
         let is_own = |pod: &&&Sighting| pod.guest_key().as_ref() == Some(self.case.key) && pod.is_launcher(sightings);
         for pod in sightings.iter().filter(is_own).collect::<Vec<_>>() {
@@ -44,14 +50,13 @@ impl<'a> Judge<'a> {
         carried.adoptable.then(|| self.locator.value(carried))?.filter(wanted)
     }
 
-    /// Binds the oldest nameless entry that fits and that the object has no like of. False if there is none.
-    fn inherit(&mut self, sighting: &Sighting, fits: impl Fn(Line<'_>) -> bool, spot: (Text, Text)) -> bool {
-        let Some(key) = sighting.nameless_key() else { return false };
+    /// Binds the oldest of these nameless entries that the object has no like of. False if there is none.
+    fn inherit(&mut self, sighting: &Sighting, lines: impl Iterator<Item = Line<'a>>, spot: (Text, Text)) -> bool {
         let open = |line: &Line<'_>| {
             let value = line.value();
-            fits(*line) && !self.has_entry(sighting, &value) && !self.case.busy.contains(&(value, line.entry.nonce))
+            !self.has_entry(sighting, &value) && !self.case.busy.contains(&(value, line.entry.nonce))
         };
-        let Some(line) = self.case.index.lines_of(&key).filter(open).min_by_key(|line| line.stamp.since) else {
+        let Some(line) = lines.filter(open).min_by_key(|line| line.stamp.since) else {
             return false;
         };
         // A dead object with the same prefix would give the entry a name under which the real one is never found.
@@ -67,13 +72,13 @@ impl<'a> Judge<'a> {
         carried: &Carried,
         awaited: Option<HolderKey>,
     ) {
-        if self.case.index.get(&BlockId::of(&value)).is_some_and(|(_, block)| !block.has_room()) {
+        if self.case.index.get(&BlockId::of(&value)).is_some_and(|(_, block)| !block.has_room_for(value.number)) {
             return;
         }
         self.verdict.unrecorded = true;
         // A stale sighting of a value's last holder must not be reported as a duplicate of the next.
         if self.case.index.holding(&value).any(|line| !self.is_fresh(line)) {
-            self.verdict.look = true;
+            (self.verdict.look, self.verdict.adopts_later) = (true, true);
             return;
         }
         let pool = self.case.catalog.covering(&value).next().map(|pool| pool.key.name.clone()).unwrap_or_default();
@@ -82,7 +87,7 @@ impl<'a> Judge<'a> {
         self.record(value, entry, awaited);
     }
 
-    fn adopt_seat(&mut self, sighting: &Sighting) {
+    fn adopt_seat(&mut self, sighting: &Sighting, nameless: &[Line<'a>]) {
         let Some(placed) = &sighting.placed else { return };
         let case = self.case;
         let in_zone = |space: &Space| space.domain() == Some(&placed.zone);
@@ -94,17 +99,19 @@ impl<'a> Judge<'a> {
         if seats.any(|space| pools.is_empty() || pools.iter().any(|pool| pool.space(&placed.zone) == *space)) {
             return;
         }
-        if self.inherit(sighting, |line| in_zone(&line.id.space), Default::default()) {
+        if self.inherit(sighting, nameless.iter().copied().filter(|line| in_zone(&line.id.space)), Default::default()) {
             return;
         }
         let Some(pool) = pools.first().filter(|_| self.holds_for_itself(sighting)) else { return };
         self.verdict.unrecorded = true;
-        if case.now < case.changed + SEAT_GRACE {
-            return self.wait(case.changed + SEAT_GRACE);
+        let due = case.changed.min(self.unrecorded_since) + SEAT_GRACE;
+        if case.now < due {
+            self.verdict.adopts_later = true;
+            return self.wait(due);
         }
         if let Some(value) = case.index.next_free(&pool.space(&placed.zone), &all_seats(), 0, &|_| false) {
             let (group, note) = (placed.group.clone(), self.note_of(sighting));
-            let entry = Entry { group, note, ..self.entry(&sighting.holder, &value) };
+            let entry = Entry { group, note, ..self.entry(&self.holder_of(sighting, None), &value) };
             self.record(value, entry, sighting.nameless_key());
         }
     }
@@ -120,6 +127,6 @@ impl<'a> Judge<'a> {
             Some(_) => Change::Adopt { entry: entry.clone(), nameless },
             None => Change::AdoptUnheld(entry.clone()),
         };
-        self.verdict.actions.push(Action { reason: Reason::Adopt, value, entry, change, settles: false });
+        self.act(Action { reason: Reason::Adopt, value, entry, change, settles: false });
     }
 }

@@ -11,10 +11,18 @@ impl<'a> Judge<'a> {
     pub(super) fn launchers_with(&self, line: Line<'_>) -> impl Iterator<Item = &'a Sighting> {
         let Case { key, sightings, index, .. } = self.case;
         sightings.iter().copied().filter(move |pod| {
-            let carries = || self.locator.find(pod, &line.value(), &line.entry.slot).is_some();
+            let carries = || self.find(pod, &line.value(), &line.entry.slot).is_some() && self.vouches(pod, line);
             let holds = || index.holding(&line.value()).any(|other| other.entry.holder.is(&pod.holder));
             pod.guest_key().as_ref() == Some(key) && carries() && !holds()
         })
+    }
+
+    /// Whether a pod that says it runs a VM can keep that VM's entry. One whose VMI has not been seen can only while it
+    /// is about to get an entry of its own.
+    pub(super) fn vouches(&self, pod: &Sighting, line: Line<'_>) -> bool {
+        let value = Some(line.value());
+        pod.is_launcher(self.case.sightings)
+            || self.alike(pod, line.entry.number).any(|own| self.adoptable(own) == value)
     }
 
     /// The VM was edited before its value was confirmed. The pod does not tell which admission that value came from.
@@ -30,7 +38,7 @@ impl<'a> Judge<'a> {
         }
         let is_launcher = sighting.is_launcher(self.case.sightings);
         if !is_launcher && self.case.read.is_none() {
-            (self.verdict.look, self.verdict.unrecorded) = (true, true);
+            (self.verdict.look, self.verdict.unrecorded, self.verdict.adopts_later) = (true, true, true);
         }
         !is_launcher && self.case.read.is_some()
     }
@@ -44,7 +52,7 @@ impl<'a> Judge<'a> {
             // A pod that was admitted as an ordinary one has entries of its own.
             let keys = [Some(self.case.key.clone()), Some(pod.key()), pod.nameless_key()];
             let held = self.case.index.holding(&value).any(|line| keys.contains(&Some(line.entry.holder.key())));
-            if !held && self.verdict.actions.iter().all(|action| action.value != value) {
+            if !held && !self.acted.contains(&(value.clone(), self.case.key.clone())) {
                 self.adopt_address(&vm, value, carried, pod.nameless_key().or(Some(pod.key())));
             }
         }

@@ -16,11 +16,11 @@ use crate::block::BlockId;
 use crate::catalog::Catalog;
 use crate::change::Change;
 use crate::entry::{Entry, Nonce, Note, Origin, State};
-use crate::holder::{HolderKey, Kind};
+use crate::holder::{Holder, HolderKey, Kind};
 use crate::index::{Index, Line, Mark, Moment};
 use crate::locator::Locator;
 use crate::selector::Labels;
-use crate::sighting::{Role, Sighting};
+use crate::sighting::{Carried, Role, Sighting};
 use crate::text::Text;
 use crate::value::Value;
 
@@ -93,12 +93,22 @@ pub struct Verdict {
     pub again: Option<Moment>,
     /// An object carries a value that has no entry yet.
     pub unrecorded: bool,
+    /// One such value will have none even after the actions.
+    pub adopts_later: bool,
 }
 
 pub fn judge(case: Case<'_>) -> Verdict {
+    judge_again(case, case.now)
+}
+
+/// For a holder whose verdicts have said [`Verdict::adopts_later`] since then. Its edits no longer put off an adoption.
+pub fn judge_again(case: Case<'_>, unrecorded_since: Moment) -> Verdict {
     let locator = Locator::new(case.catalog, case.namespace, case.key, case.sightings);
-    let mut judge =
-        Judge { case, locator, lines: case.index.lines_of(case.key).collect(), verdict: Verdict::default() };
+    let all = case.sightings.iter().flat_map(|own| own.carried.iter().map(move |one| (one.thing.number(), *own, one)));
+    let mut carried: Vec<_> = all.collect();
+    carried.sort_by_key(|(number, ..)| *number);
+    let (lines, (acted, verdict)) = (case.index.lines_of(case.key).collect(), Default::default());
+    let mut judge = Judge { case, unrecorded_since, locator, lines, carried, acted, verdict };
     // Oldest first: of two nameless entries that fit an object, the one left over then has the longer hold.
     judge.lines.sort_by_key(|line| (!line.entry.is_bound(), line.stamp.since));
     let named = case.key.name.exact().is_some();
@@ -113,8 +123,13 @@ pub fn judge(case: Case<'_>) -> Verdict {
 
 struct Judge<'a> {
     case: Case<'a>,
+    unrecorded_since: Moment,
     locator: Locator<'a>,
     lines: Vec<Line<'a>>,
+    /// All that the sightings carry, in order of number.
+    carried: Vec<(u128, &'a Sighting, &'a Carried)>,
+    /// The values of the verdict's actions, with their holders.
+    acted: BTreeSet<(Value, HolderKey)>,
     verdict: Verdict,
 }
 
@@ -127,22 +142,48 @@ impl<'a> Judge<'a> {
         own.into_iter()
     }
 
+    /// What an object carries that has this number.
+    fn alike(&self, sighting: &Sighting, number: u128) -> impl Iterator<Item = &'a Carried> {
+        let all = self.carried[self.carried.partition_point(|(own, ..)| *own < number)..].iter();
+        let all = all.take_while(move |(own, ..)| *own == number);
+        all.filter(move |(_, own, _)| std::ptr::eq(*own, sighting)).map(|(.., carried)| *carried)
+    }
+
+    /// See [`Locator::find`].
+    fn find(&self, sighting: &Sighting, value: &Value, slot: &Text) -> Option<(Text, Text)> {
+        self.locator.find_among(sighting, self.alike(sighting, value.number), value, slot)
+    }
+
+    /// Whose an object's values are. A pod's are its ordinal's only if a StatefulSet has that ordinal, or once had.
+    fn holder_of(&self, sighting: &Sighting, before: Option<&Entry>) -> Holder {
+        let holder = sighting.holder.clone();
+        let was_ordinal = before.is_some_and(|entry| entry.is_bound() && entry.holder.kind == Kind::STATEFUL_SET);
+        let is_unproven =
+            holder.kind == Kind::STATEFUL_SET && !was_ordinal && !sighting.is_ordinal(self.case.sightings);
+        if is_unproven { Holder { kind: Kind::POD, ..holder } } else { holder }
+    }
+
+    fn act(&mut self, action: Action) {
+        self.acted.insert((action.value.clone(), action.entry.holder.key()));
+        self.verdict.actions.push(action);
+    }
+
     fn named(&mut self, line: Line<'a>) {
         let value = line.value();
         // An object has one entry for an address, and one seat in a domain. It keeps the lowest, as it is numbers that
         // enforce a capacity.
-        let is_lower = |other: &Line<'_>| {
-            let same = other.entry.number == value.number || value.space.domain().is_some();
-            other.id.space == value.space && same && other.entry < line.entry
+        let spare = match value.space.domain() {
+            Some(_) => self.lines.iter().any(|other| other.id.space == value.space && other.entry < line.entry),
+            None => (self.case.index.holding(&value))
+                .any(|other| other.entry < line.entry && other.entry.holder.is(&line.entry.holder)),
         };
-        let spare = self.lines.iter().any(is_lower);
-        let carries = |sighting| Some((sighting, self.locator.find(sighting, &value, &line.entry.slot)?));
+        let carries = |sighting| Some((sighting, self.find(sighting, &value, &line.entry.slot)?));
         match self.objects().filter(|_| !spare).find_map(carries) {
             Some((sighting, spot)) if line.entry.state == State::Pending(Origin::Picked) => {
                 self.confirm_once_read(line, sighting, spot);
             }
             Some((sighting, spot)) if !line.entry.is_bound() => self.bind(Reason::Confirm, line, sighting, spot),
-            Some((sighting, spot)) if line.entry.holder != sighting.holder => {
+            Some((sighting, spot)) if line.entry.holder != self.holder_of(sighting, Some(line.entry)) => {
                 if self.is_fresh(line) {
                     self.bind(Reason::Rebind, line, sighting, spot);
                 } else {
@@ -167,15 +208,13 @@ impl<'a> Judge<'a> {
 
     /// Whether the object has an entry for the value, or any seat in its space, or is about to.
     fn has_entry(&self, sighting: &Sighting, value: &Value) -> bool {
-        let same = |other: Value| {
-            other.space == value.space && (other.number == value.number || value.space.domain().is_some())
-        };
-        self.case.index.lines_of(&sighting.key()).any(|line| same(line.value()))
-            || self
-                .verdict
-                .actions
-                .iter()
-                .any(|action| action.entry.holder.is(&sighting.holder) && same(action.value.clone()))
+        let (key, index) = (sighting.key(), self.case.index);
+        if value.space.domain().is_none() {
+            return index.holding(value).any(|line| line.entry.holder.key() == key)
+                || self.acted.contains(&(value.clone(), key));
+        }
+        index.lines_of(&key).any(|line| line.id.space == value.space)
+            || self.acted.iter().any(|(other, holder)| other.space == value.space && *holder == key)
     }
 
     fn is_fresh(&self, line: Line<'_>) -> bool {
@@ -200,7 +239,9 @@ impl<'a> Judge<'a> {
         let pod_runs =
             |own: &Sighting| matches!(own.role, Role::Pod | Role::Launcher(_)) && Some(&own.uid) == holder.uid.as_ref();
         if self.launchers_with(line).next().is_some()
-            || sightings.iter().any(|pod| pod.opaque && pod.guest_key().as_ref() == Some(key))
+            || sightings
+                .iter()
+                .any(|pod| pod.opaque && pod.guest_key().as_ref() == Some(key) && pod.is_launcher(sightings))
             || self.objects().any(|own| own.opaque || line.entry.is_bound() && pod_runs(own))
         {
             return true;
@@ -218,12 +259,13 @@ impl<'a> Judge<'a> {
     }
 
     fn bind(&mut self, reason: Reason, line: Line<'_>, sighting: &Sighting, spot: (Text, Text)) {
-        let entry = Entry { state: State::Bound, holder: sighting.holder.clone(), ..self.placed(line, sighting, spot) };
+        let holder = self.holder_of(sighting, Some(line.entry));
+        let entry = Entry { state: State::Bound, holder, ..self.placed(line, sighting, spot) };
         let change = Change::Replace { old: line.entry.clone(), new: Some(entry.clone()) };
         // Seats are interchangeable, so an object says nothing about which admission a nameless one came from.
         let traceable = line.entry.holder.name.exact().is_some() || line.id.space.domain().is_none();
         let settles = line.entry.state == State::Pending(Origin::Picked) && traceable;
-        self.verdict.actions.push(Action { reason, value: line.value(), entry, change, settles });
+        self.act(Action { reason, value: line.value(), entry, change, settles });
     }
 
     /// The entry, brought up to date with where the object has its value.
@@ -233,12 +275,12 @@ impl<'a> Judge<'a> {
             return Entry { note: self.note_of(sighting), ..entry };
         }
         // A guest's subnet may be written only on its launcher pod.
-        let launched = self.launchers_with(line).filter_map(|pod| self.locator.find(pod, &line.value(), &slot));
+        let launched = self.launchers_with(line).filter_map(|pod| self.find(pod, &line.value(), &slot));
         let mut subnets = [subnet].into_iter().chain(launched.map(|(_, subnet)| subnet));
         let subnet = subnets.find(|subnet| !subnet.is_empty()).unwrap_or(entry.group.clone());
         match sighting.role {
             // No edit moves a pod's value to another interface, nor takes it off its subnet.
-            Role::Pod | Role::Launcher(_) if entry.is_bound() && entry.holder == sighting.holder => {
+            Role::Pod | Role::Launcher(_) if entry.is_bound() && entry.holder.uid == sighting.holder.uid => {
                 Entry { group: if entry.group.is_empty() { subnet } else { entry.group }, ..entry }
             }
             _ => Entry { slot, group: subnet, ..entry },
@@ -292,7 +334,7 @@ impl<'a> Judge<'a> {
     fn replace(&mut self, reason: Reason, line: Line<'_>, new: Option<Entry>) {
         let entry = new.as_ref().unwrap_or(line.entry).clone();
         let change = Change::Replace { old: line.entry.clone(), new };
-        self.verdict.actions.push(Action { reason, value: line.value(), entry, change, settles: false });
+        self.act(Action { reason, value: line.value(), entry, change, settles: false });
     }
 
     fn wait(&mut self, until: Moment) {

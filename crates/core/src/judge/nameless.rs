@@ -11,11 +11,13 @@ impl<'a> Judge<'a> {
         let Case { key, sightings, catalog, namespace, index, nonce, .. } = self.case;
         let value = line.value();
         // The objects of one prefix need not name the same pools.
-        let find =
-            |own: &Sighting| Locator::new(catalog, namespace, &own.key(), &[own]).find(own, &value, &line.entry.slot);
+        let find = |judge: &Self, own: &Sighting| {
+            let locator = Locator::new(catalog, namespace, &own.key(), &[own]);
+            locator.find_among(own, judge.alike(own, value.number), &value, &line.entry.slot)
+        };
         let heir = sightings.iter().find_map(|sighting| {
-            let fits = sighting.nameless_key().as_ref() == Some(key) && !self.has_entry(sighting, &value);
-            Some((*sighting, find(sighting).filter(|_| fits)?))
+            let fits = || sighting.nameless_key().as_ref() == Some(key) && !self.has_entry(sighting, &value);
+            Some((*sighting, find(self, sighting).filter(|_| fits())?))
         });
         if let Some((sighting, spot)) = heir.filter(|_| self.is_fresh(line)) {
             return self.bind(Reason::Confirm, line, sighting, spot);
@@ -24,11 +26,13 @@ impl<'a> Judge<'a> {
         // The VM may have been started, and then edited to give the value up, before anyone confirmed it.
         let guests: Vec<_> =
             sightings.iter().filter(|own| value.space.domain().is_none() && own.runs_under(key)).collect();
-        let awaits_adoption = |guest: &Sighting| {
+        let awaits_adoption = |judge: &Self, guest: &Sighting| {
             let keys = [Some(guest.key()), guest.guest_key()];
-            find(guest).is_some() && !index.holding(&value).any(|other| keys.contains(&Some(other.entry.holder.key())))
+            find(judge, guest).is_some()
+                && (guest.guest_key().is_none() || judge.vouches(guest, line))
+                && !index.holding(&value).any(|other| keys.contains(&Some(other.entry.holder.key())))
         };
-        if !self.has_run_out(line) || guests.iter().any(|guest| awaits_adoption(guest)) {
+        if !self.has_run_out(line) || guests.iter().any(|guest| awaits_adoption(self, guest)) {
             return;
         }
         // Its VMI may also be on its way still. One more hold covers that, and the state shows that there has been one.

@@ -2,9 +2,10 @@
 
 use std::cmp::Reverse;
 
+use super::Planner;
 use super::ips::{Supplied, in_zone};
+use super::ready::{check_unpaused, not_ready};
 use super::seats::Source;
-use super::{Planner, check_picking, check_ready};
 use crate::index::Seats;
 use crate::pool::{Domain, Strategy};
 use crate::range::Values;
@@ -15,6 +16,7 @@ use crate::workload::Zone;
 
 /// How many domains a message tells of.
 const TOLD: usize = 16;
+const UNCOUNTED: &str = "has yet to be counted";
 
 struct Candidate {
     name: Text,
@@ -70,10 +72,24 @@ impl<'a> Planner<'a> {
             let candidates = pool.domains(placement).into_iter().map(|domain| self.candidate(pool, domain, supplied));
             let (mut candidates, strategy) = (candidates.collect::<Result<Vec<_>, _>>()?, pool.gives.strategy);
             let chosen = match candidates.iter().find(|one| self.has_seat(pool, one, supplied)) {
-                Some(earlier) => check_ready(pool).map(|()| Some((earlier, "was kept for it")))?,
+                Some(earlier) => {
+                    self.check_ready(pool, |own| own.has_domain(&earlier.name))?;
+                    Some((earlier, "was kept for it"))
+                }
                 None if candidates.is_empty() => continue,
-                None => check_picking(pool).map(|()| winner(&candidates, strategy, self.request.nonce.0))?,
+                None => {
+                    check_unpaused(pool).and(self.coverage(pool))?;
+                    winner(&candidates, strategy, self.request.nonce.0)
+                }
             };
+            // An edited pool chooses as it did before the edit, and so do those after it.
+            if chosen.is_none() && candidates.iter().any(|one| one.barred.as_deref() == Some(UNCOUNTED)) {
+                full = Some(not_ready(pool));
+                if placement.leaves.is_some() {
+                    break;
+                }
+                continue;
+            }
             let chosen = chosen.map(|(one, rule)| (one.name.clone(), rule));
             candidates.sort_by_key(|one| chosen.as_ref().is_none_or(|(name, _)| one.name != *name));
             let states = candidates.iter().take(TOLD).map(|one| one.state(strategy, !placement.group.is_empty()));
@@ -110,6 +126,9 @@ impl<'a> Planner<'a> {
         let barred = match (&placement.leaves, capacity) {
             (Some(failed), _) if *failed == name => Some("is where it failed".to_owned()),
             _ if cordoned => Some("is cordoned".to_owned()),
+            _ if self.check_ready(pool, |own| own.has_domain(&name) && !own.paused).is_err() => {
+                Some(UNCOUNTED.to_owned())
+            }
             (_, Some(capacity)) if taken >= capacity.into() => Some(format!("is full at {taken}/{capacity}")),
             _ if !self.supplied_fit(supplied, &name) => Some("lacks the requested address".to_owned()),
             _ if free.is_some_and(|free| free <= placement.ahead.into()) => Some("has no free address".to_owned()),
@@ -159,7 +178,7 @@ impl<'a> Planner<'a> {
                 && self.serves_namespace(pool)
                 && self.new.choices.ip.allows(&pool.key.name);
             if unspecified || pool.gives.family().is_some_and(reaches) {
-                check_ready(pool)?;
+                self.coverage(pool)?;
                 let values = spaces.entry(&pool.gives.space).or_default();
                 pool.gives.pickable.ranges().filter(|_| !pool.paused).for_each(|range| values.insert(range.clone()));
             }

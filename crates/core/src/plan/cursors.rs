@@ -12,6 +12,8 @@ use crate::range::Values;
 use crate::text::Text;
 use crate::value::{Space, Value};
 
+const MAX_CURSORS: usize = 4096;
+
 /// A cursor starts at a random Block with room, which keeps replicas apart, and only moves on, which rests a freed value.
 /// Each is kept as the stretch from its start to its last pick.
 #[derive(Clone, Debug, Default)]
@@ -41,6 +43,10 @@ impl Cursors {
         let value = index
             .next_free(space, within, from - from % BLOCK_SIZE, skip)
             .or_else(|| index.next_free(space, within, 0, skip))?;
+        // A tenant can name any zone, and losing a cursor costs nothing.
+        if self.0.len() >= MAX_CURSORS {
+            self.0.clear();
+        }
         self.0.insert(key, value.number..=value.number);
         Some(value)
     }

@@ -4,14 +4,12 @@ use std::net::IpAddr;
 
 use super::pick::Source;
 use super::{Planner, place};
+use crate::limits::MAX_ADDRESSES;
 use crate::pool::{Delivery, PoolKind};
 use crate::refusal::{Cause, Refusal};
 use crate::text::{Text, quote};
 use crate::value::{Address, Family, Value};
 use crate::workload::{Interface, IpWant, Lineage, Link, Spelled, Workload};
-
-/// Addresses on one interface. A real one has one or two.
-const MAX_ADDRESSES: usize = 16;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Way {
@@ -72,14 +70,14 @@ impl<'a> Planner<'a> {
             }
             let addresses = self.addresses_of(interface, before);
             // On another subnet it is another address. What is only stated has no prefix length to hand on.
-            let same_link = self.old.into_iter().flat_map(|old| &old.interfaces).filter(|old| {
+            let same_link = |old: &&Interface| {
                 old.link == interface.link
                     && (old.subnet.is_empty() || old.subnet == interface.subnet)
                     && (interface.is_stated() || !old.is_stated())
-            });
+            };
             for (address, way) in addresses {
                 let ip = address.value.ip;
-                let carried = same_link.clone().flat_map(|old| &old.ips).find(|old| old.value.ip == ip);
+                let carried = self.had(ip).filter(same_link).flat_map(|old| &old.ips).find(|old| old.value.ip == ip);
                 match carried.filter(|_| !self.changes_space(interface, ip)) {
                     Some(old) if way == Way::Requested => self.given(at).ips.push(old.clone()),
                     Some(_) => self.given(at).ips.push(address),
@@ -109,9 +107,11 @@ impl<'a> Planner<'a> {
         let is_clone = self.is_cloned(interface);
         let typed = interface.ips.iter().filter(|own| !left_behind(own.value.ip));
         let wanted_elsewhere = |ip| {
-            let mut others =
-                self.new.interfaces.iter().filter(|other| other.slot != interface.slot && other.link == interface.link);
-            others.any(|other| has(&other.ips, ip) || has(&other.requested, ip))
+            self.has
+                .get(&ip)
+                .into_iter()
+                .flatten()
+                .any(|other| other.slot != interface.slot && other.link == interface.link)
         };
         let restored = before.iter().flat_map(|before| &before.ips).filter(|old| !wanted_elsewhere(old.value.ip));
 

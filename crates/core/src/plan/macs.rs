@@ -9,7 +9,7 @@ use crate::text::quote;
 use crate::value::{Mac, Value};
 use crate::workload::{Allocate, Choice, Interface, MacField, MacPolicy, MacWant, Spelled};
 
-fn has(interface: &Interface, mac: Mac) -> bool {
+pub(super) fn has(interface: &Interface, mac: Mac) -> bool {
     interface.mac.get().is_some_and(|own| own.value == mac)
 }
 

@@ -8,26 +8,35 @@ mod cursors;
 mod deferred;
 mod ips;
 mod macs;
+mod pending;
 mod pick;
+mod quota;
+mod ready;
 mod seats;
 mod supplied;
 #[cfg(test)]
 mod tests;
 
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+
 pub use cursors::Cursors;
+pub use pending::{Backlog, check_pending};
 pub(crate) use seats::all_seats;
 
 use crate::catalog::Catalog;
 use crate::change::Terms;
 use crate::entry::{Entry, Nonce, Note, Origin, State};
 use crate::index::Index;
+use crate::limits::{MAX_INTERFACES, MAX_NAMED_POOLS, MAX_VALUES};
 use crate::pool::{Pool, PoolKey, PoolKind};
 use crate::refusal::{Cause, Refusal};
 use crate::text::quote;
 use crate::value::{Space, Value};
 use crate::workload::{Allocate, Assignment, Choice, Choices, Flaw, Given, Interface, Namespace, Workload};
 
-pub const MAX_INTERFACES: usize = 256;
+/// The API server passes on no more.
+const MAX_WARNINGS: usize = 64;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Request<'a> {
@@ -68,8 +77,11 @@ pub fn plan(request: Request<'_>, catalog: &Catalog, index: &Index, cursors: &mu
     let Request { new, old, .. } = request;
     let key = new.holder.key();
     let mine = |(_, entry): &(&Space, &Entry)| entry.holder.is(&new.holder) || entry.nonce == request.nonce;
-    let own = index.claims_of(&key).filter(mine).collect();
-    let mut planner = Planner { request, new, old, catalog, index, cursors, own, plan: Plan::default() };
+    let own: Vec<_> = index.claims_of(&key).filter(mine).collect();
+    let owned = own.iter().map(|(space, entry)| space.value(entry.number)).collect();
+    let (had, has) = (old.map(by_address).unwrap_or_default(), by_address(new));
+    let (claimed, held, plan) = Default::default();
+    let mut planner = Planner { request, new, old, catalog, index, cursors, own, owned, had, has, claimed, held, plan };
     planner.check_form()?;
     planner.check_choices()?;
     planner.plan.assignment.interfaces = vec![Given::default(); new.interfaces.len()];
@@ -80,8 +92,25 @@ pub fn plan(request: Request<'_>, catalog: &Catalog, index: &Index, cursors: &mu
     for (at, interface) in new.interfaces.iter().enumerate() {
         planner.pick_mac(at).and_then(|()| planner.pick_ips(at)).map_err(|refusal| refusal.at(&place(interface)))?;
     }
+    let given = planner.plan.assignment.interfaces.iter();
+    planner.check_count(given.map(|given| usize::from(given.mac.is_some()) + given.ips.len()).sum())?;
     planner.tell_deferred();
     Ok(planner.plan)
+}
+
+/// The interfaces that have an address or ask for it.
+type ByAddress<'a> = BTreeMap<IpAddr, Vec<&'a Interface>>;
+
+fn by_address(workload: &Workload) -> ByAddress<'_> {
+    let mut all = ByAddress::new();
+    for interface in &workload.interfaces {
+        interface
+            .ips
+            .iter()
+            .chain(&interface.requested)
+            .for_each(|own| all.entry(own.value.ip).or_default().push(interface));
+    }
+    all
 }
 
 fn place(interface: &Interface) -> String {
@@ -103,6 +132,15 @@ struct Planner<'a> {
     cursors: &'a mut Cursors,
     /// The entries that this holder, or this admission, has already.
     own: Vec<(&'a Space, &'a Entry)>,
+    /// The values of those entries.
+    owned: BTreeSet<Value>,
+    /// The old object's addresses, and the new one's.
+    had: ByAddress<'a>,
+    has: ByAddress<'a>,
+    /// The values of the plan's claims.
+    claimed: BTreeSet<Value>,
+    /// What the namespace holds or is planned to, in each space that a quota has been checked in.
+    held: BTreeMap<Space, quota::Held>,
     plan: Plan,
 }
 
@@ -125,11 +163,14 @@ impl<'a> Planner<'a> {
             ));
         }
         // A request for an interface that this update removes is a flaw whose text is that interface's name.
+        let before: BTreeSet<_> =
+            self.old.iter().flat_map(|old| &old.flaws).map(|own| (&own.text, &own.message)).collect();
+        let texts: BTreeSet<_> = before.iter().map(|(text, _)| *text).collect();
         let inherited = |flaw: &Flaw| match self.old {
             // Text that hides values in one place may be a way to state them in another.
-            Some(old) if flaw.hides_values => old.flaws.contains(flaw),
+            Some(_) if flaw.hides_values => before.contains(&(&flaw.text, &flaw.message)),
             Some(old) => {
-                old.flaws.iter().any(|own| own.text == flaw.text)
+                texts.contains(&flaw.text)
                     || old.interface(&flaw.text).is_some_and(|interface| !interface.requested.is_empty())
             }
             None => false,
@@ -141,14 +182,32 @@ impl<'a> Planner<'a> {
         if count(self.new) > MAX_INTERFACES.max(self.old.map_or(0, count)) {
             return malformed(format!("{} interfaces are more than the {MAX_INTERFACES} allowed", count(self.new)));
         }
-        let uses = |workload: &Workload, own: &Interface| {
-            workload.interfaces.iter().filter(|other| same_place(other, own)).count()
-        };
-        let doubled = |own: &&Interface| uses(self.new, own) > self.old.map_or(0, |old| uses(old, own)).max(1);
+        self.check_count(self.new.count_values())?;
+        let mut uses = BTreeMap::<_, [usize; 2]>::new();
+        for (side, workload) in [Some(self.new), self.old].into_iter().flatten().enumerate() {
+            workload.interfaces.iter().for_each(|own| uses.entry((&own.slot, &own.stated_in)).or_default()[side] += 1);
+        }
+        let doubled =
+            |own: &&Interface| uses.get(&(&own.slot, &own.stated_in)).is_some_and(|[new, old]| new > old.max(&1));
         match interfaces.iter().find(doubled) {
             Some(interface) => malformed(format!("{}: two interfaces have this name", place(interface))),
             None => Ok(()),
         }
+    }
+
+    fn check_count(&self, count: usize) -> Result<(), Refusal> {
+        if count <= MAX_VALUES.max(self.old.map_or(0, Workload::count_values)) {
+            return Ok(());
+        }
+        Err(Refusal::new(
+            Cause::Malformed,
+            format!("{count} MACs and addresses are more than the {MAX_VALUES} allowed"),
+        ))
+    }
+
+    /// The old object's interfaces that have this address.
+    fn had(&self, ip: IpAddr) -> impl Iterator<Item = &'a Interface> + use<'a, '_> {
+        self.had.get(&ip).into_iter().flatten().copied().filter(move |old| ips::has(&old.ips, ip))
     }
 
     /// A pool that is newly named must be usable. One that was named before may have gone without blocking edits.
@@ -160,7 +219,12 @@ impl<'a> Planner<'a> {
     }
 
     fn check_named(&self, kind: PoolKind) -> Result<(), Refusal> {
-        for name in choice(&self.new.choices, kind).named() {
+        let names = choice(&self.new.choices, kind).named();
+        if names.len() > MAX_NAMED_POOLS {
+            let message = format!("it names more than the {MAX_NAMED_POOLS} pools allowed");
+            return Err(Refusal::new(Cause::Malformed, message).at(kind.annotation()));
+        }
+        for name in names {
             let key = PoolKey { kind, name: name.clone() };
             let refusal = match (self.catalog.namespaces_of(&key), self.catalog.broken.get(&key)) {
                 (Some(namespaces), _) if namespaces.matches(&self.request.namespace.labels) => continue,
@@ -204,13 +268,9 @@ impl<'a> Planner<'a> {
     }
 
     fn warn(&mut self, warning: String) {
-        if !self.plan.warnings.contains(&warning) {
+        if self.plan.warnings.len() < MAX_WARNINGS && !self.plan.warnings.contains(&warning) {
             self.plan.warnings.push(warning);
         }
-    }
-
-    fn has_claimed(&self, value: &Value) -> bool {
-        self.plan.claims.iter().any(|claim| claim.entry.number == value.number && claim.space == value.space)
     }
 
     /// A seat has no interface.
@@ -229,6 +289,8 @@ impl<'a> Planner<'a> {
             group: interface.map_or(&*self.new.placement.group, |own| subnet_of(value, own)).into(),
             note: if is_seat { self.new.placement.note } else { Note::None },
         };
+        self.claimed.insert(value.clone());
+        self.count_held(value);
         self.plan.claims.push(Claim { space: value.space.clone(), entry, terms });
     }
 }
@@ -236,22 +298,4 @@ impl<'a> Planner<'a> {
 /// A MAC must be unique across subnets.
 fn subnet_of<'a>(value: &Value, interface: &'a Interface) -> &'a str {
     if value.space == Space::Mac { "" } else { &interface.subnet }
-}
-
-fn check_ready<T>(pool: &Pool<T>) -> Result<(), Refusal> {
-    if pool.ready {
-        return Ok(());
-    }
-    let why = "is not Ready: the reconciler has yet to record the values that are in use; retry in a moment";
-    Err(Refusal::new(Cause::NotReady, format!("{} {why}", pool.key)))
-}
-
-fn check_picking<T>(pool: &Pool<T>) -> Result<(), Refusal> {
-    if pool.paused {
-        return Err(Refusal::new(
-            Cause::Paused,
-            format!("{} is paused; supply the value, or unset spec.paused", pool.key),
-        ));
-    }
-    check_ready(pool)
 }

@@ -1,12 +1,12 @@
 //! Picks one address from the pools that match.
 
-use super::{Planner, check_picking, check_ready};
+use super::ready::{check_unpaused, not_ready};
+use super::{Planner, macs};
 use crate::change::Terms;
 use crate::entry::Entry;
 use crate::holder::Kind;
 use crate::pool::{Addresses, Pool};
 use crate::refusal::{Cause, Refusal};
-use crate::text::quote;
 use crate::usage::Usage;
 use crate::value::{Space, Value};
 use crate::workload::Interface;
@@ -21,21 +21,28 @@ impl<'a> Planner<'a> {
         pools: &[Source<'a>],
     ) -> Result<Option<(Value, Source<'a>)>, Refusal> {
         if let Some((value, pool)) = self.earlier(interface, pools) {
-            check_ready(pool)?;
+            self.check_ready(pool, |own| own.has_link(&interface.link) && own.values.contains(value.number))?;
             self.claim(&value, Some(interface), Some(&pool.key), Terms::Own);
             return Ok(Some((value, pool)));
         }
         let mut first_refusal = None;
         for &pool in pools {
-            check_picking(pool)?;
+            check_unpaused(pool)?;
             let Addresses { space, pickable, .. } = &pool.gives;
-            if let Err(refusal) = self.check_quota(pool) {
+            // An edited pool gives what it did before the edit, and so do those after it.
+            let covered = self.coverage(pool)?.map(|own| pickable.and(&own.values));
+            if let Err(refusal) = self.check_ready(pool, |own| own.has_link(&interface.link) && !own.paused) {
+                first_refusal = Some(refusal);
+                continue;
+            }
+            if let Err(refusal) = self.check_quota(pool, false) {
                 first_refusal.get_or_insert(refusal);
                 continue;
             }
             let mut cursors = std::mem::take(self.cursors);
+            let within = covered.as_ref().unwrap_or(pickable);
             let value =
-                cursors.pick(self.index, (space, &pool.key.name), pickable, self.request.nonce, &|v| self.uses(v));
+                cursors.pick(self.index, (space, &pool.key.name), within, self.request.nonce, &|v| self.uses(v));
             *self.cursors = cursors;
             if let Some(value) = value {
                 self.claim(&value, Some(interface), Some(&pool.key), Terms::Free);
@@ -44,6 +51,9 @@ impl<'a> Planner<'a> {
             if self.index.has_closed(space, pickable) {
                 let why = "has free values only in a Block that was deleted or edited and is being rebuilt; retry in a minute";
                 return Err(Refusal::new(Cause::NotReady, format!("{} {why}", pool.key)));
+            }
+            if covered.is_some_and(|covered| covered != *pickable) {
+                first_refusal = Some(not_ready(pool));
             }
             first_refusal.get_or_insert_with(|| self.full(pool));
         }
@@ -85,27 +95,12 @@ impl<'a> Planner<'a> {
 
     /// Whether the workload has the value on any interface, before or after this request.
     fn uses(&self, value: &Value) -> bool {
-        let has = |interface: &Interface| {
-            interface.mac.get().is_some_and(|own| Some(own.value) == value.as_mac())
-                || interface.ips.iter().any(|own| self.catalog.may_be(&interface.link, own.value.ip, value))
+        let had = match (value.as_mac(), value.as_ip()) {
+            (Some(mac), _) => self.old.iter().flat_map(|old| &old.interfaces).any(|old| macs::has(old, mac)),
+            (_, Some(ip)) => self.had(ip).any(|old| self.catalog.may_be(&old.link, ip, value)),
+            _ => false,
         };
-        self.old.is_some_and(|old| old.interfaces.iter().any(has)) || self.has_claimed(value)
-    }
-
-    pub(super) fn check_quota(&self, pool: Source<'a>) -> Result<(), Refusal> {
-        let Addresses { space, ranges, max_per_namespace: Some(limit), .. } = &pool.gives else { return Ok(()) };
-        let namespace = &self.new.holder.namespace;
-        let planned = self.plan.claims.iter().filter(|claim| claim.space == *space).map(|claim| &claim.entry);
-        let entries = self.index.claims_in(namespace, space).chain(planned);
-        let held: std::collections::BTreeSet<_> =
-            entries.map(|entry| entry.number).filter(|n| ranges.contains(*n)).collect();
-        if held.len() < *limit as usize {
-            return Ok(());
-        }
-        let (namespace, pool) = (quote(namespace), &pool.key);
-        let message =
-            format!("namespace {namespace} has all {limit} values that {pool} allows it; raise spec.maxPerNamespace");
-        Err(Refusal::new(Cause::Quota, message))
+        had || self.claimed.contains(value)
     }
 
     fn full(&self, pool: Source<'a>) -> Refusal {

@@ -1,7 +1,9 @@
 //! The workload's zone, and the seat that counts it there.
 
+use std::collections::BTreeSet;
+
+use super::Planner;
 use super::ips::{Supplied, in_zone};
-use super::{Planner, check_ready};
 use crate::change::Terms;
 use crate::entry::Entry;
 use crate::index::Seats;
@@ -53,7 +55,7 @@ impl<'a> Planner<'a> {
     fn count_in(&mut self, zone: &Text, pools: &[Source<'a>]) -> Result<(), Refusal> {
         self.warn_of_zoned_addresses(zone);
         let Some(&pool) = pools.iter().find(|pool| pool.counts(zone)) else { return Ok(()) };
-        check_ready(pool)?;
+        self.check_ready(pool, |own| own.has_domain(zone))?;
         let seated = self.own.iter().any(|(space, _)| **space == pool.space(zone));
         if let Some(capacity) =
             pool.capacity(zone).filter(|capacity| !seated && self.seats_taken(pool, zone) >= u64::from(*capacity))
@@ -64,11 +66,12 @@ impl<'a> Planner<'a> {
     }
 
     fn warn_of_zoned_addresses(&mut self, zone: &Text) {
+        let now = self.new.interfaces.iter().zip(&self.plan.assignment.interfaces);
+        let now: BTreeSet<_> =
+            now.flat_map(|(own, given)| given.ips.iter().map(|ip| (ip.value.ip, &own.link))).collect();
         for interface in self.old.into_iter().flat_map(|old| &old.interfaces) {
             for ip in interface.ips.iter().map(|own| own.value.ip) {
-                let mut now = self.new.interfaces.iter().zip(&self.plan.assignment.interfaces);
-                let kept = now
-                    .any(|(own, given)| own.link == interface.link && given.ips.iter().any(|own| own.value.ip == ip));
+                let kept = now.contains(&(ip, &interface.link));
                 let mut pools = self.catalog.on_link(&interface.link);
                 pools.retain(|pool| pool.gives.covers_ip(ip));
                 if kept && !pools.is_empty() && in_zone(&pools, Some(zone)).is_empty() {

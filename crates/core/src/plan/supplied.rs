@@ -1,11 +1,11 @@
 //! Checks and records a value that the user supplied.
 
 use super::pick::Source;
-use super::{Planner, check_ready, place, subnet_of};
-use crate::block::{BlockId, MAX_ENTRIES};
+use super::{Planner, place, subnet_of};
+use crate::block::BlockId;
 use crate::change::Terms;
 use crate::entry::Entry;
-use crate::pool::Duplicates;
+use crate::pool::{Coverage, Delivery, Duplicates};
 use crate::refusal::{Cause, Refusal};
 use crate::text::quote;
 use crate::value::Value;
@@ -26,6 +26,9 @@ impl<'a> Planner<'a> {
         let objection = |pool: Source<'a>| match &pool.gives.domain {
             _ if !self.serves_namespace(pool) => {
                 Some(format!("{value} is in {}, which does not serve this namespace", pool.key))
+            }
+            _ if pool.gives.delivery != Delivery::Multus && !pool.selector.matches(&self.new.labels) => {
+                Some(format!("{value} is in {}, whose selector does not match this workload", pool.key))
             }
             _ if !pool.gives.givable.contains(value.number) => Some(format!(
                 "{value} is never given by {}: it is excluded, a gateway, or otherwise reserved",
@@ -54,19 +57,23 @@ impl<'a> Planner<'a> {
         ruler: Option<Source<'a>>,
     ) -> Result<(), Refusal> {
         // Two places can state one value for one interface.
-        if self.has_claimed(value) {
+        if self.claimed.contains(value) {
             return Ok(());
         }
-        ruler.map_or(Ok(()), check_ready)?;
+        let is_covered =
+            |own: &Coverage| grantor.is_none() || own.has_link(&interface.link) && own.values.contains(value.number);
+        ruler.map_or(Ok(()), |pool| self.check_ready(pool, is_covered))?;
         let duplicates = ruler.map_or(Duplicates::Deny, |pool| pool.gives.duplicates);
         let conflict = self.conflict(value, interface);
         if let Some(conflict) = conflict.clone().filter(|_| duplicates == Duplicates::Deny) {
             return Err(conflict);
         }
-        if !self.own.iter().any(|(space, entry)| **space == value.space && entry.number == value.number) {
-            grantor.map_or(Ok(()), |pool| self.check_quota(pool))?;
-            if self.index.get(&BlockId::of(value)).is_some_and(|(_, block)| !block.has_room()) {
-                let why = format!("{value} cannot be recorded: its Block has {MAX_ENTRIES} entries, or a newer format");
+        if !self.owned.contains(value) {
+            // A workload chooses its labels and networks, so matching no pool gets it round no quota.
+            let payer = ruler.or_else(|| self.catalog.macs.iter().find(|pool| self.serves_namespace(pool)));
+            payer.map_or(Ok(()), |pool| self.check_quota(pool, grantor.is_none()))?;
+            if self.index.get(&BlockId::of(value)).is_some_and(|(_, block)| !block.has_room_for(value.number)) {
+                let why = format!("{value} cannot be recorded: its Block has too many duplicates, or a newer format");
                 return Err(Refusal::new(Cause::Held, why));
             }
         }

@@ -29,7 +29,7 @@ pub enum Delivery {
 }
 
 /// `namespace/name`, or `*/name` for that name in every namespace.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct NetworkPattern {
     pub namespace: Option<Text>,
     pub name: Text,

@@ -1,6 +1,7 @@
 //! Pools, which say which values may be given to whom. They own nothing: entries outlive them.
 
 mod addresses;
+mod coverage;
 mod domains;
 mod health;
 mod subnets;
@@ -8,6 +9,7 @@ mod subnets;
 use std::fmt;
 
 pub use addresses::{AddressRules, Addresses, Delivery, Duplicates, NetworkPattern};
+pub use coverage::Coverage;
 pub use domains::{Domain, Domains, FailurePolicy, MAX_DOMAIN_LENGTH, OnFailure, Strategy};
 pub use health::{Cooling, Health, Replacement};
 pub use subnets::Subnets;

@@ -8,7 +8,6 @@ use berth_api::follower::Follower;
 use berth_api::{Head, Resource};
 use berth_cluster::{ApiError, Mirror, Scope, Subject, Wakeups};
 use berth_core::{Record, Text, quote};
-use serde_json::Value;
 
 use super::vms;
 use crate::Term;
@@ -52,11 +51,7 @@ async fn look(term: &Term<'_>, (namespace, name): &Key) -> Result<(), ApiError> 
     let Some(machine) = Follower::read(&meta, &json) else { return Ok(()) };
     let infrastructure = term.cluster.get_referenced(namespace, &machine.infrastructure).await?;
     // Cluster API copies that field whenever it is there, even empty.
-    if infrastructure
-        .map(|json| serde_json::from_str::<Value>(&json))
-        .transpose()?
-        .is_some_and(|own| own["status"]["addresses"].is_array())
-    {
+    if infrastructure.as_deref().map(Head::status).transpose()?.is_some_and(|status| status["addresses"].is_array()) {
         let [_, kind, name] = &machine.infrastructure;
         let message = format!("{kind} {} reports addresses itself, so Berth leaves this Machine alone", quote(name));
         term.events.warn(Subject::of(MACHINE.resource, &meta), "AddressesReportedElsewhere", "", message);

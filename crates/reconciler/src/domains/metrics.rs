@@ -1,9 +1,11 @@
 //! The metrics of each domain.
 
+use std::borrow::Cow;
+use std::cmp::Reverse;
 use std::collections::BTreeSet;
 
 use berth_cluster::Metrics;
-use berth_core::Text;
+use berth_core::{Text, escape};
 use parking_lot::Mutex;
 use prometheus::{GaugeVec, IntCounterVec};
 
@@ -45,30 +47,32 @@ impl DomainMetrics {
         }
     }
 
-    fn label<'a>(&self, pool: &Text, domain: &'a Text) -> &'a str {
+    fn label<'a>(&self, pool: &Text, domain: &'a Text) -> Cow<'a, str> {
         let (mut counted, pair) = (self.counted.lock(), (pool.clone(), domain.clone()));
         if counted.len() >= MAX_DOMAINS && !counted.contains(&pair) {
-            return "other";
+            return "other".into();
         }
         counted.insert(pair);
-        domain
+        escape(domain)
     }
 
     pub fn placed(&self, pool: &Text, domain: &Text) {
-        self.placements.with_label_values(&[pool, self.label(pool, domain)]).inc();
+        self.placements.with_label_values(&[pool, &*self.label(pool, domain)]).inc();
     }
 
     pub fn failed(&self, pool: &Text, domain: &Text, cause: &str) {
-        self.failures.with_label_values(&[pool, self.label(pool, domain), cause]).inc();
+        self.failures.with_label_values(&[pool, &*self.label(pool, domain), cause]).inc();
     }
 
     pub fn replaced(&self, pool: &Text, domain: &Text, action: &str) {
-        self.replacements.with_label_values(&[pool, self.label(pool, domain), action]).inc();
+        self.replacements.with_label_values(&[pool, &*self.label(pool, domain), action]).inc();
     }
 
-    /// Sets the gauges of these domains, and removes those of all others.
+    /// Sets the gauges of the fullest of these domains, and removes those of all others.
     pub fn report(&self, mut figures: Vec<Figures>) {
+        figures.sort_by_key(|(.., seats, cooling)| Reverse((*cooling, *seats)));
         figures.truncate(MAX_DOMAINS);
+        figures.iter_mut().for_each(|(_, domain, ..)| *domain = escape(domain).into());
         let mut reported = self.reported.lock();
         let present: BTreeSet<_> = figures.iter().map(|(pool, domain, ..)| (pool, domain)).collect();
         for (pool, domain, ..) in reported.iter().filter(|(pool, domain, ..)| !present.contains(&(pool, domain))) {

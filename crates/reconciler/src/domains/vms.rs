@@ -6,10 +6,10 @@ use std::time::Duration;
 
 use berth_api::adapter::{VM, VMI};
 use berth_api::attempt::{Attempt, Progress};
-use berth_api::{Meta, names};
+use berth_api::{Head, Meta, names};
 use berth_cluster::{ApiError, PatchKind, Scope, Wakeups};
 use berth_core::{Kind, Text};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::Term;
 use crate::looks::{Key, Looks};
@@ -38,10 +38,10 @@ pub(super) async fn unmark(term: &Term<'_>) -> Infallible {
 async fn stale_vmi(term: &Term<'_>, vm: &Attempt, zone: &Text) -> Result<Option<(Meta, bool)>, ApiError> {
     let scope = Scope::within(VMI.resource, &vm.holder.namespace);
     let Some(json) = term.cluster.get(scope, &vm.holder.name.to_string()).await? else { return Ok(None) };
-    let (seen, object) = (VMI.sight(&json)?, serde_json::from_str::<Value>(&json)?);
+    let seen = VMI.sight(&json)?;
     let stale =
         seen.sighting.is_some_and(|vmi| vmi.holder == vm.holder && vmi.placed.is_none_or(|own| own.zone != *zone));
-    let unstarted = matches!(object["status"]["phase"].as_str(), None | Some("Pending" | "Scheduling"));
+    let unstarted = matches!(Head::status(&json)?["phase"].as_str(), None | Some("Pending" | "Scheduling"));
     Ok(stale.then_some((seen.meta, unstarted)))
 }
 

@@ -60,7 +60,9 @@ impl Holders {
             if let Some(guest) = sighting.guest_key() {
                 let pair = (guest.clone(), key.holder.clone());
                 let _ = if present { self.launchers.insert(pair) } else { self.launchers.remove(&pair) };
-                self.history.insert(guest.clone(), History { changed: now, ran: true });
+                if sighting.unproven.is_none() {
+                    self.history.insert(guest.clone(), History { changed: now, ran: true });
+                }
                 affected.push(guest);
             }
             let timed = sighting.placed.is_some() || sighting.role == Role::Guest;

@@ -23,8 +23,6 @@ use self::holders::Holders;
 
 /// Holders that change within one beat are judged together, so that their Block is written once.
 const BEAT: u64 = 100;
-/// How many holders are worked on at once.
-const WORKING: usize = 2048;
 const WRITE_LIMIT: Duration = Duration::from_secs(10);
 const TIDY_EVERY: Duration = Duration::from_secs(1);
 /// How many Blocks are sealed or deleted at a time. After an upgrade, all may lack a seal.
@@ -58,6 +56,8 @@ struct State {
     failures: BTreeMap<HolderKey, Backoff>,
     /// The holders that the current pass has yet to find fully recorded.
     unrecorded: BTreeSet<HolderKey>,
+    /// Since when a holder's verdicts have been waiting to adopt something.
+    adopting: BTreeMap<HolderKey, Moment>,
     addressed: BTreeSet<HolderKey>,
     /// When the last list began that a finished pass has rested on.
     listed: Option<Moment>,
@@ -120,7 +120,8 @@ impl Engine {
         self.wake.notify_one();
     }
 
-    /// Judges every holder, and returns once each value that the watches have shown has an entry.
+    /// Judges every holder, and returns once each value that the watches have shown so far has had an entry. What
+    /// changes meanwhile cannot keep it from ending.
     pub async fn pass(&self) {
         let mut progress = self.progress.subscribe();
         {
@@ -178,10 +179,7 @@ impl Engine {
                 tidy_at = now + TIDY_EVERY;
             }
             jobs.extend(self.start(world, now));
-            let next = {
-                let agenda = &self.state.lock().agenda;
-                agenda.next().filter(|_| agenda.working() < WORKING).map_or(tidy_at, |due| due.min(tidy_at))
-            };
+            let next = self.state.lock().agenda.next().map_or(tidy_at, |due| due.min(tidy_at));
             tokio::select! {
                 biased;
                 Some(()) = jobs.next() => {}
@@ -189,7 +187,7 @@ impl Engine {
                 () = self.wake.notified() => {}
                 () = tokio::time::sleep_until(self.ledger.instant(next)) => {}
             }
-            // A long pass must leave the watches, the writer and the Lease their turns.
+            // A long pass must leave the watches and the writer their turns.
             tokio::task::yield_now().await;
         }
     }

@@ -4,16 +4,17 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use berth_core::{
-    Action, BlockId, Case, HolderKey, Index, Mark, Moment, Nonce, Outcome, Reason, Sighting, Value, Verdict, judge,
+    Action, BlockId, Case, HolderKey, Index, Mark, Moment, Nonce, Outcome, Reason, Sighting, Value, Verdict,
+    judge_again,
 };
 use berth_ledger::Written;
 use futures::FutureExt;
 use futures::future::{BoxFuture, join_all};
 
-use super::{Engine, State, WORKING, WRITE_LIMIT, World};
+use super::{Engine, State, WRITE_LIMIT, World};
 
-/// How many holders are judged before other work gets a turn.
-const TURN: usize = 512;
+/// How many holders and values are judged before other work gets a turn.
+const TURN: usize = 2048;
 /// A Block that changed this recently is probably being filled by a webhook, whose writes a confirmation would spoil.
 /// It is well above the time between two writes of a busy webhook.
 const QUIET: Duration = Duration::from_millis(150);
@@ -35,8 +36,11 @@ impl Engine {
     pub(super) fn start<'a>(&'a self, world: &'a impl World, now: Moment) -> Vec<BoxFuture<'a, ()>> {
         let (mut jobs, mut looks) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
         let state = &mut *self.state.lock();
-        for _ in 0..TURN.min(WORKING.saturating_sub(state.agenda.working())) {
-            let Some(key) = state.agenda.start(now) else { break };
+        let mut judged = 0;
+        while judged < TURN
+            && let Some(key) = state.agenda.start(now)
+        {
+            judged += 2 + state.holders.own(&key).map(|own| own.carried.len()).sum::<usize>();
             if !world.knows(&key.kind) {
                 self.finish(state, &key, Some(now + RECHECK));
                 continue;
@@ -44,9 +48,8 @@ impl Engine {
             let verdict = self.judge(world, state, &key, None);
             if self.can_wait(&verdict, now) {
                 self.finish(state, &key, Some(self.next_beat()));
-            } else if !verdict.actions.is_empty() {
-                let writing = self.write(state, verdict.actions);
-                jobs.push(self.conclude(world, key, writing).boxed());
+            } else if !(verdict.actions.is_empty() || verdict.look && verdict.adopts_later) {
+                jobs.push(self.write(world, state, key, verdict).boxed());
             } else if verdict.look {
                 looks.entry((key.namespace.clone(), key.kind.clone())).or_default().push(key);
             } else {
@@ -68,6 +71,7 @@ impl Engine {
         let sightings = read.map_or_else(|| state.holders.sightings(key), |(_, sightings)| sightings.iter().collect());
         let (history, (nonce, time)) = (state.holders.history(key), self.ledger.nonce());
         let (catalog, namespace) = (world.catalog(), world.namespace(&key.namespace));
+        let since = state.adopting.remove(key).unwrap_or(self.ledger.now());
         let (verdict, has_entries) = self.ledger.read(|index| {
             let case = Case {
                 key,
@@ -85,13 +89,15 @@ impl Engine {
                 nonce,
                 time,
             };
-            (judge(case), index.lines_of(key).next().is_some())
+            (judge_again(case, since), index.lines_of(key).next().is_some())
         });
         if !has_entries {
             state.holders.forget_if_gone(key);
         }
         if !verdict.unrecorded {
             state.unrecorded.remove(key);
+        } else if verdict.adopts_later {
+            state.adopting.insert(key.clone(), since);
         }
         verdict
     }
@@ -109,8 +115,14 @@ impl Engine {
         })
     }
 
-    fn write(&self, state: &mut State, actions: Vec<Action>) -> Vec<Writing> {
-        let now = self.ledger.now();
+    fn write<'a, W: World>(
+        &'a self,
+        world: &'a W,
+        state: &mut State,
+        key: HolderKey,
+        verdict: Verdict,
+    ) -> impl Future<Output = ()> + use<'a, W> {
+        let (now, ends_pass) = (self.ledger.now(), !verdict.adopts_later && state.unrecorded.contains(&key));
         let submit = |action: Action| {
             state.busy.insert((action.value.clone(), action.entry.nonce));
             if action.settles {
@@ -121,16 +133,17 @@ impl Engine {
                 self.ledger.submit(action.block(), action.change.clone(), self.ledger.instant(now + WRITE_LIMIT));
             (action, since, written.boxed())
         };
-        actions.into_iter().map(submit).collect()
+        self.conclude(world, key, verdict.actions.into_iter().map(submit).collect(), ends_pass)
     }
 
-    /// Waits for a holder's writes, and then has it judged again.
-    async fn conclude(&self, world: &impl World, key: HolderKey, writing: Vec<Writing>) {
+    /// Waits for a holder's writes, and then has it judged again. With `ends_pass`, the pass waits only for their adoptions.
+    async fn conclude(&self, world: &impl World, key: HolderKey, writing: Vec<Writing>, mut ends_pass: bool) {
         let mut advanced = true;
         for (action, since, written) in writing {
             let written = written.await;
             self.state.lock().busy.remove(&(action.value.clone(), action.entry.nonce));
             advanced &= matches!(written, Ok(Outcome::Changed));
+            ends_pass &= action.reason != Reason::Adopt || matches!(written, Ok(Outcome::Changed | Outcome::Unchanged));
             match written {
                 Ok(Outcome::Changed) => world.done(&action, Duration::from_millis(self.ledger.now().0 - since.0)),
                 Ok(Outcome::Unchanged | Outcome::Refused) => {}
@@ -138,6 +151,9 @@ impl Engine {
             }
         }
         let state = &mut *self.state.lock();
+        if ends_pass {
+            state.unrecorded.remove(&key);
+        }
         let again = if advanced { self.next_beat() } else { self.retry(state, &key) };
         self.finish(state, &key, Some(again));
     }
@@ -156,7 +172,7 @@ impl Engine {
             });
             let again = match judged {
                 Ok(verdict) if !verdict.actions.is_empty() => {
-                    writes.push(self.conclude(world, key, self.write(state, verdict.actions)));
+                    writes.push(self.write(world, state, key, verdict));
                     continue;
                 }
                 Ok(verdict) if verdict.look => self.next_beat(),

@@ -4,8 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result};
 use berth_api::adapter::{ADAPTERS, Adapter, POD, Seen, VMI, report};
-use berth_api::{Head, Meta, Resource, block, names};
+use berth_api::{Head, Meta, Resource, block, limits, names};
 use berth_cluster::{Cluster, Scope};
+use berth_core::limits::MAX_STORED_VALUES;
 use berth_core::{Address, Carried, HolderKey, Labels, Link, Network, Report, Sighting, Text, Thing, quote};
 use serde::Deserialize;
 
@@ -43,6 +44,7 @@ fn network_status(pod: &Meta) -> serde_json::Result<Vec<Carried>> {
     let Some(text) = pod.annotation(names::MULTUS_STATUS).filter(|text| !text.trim().is_empty()) else {
         return Ok(Vec::new());
     };
+    limits::check(text).map_err(serde::de::Error::custom)?;
     let mut wired = Vec::new();
     for Status { name, interface, mac, ips, default } in
         serde_json::from_str::<Option<Vec<Status>>>(text)?.into_iter().flatten()
@@ -58,7 +60,7 @@ fn network_status(pod: &Meta) -> serde_json::Result<Vec<Carried>> {
         let things = mac.and_then(|text| text.parse().ok()).map(Thing::Mac).into_iter().chain(ips);
         wired.extend(things.map(|thing| Carried::new(&interface.clone().unwrap_or_default(), thing)));
     }
-    Ok(wired)
+    if wired.len() > MAX_STORED_VALUES { Err(serde::de::Error::custom("it has too many values")) } else { Ok(wired) }
 }
 
 impl Reading {
@@ -88,7 +90,7 @@ impl Reading {
 
     fn add(&mut self, adapter: &Adapter, json: &str) {
         let (meta, sighting) = match adapter.sight(json) {
-            Ok(Seen { meta, sighting: Some(sighting) }) => (meta, sighting),
+            Ok(Seen { meta, sighting: Some(sighting), .. }) => (meta, sighting),
             Ok(_) => return,
             Err(error) => return self.unreadable.extend([Finding::unreadable(&adapter.holder, error.to_string())]),
         };

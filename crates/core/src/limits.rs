@@ -1,0 +1,53 @@
+//! How much one object may bring, and how much of what all share one tenant may take. docs/limits.md lists them all.
+
+use std::time::Duration;
+
+pub const MAX_INTERFACES: usize = 256;
+/// Addresses on one interface. A real one has one or two.
+pub const MAX_ADDRESSES: usize = 16;
+/// The MACs and addresses that one object may leave admission with.
+pub const MAX_VALUES: usize = 1024;
+/// Those that are read of a stored object, on which a network plugin may have repeated each.
+pub const MAX_STORED_VALUES: usize = 2 * MAX_VALUES;
+/// The bytes of one MAC or address, or of a UID.
+pub const MAX_WORD: usize = 128;
+/// The bytes of an object's name, and so of a pool's or a network's.
+pub const MAX_NAME: usize = 253;
+/// The pools that one annotation may name.
+pub const MAX_NAMED_POOLS: usize = 64;
+/// The labels that are remembered of a stored object.
+pub const MAX_KEPT_LABELS: usize = 128;
+
+/// What one namespace may have pending: values, and the Blocks that they are in.
+pub const MAX_PENDING: usize = 16_384;
+pub const MAX_PENDING_BLOCKS: usize = 512;
+/// The values of one pool that a controller may have pending while its objects are not seen to be stored.
+pub const MAX_PENDING_OF_CONTROLLER: usize = 256;
+/// So many of a pool's values may be pending for one namespace or controller, however few are left.
+pub const MIN_PENDING: usize = 4;
+/// A value that has been pending for longer is probably for an object that was refused.
+pub const OVERDUE: Duration = Duration::from_secs(3);
+
+/// Whether a tenant that has `own` of something may take one more, while `free` are left.
+///
+/// One that is alone gets four fifths, and each further one four fifths of the rest, so there is some for a newcomer.
+pub fn is_within_share(own: usize, free: usize) -> bool {
+    own < free.saturating_mul(4)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_greedy_tenant_leaves_some_for_the_next() {
+        for (mut free, expected) in [(256, [205, 41, 8, 2]), (16, [13, 3, 0, 0]), (1, [1, 0, 0, 0])] {
+            let taken = expected.map(|_| {
+                let own = (0..).find(|own| !is_within_share(*own, free - own)).unwrap();
+                free -= own;
+                own
+            });
+            assert_eq!(taken, expected);
+        }
+    }
+}

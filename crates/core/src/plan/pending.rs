@@ -1,0 +1,153 @@
+//! Bounds what one namespace, and one controller, can have pending.
+//!
+//! Nothing tells a create that will be stored from one that a quota will refuse, until the reconciler confirms it. So
+//! both get a window, which is wide while the pool has plenty, and which only confirmations open again.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{Claim, Plan};
+use crate::block::BlockId;
+use crate::catalog::Catalog;
+use crate::entry::Entry;
+use crate::holder::{Name, kept_of};
+use crate::index::{Index, Moment, Seats};
+use crate::limits::{MAX_PENDING, MAX_PENDING_BLOCKS, MAX_PENDING_OF_CONTROLLER, MIN_PENDING, OVERDUE};
+use crate::pool::PoolKey;
+use crate::range::Values;
+use crate::refusal::{Cause, Refusal};
+use crate::text::quote;
+use crate::value::Space;
+use crate::workload::Workload;
+
+/// A controller's pending values leave this many times as many free, and a namespace's as many.
+const LEFT_BY_CONTROLLER: usize = 7;
+
+/// A plan that has to wait for earlier values to be confirmed.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Backlog {
+    /// Until then they may well be.
+    pub until: Moment,
+    /// The answer if they are not.
+    pub refusal: Refusal,
+}
+
+/// Values that can run out: those that a pool picks from, or the seats of a domain that has a capacity.
+struct Stock<'a> {
+    pool: &'a PoolKey,
+    space: &'a Space,
+    supply: Supply<'a>,
+    /// How many the plan takes.
+    taken: usize,
+}
+
+enum Supply<'a> {
+    Values(&'a Values),
+    Seats(u32),
+}
+
+impl Stock<'_> {
+    fn has(&self, space: &Space, entry: &Entry) -> bool {
+        space == self.space && !matches!(self.supply, Supply::Values(values) if !values.contains(entry.number))
+    }
+
+    /// How many the plan would leave. It counts no further than `enough`.
+    fn left(&self, index: &Index, enough: usize) -> usize {
+        let free = match self.supply {
+            Supply::Values(values) => index.count_free_to(self.space, values, enough + self.taken),
+            Supply::Seats(capacity) => u64::from(capacity).saturating_sub(index.seats(self.space, Seats::All)) as usize,
+        };
+        free.saturating_sub(self.taken)
+    }
+}
+
+fn stocks<'a>(claims: &[&'a Claim], catalog: &'a Catalog) -> impl Iterator<Item = Stock<'a>> {
+    let mut stocks = BTreeMap::new();
+    for Claim { space, entry, .. } in claims {
+        let value = space.value(entry.number);
+        let picking = catalog.covering(&value).filter(|pool| pool.gives.pickable.contains(entry.number));
+        let seating = space.domain().into_iter().flat_map(|domain| {
+            let pools = catalog.domains.iter().filter(move |pool| pool.space(domain) == *space);
+            pools.filter_map(|pool| Some((&pool.key, Supply::Seats(pool.capacity(domain)?))))
+        });
+        for (pool, supply) in picking.map(|pool| (&pool.key, Supply::Values(&pool.gives.pickable))).chain(seating) {
+            stocks.entry((pool, space)).or_insert(Stock { pool, space, supply, taken: 0 }).taken += 1;
+        }
+    }
+    stocks.into_values()
+}
+
+/// Whether an entry is for another object of this workload's controller, as far as an entry tells.
+fn is_sibling(new: &Workload, space: &Space, entry: &Entry) -> bool {
+    let alike = match space.domain() {
+        Some(_) => entry.group == new.placement.group,
+        None => new.holder.name.exact().is_none() && entry.holder.key() == new.holder.key(),
+    };
+    alike && !new.placement.group.is_empty()
+}
+
+/// Whether the controller has more in the ledger than what is `pending`, and so does get objects stored.
+fn is_productive(new: &Workload, space: &Space, pending: usize, index: &Index) -> bool {
+    let key = new.holder.key();
+    match &key.name {
+        Name::Prefix(prefix) => index.named(&key.namespace, &key.kind, kept_of(prefix)).next().is_some(),
+        Name::Exact(_) => index.seats(space, Seats::Group(key.namespace, new.placement.group.clone())) > pending as u64,
+    }
+}
+
+/// Checks a plan of which nothing is stored yet. An object passes whenever its namespace has nothing else pending.
+pub fn check_pending(
+    new: &Workload,
+    plan: &Plan,
+    catalog: &Catalog,
+    index: &Index,
+    now: Moment,
+) -> Result<(), Backlog> {
+    let namespace = &new.holder.namespace;
+    let is_new = |claim: &&Claim| !index.claimants(&claim.value()).any(|entry| entry.holder.is(&new.holder));
+    let claims: Vec<_> = plan.claims.iter().filter(is_new).collect();
+    let (pending, blocks) = if claims.is_empty() { Default::default() } else { index.count_pending(namespace) };
+    if pending == 0 {
+        return Ok(());
+    }
+    let ages = |counts: &dyn Fn(&Space, &Entry) -> bool| -> Vec<Moment> {
+        let counted = index.pending(namespace).filter(|(space, entry, _)| counts(space, entry));
+        counted.map(|(.., since)| since.unwrap_or(now)).collect()
+    };
+    let backlog = |who: String, what: String, ages: Vec<Moment>| {
+        // A client repeats a 429 for ten seconds, which would take a worker from a controller that all tenants share.
+        let cause = if new.placement.group.is_empty() { Cause::Busy } else { Cause::Quota };
+        let message = format!(
+            "{who} has {what} pending, for objects that have not been seen stored; find out what refuses them, or retry \
+             once they are confirmed or rolled back"
+        );
+        Err(Backlog { until: ages.into_iter().max().unwrap_or(now) + OVERDUE, refusal: Refusal::new(cause, message) })
+    };
+    let tenant = || format!("namespace {}", quote(namespace));
+    let more: BTreeSet<_> =
+        claims.iter().map(|own| BlockId::of(&own.value())).filter(|id| !blocks.contains(id)).collect();
+    if pending + claims.len() > MAX_PENDING || !more.is_empty() && blocks.len() + more.len() > MAX_PENDING_BLOCKS {
+        return backlog(tenant(), format!("{pending} values in {} Blocks", blocks.len()), ages(&|_, _| true));
+    }
+    for stock in stocks(&claims, catalog) {
+        let most = pending + stock.taken;
+        let left = stock.left(index, LEFT_BY_CONTROLLER * most);
+        let of_controller = MAX_PENDING_OF_CONTROLLER.min(left / LEFT_BY_CONTROLLER);
+        let exceeds = |count: usize, limit: usize| count > 0 && count + stock.taken > limit.max(MIN_PENDING);
+        let what = |ages: &[Moment]| format!("{} values of {}", ages.len(), stock.pool);
+        if exceeds(pending, left) {
+            let all = ages(&|space, entry| stock.has(space, entry));
+            if exceeds(all.len(), left) {
+                return backlog(tenant(), what(&all), all);
+            }
+        }
+        if exceeds(pending, of_controller) && !new.placement.group.is_empty() {
+            let own = ages(&|space, entry| stock.has(space, entry) && is_sibling(new, space, entry));
+            let is_prompt = || own.iter().all(|since| now < *since + OVERDUE);
+            if exceeds(own.len(), of_controller) && !(is_prompt() && is_productive(new, stock.space, own.len(), index))
+            {
+                return backlog(format!("the controller {}", quote(&new.placement.group)), what(&own), own);
+            }
+        }
+    }
+    Ok(())
+}
