@@ -6,6 +6,7 @@ use std::sync::Arc;
 use berth_api::block::Stored;
 use berth_core::{Entry, Holder, HolderKey, Interface, Kind, Space, Text, Workload};
 
+use crate::clients::FORGED;
 use crate::pools;
 use crate::process::Process;
 use crate::server::{Server, State};
@@ -89,12 +90,18 @@ pub fn settled(server: &Server, processes: &[&Arc<Process>]) -> Result<(), Strin
     {
         let (key, value) = (entry.holder.key(), id.space.value(entry.number));
         let value = if let Space::Ip { name, .. } = &id.space { format!("{name}/{value}") } else { value.to_string() };
-        let has_set = || state.objects.keys().any(|own| own.kind == Kind::STATEFUL_SET);
-        let waits =
-            entry.holder.kind == Kind::STATEFUL_SET && has_set() && state.get(&Kind::POD, &entry.holder).is_none();
+        let has_set = state.objects.keys().any(|own| own.kind == Kind::STATEFUL_SET);
+        let is_forged = entry.holder.name.to_string() == FORGED;
+        let is_ordinal = entry.holder.kind == Kind::STATEFUL_SET && has_set && !is_forged;
+        let waits = is_ordinal && state.get(&Kind::POD, &entry.holder).is_none();
+        // A pod whose StatefulSet went before it was confirmed holds its values as any pod does.
+        let is_of = |holder: &Holder| match holder.kind == Kind::STATEFUL_SET && (is_forged || !has_set) {
+            true if entry.holder.kind == Kind::POD => entry.holder == Holder { kind: Kind::POD, ..holder.clone() },
+            _ => entry.holder == *holder && !is_forged,
+        };
         match carried.remove(&(key, value.clone())) {
             Some(None) if entry.is_bound() => {}
-            Some(Some((holder, slot))) if (holder, &slot, true) == (&entry.holder, &entry.slot, entry.is_bound()) => {}
+            Some(Some((holder, slot))) if is_of(holder) && slot == entry.slot && entry.is_bound() => {}
             None if waits && entry.is_bound() => {}
             other => return Err(format!("leak: the ledger has {value} as {entry:?}, and the objects as {other:?}")),
         }

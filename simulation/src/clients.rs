@@ -47,6 +47,9 @@ fn manifest(server: &Server, holder: Holder, old: Option<&Workload>) -> Workload
     workload
 }
 
+/// A pod that names the StatefulSet as its owner, and is none of its ordinals.
+pub const FORGED: &str = "db-7";
+
 pub async fn request(server: Arc<Server>, webhook: Arc<Process>) {
     // A VMI and its launcher pods are KubeVirt's to delete.
     let is_users = |object: &&Arc<Object>| object.sighting.kind != Kind::VMI && !object.is_launcher();
@@ -58,7 +61,7 @@ pub async fn request(server: Arc<Server>, webhook: Arc<Process>) {
         (3..7, Some(object)) if object.sighting.kind == Kind::VM => (object.workload.holder.clone(), Some(object)),
         (7, _) => (holder(Kind::VM, "vm-*"), None),
         (8, _) => (holder(Kind::POD, "pod-*"), None),
-        (9, _) if has_set => (holder(Kind::STATEFUL_SET, server.any::<&str>(&["db-0", "db-1"])), None),
+        (9, _) if has_set => (holder(Kind::STATEFUL_SET, server.any::<&str>(&["db-0", "db-1", FORGED])), None),
         (9, _) => {
             let set = Workload::new(holder(Kind::STATEFUL_SET, "db"));
             return drop(server.state.lock().store(Kind::STATEFUL_SET, Role::Set(0..2), set, |_| {}));

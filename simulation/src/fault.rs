@@ -1,6 +1,6 @@
 //! Faults that can be put into Berth, to show that the checks would notice.
 
-use berth_core::{Carried, Flaw, Kind, Link, Sighting, Thing, Workload};
+use berth_core::{Carried, Flaw, Kind, Link, Role, Sighting, Thing, Workload};
 
 use crate::pools;
 
@@ -40,11 +40,13 @@ pub enum Fault {
     EditTrusted,
     /// A Block that could not be read is not written back once it is deleted.
     ForeignForgotten,
+    /// Any pod that names a StatefulSet as its owner is one of its ordinals.
+    OwnersWord,
 }
 
 impl Fault {
     /// Those about what reaches the wire, each with its name on the command line.
-    pub const NAMED: [(&str, Self); 8] = [
+    pub const NAMED: [(&str, Self); 9] = [
         ("template-unread", Self::TemplateUnread),
         ("address-follows", Self::AddressFollows),
         ("null-annotation", Self::NullAnnotation),
@@ -53,6 +55,7 @@ impl Fault {
         ("launchers-word", Self::LaunchersWord),
         ("edit-trusted", Self::EditTrusted),
         ("foreign-forgotten", Self::ForeignForgotten),
+        ("owners-word", Self::OwnersWord),
     ];
 }
 
@@ -89,6 +92,7 @@ pub fn sight(fault: Option<Fault>, mut sighting: Sighting) -> Sighting {
             sighting.carried = sighting.carried.iter().cloned().chain(twins.flatten()).collect();
         }
         Some(Fault::LaunchersWord) => sighting.unproven = None,
+        Some(Fault::OwnersWord) if matches!(sighting.role, Role::Set(_)) => sighting.role = Role::Set(0..u32::MAX),
         _ => {}
     }
     sighting

@@ -23,7 +23,8 @@ fn taking_away_any_of_four_rules_is_caught_as_a_duplicate() {
 #[test]
 fn each_fault_about_the_wire_is_caught_as_what_it_causes() {
     for (name, fault) in Fault::NAMED {
-        let effect = if [Fault::SpaceIgnored, Fault::LaunchersWord].contains(&fault) { "leak" } else { "duplicate" };
+        let leaks = [Fault::SpaceIgnored, Fault::LaunchersWord, Fault::OwnersWord].contains(&fault);
+        let effect = if leaks { "leak" } else { "duplicate" };
         assert!(
             (0..SEEDS).any(|seed| run_with(seed, Some(fault)).failure.is_some_and(|why| why.starts_with(effect))),
             "{name}"

@@ -1,14 +1,17 @@
 //! A user with rights in one namespace, and the worst that such a user can bring.
 
 use anyhow::{Result, ensure};
+use futures::future::try_join_all;
 use serde_json::{Value, json};
+use tokio::net::TcpStream;
 
 use crate::fixtures::{MULTUS, annotated, metadata, namespace, plain_pod, pod, quota, vm, within};
-use crate::{Api, Reply, Testbed, eventually, merge};
+use crate::{Api, Connection, Pod, Reply, Testbed, eventually, merge};
 
 pub const CALICO: &str = "cni.projectcalico.org/ipAddrs";
 pub const KUBE_OVN: &str = "ovn.kubernetes.io/ip_address";
 
+#[derive(Clone)]
 pub struct Tenant {
     pub api: Api,
     pub name: &'static str,
@@ -39,6 +42,19 @@ impl Testbed {
         self.api.create(&within(tenant.name, quota("no-pods", &json!({"pods": "0"})))).await?;
         let refused = async || tenant.dry_run(&plain_pod("probe")).await?.refused(403, "exceeded quota");
         eventually("the quota is in force", refused).await
+    }
+
+    /// Opens more connections to a webhook's ports than there is room for, which say nothing, and 40 uploads that never end.
+    pub async fn crowd(&self, webhook: &Pod) -> Result<(Vec<TcpStream>, Vec<Connection>)> {
+        let (caller, mut silent) = (self.caller().await?, Vec::new());
+        for (port, count) in [("https", 1100), ("metrics", 100)] {
+            for _ in 0..count {
+                silent.push(TcpStream::connect(webhook.port(port)?).await?);
+            }
+        }
+        let mut stalled = try_join_all((0..40).map(|_| caller.connect(webhook))).await?;
+        try_join_all(stalled.iter_mut().map(|connection| connection.stall(8 << 20, 40 << 10))).await?;
+        Ok((silent, stalled))
     }
 }
 
@@ -115,9 +131,13 @@ pub fn replica_set(name: &str, replicas: u32, network: &str) -> Value {
     json!({"apiVersion": "apps/v1", "kind": "ReplicaSet", "metadata": metadata(name), "spec": spec})
 }
 
-/// Checks that a process's peak memory is under this many MiB, and returns it.
-pub fn peak_under(pod: &crate::Pod, limit: u64) -> Result<u64> {
-    let peak = pod.process.memory("VmHWM")? >> 10;
+/// A process's peak memory, in MiB.
+pub fn peak(pod: &Pod) -> Result<u64> {
+    Ok(pod.process.memory("VmHWM")? >> 10)
+}
+
+pub fn peak_under(pod: &Pod, limit: u64) -> Result<()> {
+    let peak = peak(pod)?;
     ensure!(peak < limit, "the {} has taken {peak} MiB", pod.component);
-    Ok(peak)
+    Ok(())
 }

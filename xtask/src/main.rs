@@ -2,6 +2,7 @@
 
 mod bench;
 mod cargo;
+mod chaos;
 mod dashboard;
 mod demo;
 mod generate;
@@ -11,9 +12,9 @@ mod tools;
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
+use berth_testbed::interop;
 use berth_testbed::tools::{CONTROL_PLANE, FOR_TESTS};
-use berth_testbed::{Testbed, chaos, interop};
 use clap::Parser;
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -40,14 +41,8 @@ enum Task {
     },
     /// Run seeds of the simulation, in a release build
     Simulate(simulate::Flags),
-    /// Churn workloads on a real control plane under faults, and check the history
-    Chaos {
-        /// How many operations must have had a definite outcome
-        #[arg(long, default_value = "100000")]
-        operations: u64,
-        #[arg(long, default_value = "1")]
-        seed: u64,
-    },
+    /// Run Berth on a real control plane with a noisy tenant, and under faults
+    Chaos(chaos::Flags),
     /// Measure Berth against a webhook that records nothing
     Bench {
         /// Default: all
@@ -100,15 +95,8 @@ fn main() -> Result<()> {
             cargo::run(&["build", "--quiet", "--bin", "berth", "--bin", "relay"])?;
             run(suite.run())
         }
-        Task::Simulate(_) | Task::Chaos { .. } | Task::Bench { .. } if cfg!(debug_assertions) => {
-            cargo::again_in_release()
-        }
-        Task::Chaos { operations, seed } => run(async {
-            let bed = Testbed::start(chaos::setup()).await?;
-            println!("Churning until {operations} operations are done, with the seed {seed}.");
-            print!("{}", chaos::run(&bed, seed, operations).await.with_context(|| bed.logs())?);
-            Ok(())
-        }),
+        Task::Simulate(_) | Task::Chaos(_) | Task::Bench { .. } if cfg!(debug_assertions) => cargo::again_in_release(),
+        Task::Chaos(flags) => run(chaos::run(flags)),
         Task::Bench { parts } => run(bench::run(parts)),
         Task::Simulate(flags) => simulate::run(flags),
         Task::Test { filter } => test(filter),

@@ -166,7 +166,7 @@ pub struct WebhookFlags {
     /// How long a self-managed CA lasts. It is replaced after two thirds of that
     #[arg(long, value_name = "TIME", value_parser = at_least::<15>, default_value = "365d")]
     pub ca_validity: Duration,
-    /// How many admissions may wait for the ledger. More are refused at once, with 429
+    /// How many admissions may wait for the ledger, four fifths of them for one namespace. More are refused at once, with 429
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..), default_value = "256")]
     pub max_waiting: u16,
     /// How long to go on serving after SIGTERM

@@ -1,11 +1,15 @@
 //! Turns by namespace, so that a tenant with much to do delays only itself.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::pin::pin;
 use std::sync::Arc;
+use std::task::Poll;
+use std::time::Duration;
 
 use berth_core::Text;
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::time::Instant;
 
 /// A queue for each namespace, served in turn.
 #[derive(Debug)]
@@ -89,6 +93,34 @@ impl Drop for Turn<'_> {
     }
 }
 
+/// The calls of one namespace may take this long in a round, added up. Several run at once, so it is a second or two.
+const ROUND_SHARE: Duration = Duration::from_secs(16);
+
+/// One round of a loop over all objects of a kind. What is past a namespace's share waits for the next.
+#[derive(Debug, Default)]
+pub struct Round(Mutex<BTreeMap<Text, Duration>>);
+
+impl Round {
+    /// `None` if the work is put off. Work that waits for nothing costs nothing.
+    pub async fn run<T>(&self, namespace: &Text, work: impl Future<Output = T>) -> Option<T> {
+        if self.0.lock().get(namespace).is_some_and(|spent| *spent >= ROUND_SHARE) {
+            return None;
+        }
+        let (began, mut work) = (Instant::now(), pin!(work));
+        if let Poll::Ready(result) = futures::poll!(&mut work) {
+            return Some(result);
+        }
+        let result = work.await;
+        *self.0.lock().entry(namespace.clone()).or_default() += began.elapsed();
+        Some(result)
+    }
+
+    /// How long the next round can wait, if otherwise it could wait for `limit`.
+    pub fn pause(&self, limit: Duration) -> Duration {
+        if self.0.lock().values().any(|spent| *spent >= ROUND_SHARE) { Duration::ZERO } else { limit }
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use futures::FutureExt;
@@ -104,6 +136,18 @@ mod tests {
         assert_eq!(queue.count("noisy"), (3, 5));
         let served = std::iter::from_fn(|| queue.pop(|namespace| namespace != "held")).map(|(_, item)| item);
         assert_eq!((Vec::from_iter(served), queue.count("noisy")), (vec![1, 4, 2, 3], (0, 1)));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_round_puts_off_only_the_namespace_that_has_had_its_share() {
+        let (round, mut done) = (Round::default(), Vec::new());
+        assert_eq!(round.pause(ROUND_SHARE), ROUND_SHARE);
+        for namespace in ["noisy", "noisy", "noisy", "quiet"] {
+            done.push(
+                round.run(&namespace.into(), async { tokio::time::sleep(ROUND_SHARE / 2).await }).await.is_some(),
+            );
+        }
+        assert_eq!((done, round.pause(ROUND_SHARE)), (vec![true, true, false, true], Duration::ZERO));
     }
 
     #[test]

@@ -22,7 +22,7 @@ pub use client::{Cluster, PatchKind};
 pub use directory::{Directory, Pools};
 pub use error::ApiError;
 pub use events::{Events, Subject};
-pub use fair::{FairQueue, Lanes};
+pub use fair::{FairQueue, Lanes, Round};
 pub use metrics::{Described, Metrics};
 pub use mirror::{Mirror, Mirrored};
 pub use scope::Scope;

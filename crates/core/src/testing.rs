@@ -49,6 +49,7 @@ pub(crate) struct Desk {
     pub index: Index,
     pub namespace: Namespace,
     pub now: Moment,
+    pub bounds_pending: bool,
     cursors: Cursors,
     /// Numbers nonces and versions alike.
     serial: u64,
@@ -74,7 +75,11 @@ impl Desk {
     /// Plans, stores the claims, and returns the workload as it would be stored.
     pub fn admit(&mut self, new: &Workload, old: Option<&Workload>) -> Result<Workload, Refusal> {
         let request = Request { new, old, nonce: Nonce(self.next()), namespace: &self.namespace, time: 0 };
-        let Plan { claims, assignment, .. } = plan(request, &self.catalog, &self.index, &mut self.cursors)?;
+        let plan = plan(request, &self.catalog, &self.index, &mut self.cursors)?;
+        if self.bounds_pending {
+            check_pending(new, &plan, &self.catalog, &self.index, self.now).map_err(|backlog| backlog.refusal)?;
+        }
+        let Plan { claims, assignment, .. } = plan;
         for claim in claims {
             self.write(&BlockId::of(&claim.value()), &Change::Claim { entry: claim.entry, terms: claim.terms });
         }

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use berth_api::claim::{Ipam, PROTECT, RELEASE, Unserved};
 use berth_api::{Meta, Resource, names};
-use berth_cluster::{ApiError, Backoff, Mirror, Mirrored, Pools, Scope, Wakeups};
+use berth_cluster::{ApiError, Backoff, Mirror, Mirrored, Pools, Round, Scope, Wakeups};
 use berth_core::{Cause, HolderKey, Kind, Namespace, PoolKey, PoolKind, Refusal, Text, quote};
 use berth_ledger::Admission;
 use futures::{StreamExt, stream};
@@ -41,6 +41,7 @@ async fn serve_all(term: &Term<'_>, claims: &Mirror<Arc<Ipam>>, addresses: &Mirr
         // Whoever has waited longest is first in line for a freed address.
         all.sort_by_key(|claim| claim.metadata.creation_timestamp.clone());
         term.engine.set_addressed(machines_of(&all, &addresses.now()));
+        let round = Round::default();
         let step = async |claim: Arc<Ipam>| {
             let (meta, before) = (&claim.metadata, failing.get(&claim.metadata.uid).copied());
             if let Some(waiting) = before.filter(|(next, _)| Instant::now() < *next) {
@@ -49,7 +50,10 @@ async fn serve_all(term: &Term<'_>, claims: &Mirror<Arc<Ipam>>, addresses: &Mirr
             let address = addresses.now().get(&meta.namespace, &meta.name).cloned();
             let (job, mut backoff) =
                 (Job { term, pools, claim: &claim }, before.map(|(_, backoff)| backoff).unwrap_or_default());
-            let failed = term.went_wrong("serve a claim", meta, job.run(address.as_deref()).await);
+            let Some(result) = round.run(&meta.namespace, job.run(address.as_deref())).await else {
+                return before.map(|before| (meta.uid.clone(), before));
+            };
+            let failed = term.went_wrong("serve a claim", meta, result);
             failed.then(|| (meta.uid.clone(), (Instant::now() + backoff.next(RETRY_LIMIT), backoff)))
         };
         failing = stream::iter(all).map(step).buffered(AT_ONCE).filter_map(async |retry| retry).collect().await;
@@ -57,11 +61,12 @@ async fn serve_all(term: &Term<'_>, claims: &Mirror<Arc<Ipam>>, addresses: &Mirr
         for Ipam { metadata, .. } in addresses.all().iter().map(|address| &**address) {
             if metadata.deletion_timestamp.is_some() && claims.now().get(&metadata.namespace, &metadata.name).is_none()
             {
-                failed |= term.went_wrong("let an address go", metadata, let_go(term, metadata).await);
+                let result = round.run(&metadata.namespace, let_go(term, metadata)).await;
+                failed |= term.went_wrong("let an address go", metadata, result.unwrap_or(Ok(())));
             }
         }
         // No watch here tells of a namespace's new labels, which may let a refused claim in.
-        wakeups.wait(failed, Duration::from_secs(10)).await;
+        wakeups.wait(failed, round.pause(Duration::from_secs(10))).await;
     }
 }
 

@@ -154,3 +154,33 @@ impl Lease {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::io::{BufRead, BufReader, Write};
+    use std::net::TcpListener;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn the_lease_is_renewed_while_the_leaders_own_thread_is_stuck() {
+        let (server, lease) = (TcpListener::bind("127.0.0.1:0").unwrap(), Arc::new(Lease::new("berth")));
+        let url = format!("http://{}", server.local_addr().unwrap());
+        let cluster = Cluster::new(kube::Config::new(url.parse().unwrap())).unwrap();
+        let held = serde_json::json!({"metadata": {}, "spec": {"holderIdentity": lease.identity}}).to_string();
+        let (tell, requests) = std::sync::mpsc::channel();
+        std::thread::spawn(move || {
+            for mut stream in server.incoming().flatten().take(2) {
+                let head = BufReader::new(&stream).lines().map(Result::unwrap).take_while(|line| !line.is_empty());
+                tell.send(Vec::from_iter(head).remove(0)).unwrap();
+                let _ = write!(stream, "HTTP/1.1 200 OK\r\nConnection: close\r\n\r\n{held}");
+            }
+        });
+        let mut keep = std::pin::pin!(lease.keep(&cluster));
+        assert!(futures::poll!(&mut keep).is_pending());
+        // These waits block the runtime's only thread.
+        for method in ["GET", "PUT"] {
+            assert!(requests.recv_timeout(RENEW_BY).unwrap().starts_with(method));
+        }
+    }
+}

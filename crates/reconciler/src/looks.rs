@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use berth_api::Meta;
-use berth_cluster::{ApiError, Backoff};
+use berth_cluster::{ApiError, Backoff, Round};
 use berth_core::Text;
 use futures::{StreamExt, stream};
 use tokio::time::Instant;
@@ -22,6 +22,8 @@ pub(crate) type Key = (Text, Text);
 struct Look<T> {
     cause: T,
     next: Option<Instant>,
+    /// It was due, and its namespace had had its share.
+    put_off: bool,
     backoff: Backoff,
 }
 
@@ -49,19 +51,24 @@ impl<T: PartialEq> Looks<T> {
         let (mut before, mut due) = (std::mem::take(&mut self.0), Vec::new());
         for (key, cause, unsettled) in objects {
             match before.remove(&key).filter(|known| known.cause == cause) {
-                Some(_) if !unsettled => drop(self.0.insert(key, Look { cause, next: None, backoff: START })),
+                Some(known) if known.put_off => due.push((key, cause, known.backoff)),
+                Some(known) if !unsettled => drop(self.0.insert(key, Look { next: None, backoff: START, ..known })),
                 Some(known) if known.next.is_some_and(|next| Instant::now() < next) => drop(self.0.insert(key, known)),
                 known => due.push((key, cause, known.map_or(START, |known| known.backoff))),
             }
         }
+        let round = Round::default();
         let one = async |(key, cause, mut backoff): (Key, T, Backoff)| {
             let meta = Meta { namespace: key.0.clone(), name: key.1.clone(), ..Meta::default() };
-            let failed = term.went_wrong(step, &meta, look(&key).await);
+            let Some(result) = round.run(&key.0, look(&key)).await else {
+                return (key, Look { cause, next: None, put_off: true, backoff });
+            };
+            let failed = term.went_wrong(step, &meta, result);
             let next = Some(Instant::now() + backoff.next(if failed { AFTER_ERROR } else { term.options.resync }));
-            (key, Look { cause, next, backoff })
+            (key, Look { cause, next, put_off: false, backoff })
         };
         self.0.extend(stream::iter(due).map(one).buffer_unordered(AT_ONCE).collect::<Vec<_>>().await);
         let next = self.0.values().filter_map(|look| look.next).min();
-        next.map_or(term.options.resync, |next| next.saturating_duration_since(Instant::now()))
+        round.pause(next.map_or(term.options.resync, |next| next.saturating_duration_since(Instant::now())))
     }
 }

@@ -194,3 +194,24 @@ impl AsyncWrite for Guarded {
         Pin::new(&mut self.stream).poll_shutdown(context)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_full_port_gives_up_the_greediest_peers_least_useful_connection_and_never_a_working_one() {
+        use Stage::*;
+        for (open, spare) in [
+            (&[(1, New), (2, Served), (2, Served)][..], Some(1)),
+            (&[(2, Served), (2, New), (1, New)], Some(1)),
+            (&[(2, Working), (2, Working), (1, Served)], Some(2)),
+            (&[(1, Working)], None),
+        ] {
+            let until = Instant::now();
+            let each =
+                |&(peer, stage)| Open { peer: [192, 0, 2, peer].into(), stage, until, _alive: oneshot::channel().0 };
+            assert_eq!(Connections { open: (0..).zip(open.iter().map(each)).collect(), count: 0 }.spare(), spare);
+        }
+    }
+}

@@ -3,6 +3,8 @@
 mod churn;
 mod faults;
 mod history;
+pub mod neighbours;
+mod noise;
 mod wire;
 
 use std::cell::Cell;

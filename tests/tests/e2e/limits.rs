@@ -3,7 +3,6 @@
 use berth_testbed::tenant::*;
 use futures::future::try_join_all;
 use tokio::io::AsyncReadExt;
-use tokio::net::TcpStream;
 
 use crate::harness::*;
 
@@ -23,16 +22,7 @@ fn oversized_objects_and_stalled_callers_leave_the_webhook_small_and_serving() -
         let widest = tenant.create(&vm("widest", &Vec::from_iter(names.iter().map(String::as_str)))).await?;
         bed.await_bound(&values_of([&widest])).await?;
 
-        // More connections than there is room for say nothing, and other callers never end their uploads.
-        let caller = bed.caller().await?;
-        let mut silent = Vec::new();
-        for (port, count) in [("https", 1100), ("metrics", 100)] {
-            for _ in 0..count {
-                silent.push(TcpStream::connect(webhook.port(port)?).await?);
-            }
-        }
-        let mut stalled = try_join_all((0..40).map(|_| caller.connect(webhook))).await?;
-        try_join_all(stalled.iter_mut().map(|connection| connection.stall(8 << 20, 40 << 10))).await?;
+        let (mut silent, _stalled) = bed.crowd(webhook).await?;
         let large = annotated(vm("large", &["default"]), "padding", &"x".repeat(200_000));
         for object in [vm("small", &["default"]), large] {
             assert_eq!(macs_of(&tenant.post(&object).await?.object()?).len(), 1);

@@ -191,14 +191,15 @@ fn a_guests_interface_wants_a_mac_unless_it_takes_over_the_pods() {
 }
 
 #[test]
-fn kube_ovns_subnet_holds_for_an_attachment_and_what_it_writes_back_is_not_checked() {
+fn kube_ovns_subnet_holds_for_an_attachment_and_its_mark_excuses_no_value() {
     let key = |name: &str| format!("blue.ns.ovn.kubernetes.io/{name}");
     let annotations =
         json!({names::MULTUS: "blue", key("logical_switch"): "lab", key("ip_address"): IP, key("allocated"): "true"});
     let pod = json!({"metadata": {"name": "web", "annotations": annotations}}).to_string();
-    for (old, subnets) in [(None, &["lab", "lab"][..]), (Some(&*pod), &["lab"])] {
+    for old in [None, Some(&*pod)] {
         let interfaces = POD.review(&pod, old, "ns").unwrap().new.interfaces;
-        assert_eq!(Vec::from_iter(interfaces.iter().map(|own| own.subnet.as_str())), subnets);
+        let read = interfaces.iter().map(|own| (own.subnet.as_str(), own.ips.len(), own.assigned));
+        assert_eq!(Vec::from_iter(read), [("lab", 0, false), ("lab", 1, true)]);
     }
 }
 

@@ -143,3 +143,31 @@ pub fn catalog<'a>(objects: impl IntoIterator<Item = &'a PoolObject>, installati
     }
     Catalog { edited, ..Catalog::new(addresses, domains, broken) }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    /// A pool whose generation 1 was Ready.
+    fn version(generation: i64) -> PoolObject {
+        let spec = json!({"ranges": ["02:00:00:00:00:01"]});
+        let status = json!({"adopted": {"generation": 1, "installation": "first", "spec": spec.to_string()}});
+        let metadata = json!({"name": "macs", "uid": "1", "generation": generation});
+        PoolObject::read(PoolKind::Mac, &json!({"metadata": metadata, "spec": spec, "status": status}).to_string())
+    }
+
+    #[test]
+    fn an_edited_pool_serves_only_where_every_spec_since_it_was_ready_is_known() {
+        for (case, pool, installation, serves) in [
+            ("a new replica, after one edit", version(2), "first", true),
+            ("a new replica, after two", version(3), "first", false),
+            ("one that saw both", version(3).following(&version(2)), "first", true),
+            ("one whose watch skipped an edit", version(4).following(&version(2)), "first", false),
+            ("another installation", version(2), "second", false),
+        ] {
+            assert_eq!(catalog([&pool], installation).edited.contains_key(&pool.key), serves, "{case}");
+        }
+    }
+}

@@ -151,3 +151,60 @@ pub fn check_pending(
     }
     Ok(())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::*;
+    use crate::*;
+
+    fn desk(range: &str) -> Desk {
+        let mut desk = Desk::new([ips("blue", range)]);
+        desk.bounds_pending = true;
+        desk
+    }
+
+    fn of_controller(name: &str) -> Workload {
+        let mut new = vm(&format!("{name}-*"));
+        new.placement.group = name.into();
+        new
+    }
+
+    /// How many are admitted, and why the next is not.
+    fn fill(desk: &mut Desk, new: impl Fn(usize) -> Workload) -> (usize, Cause) {
+        (0..2000).find_map(|nth| Some((nth, desk.create(&new(nth)).err()?))).unwrap()
+    }
+
+    #[test]
+    fn a_controller_that_stores_nothing_gets_an_eighth_and_its_namespace_half() {
+        for (range, controller, namespace) in [("192.0.2.0/27", 4, 15), ("192.0.2.0/24", 31, 127)] {
+            let mut desk = desk(range);
+            assert_eq!(fill(&mut desk, |_| of_controller("web")), (controller, Cause::Quota), "{range}");
+            assert_eq!(fill(&mut desk, |nth| vm(&format!("n{nth}"))), (namespace - controller, Cause::Busy), "{range}");
+            let mut other = vm("other");
+            other.holder.namespace = "other".into();
+            assert!(desk.create(&other).is_ok() && desk.create(&vm("n0")).is_ok(), "a repeat adds nothing");
+        }
+    }
+
+    #[test]
+    fn a_controller_that_stores_its_objects_is_held_back_only_once_a_value_is_overdue() {
+        let mut desk = desk("10.0.0.0/16");
+        assert_eq!(fill(&mut desk, |_| of_controller("web")), (MAX_PENDING_OF_CONTROLLER, Cause::Quota));
+        desk.create(&vm("web-x7k2p")).unwrap();
+        assert!((0..50).all(|_| desk.create(&of_controller("web")).is_ok()));
+        desk.now = desk.now + OVERDUE;
+        assert_eq!(desk.create(&of_controller("web")), Err(Cause::Quota));
+    }
+
+    #[test]
+    fn macs_that_no_pool_has_fill_only_so_many_blocks() {
+        let scattered = |nth: usize| {
+            let mut new = vm(&format!("n{nth}"));
+            let mac = format!("06:00:{:02x}:{:02x}:00:01", nth >> 8, nth & 0xff);
+            (new.interfaces[0].mac, new.interfaces[0].ip_want) = (MacField::Set(mac.parse().unwrap()), IpWant::Never);
+            new
+        };
+        assert_eq!(fill(&mut desk("10.0.0.0/16"), scattered), (MAX_PENDING_BLOCKS, Cause::Busy));
+    }
+}

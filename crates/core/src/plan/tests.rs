@@ -30,6 +30,50 @@ fn a_namespace_stays_within_its_quota_however_it_asks() {
 }
 
 #[test]
+fn macs_outside_every_pool_have_a_quota_of_their_own_whatever_the_labels() {
+    let selector = Selector(vec![Requirement { key: "chosen".into(), operator: Operator::Exists }]);
+    for selector in [Selector::default(), selector] {
+        let mut pool = Pool { selector, ..macs("a", A) };
+        pool.gives.max_per_namespace = Some(2);
+        let mut desk = Desk::new([pool]);
+        let results = [
+            ("one", "n1 blue :10, n2 blue :11, n3 blue :12"),
+            ("two", "n1 blue :10, n2 blue :11"),
+            ("three", "n1 blue :12"),
+        ]
+        .map(|(name, interfaces)| desk.create(&wired(name, interfaces)).map(drop));
+        assert_eq!(results, [Err(Cause::Quota), Ok(()), Err(Cause::Quota)]);
+    }
+}
+
+#[test]
+fn an_edited_pool_gives_only_what_every_spec_since_its_last_pass_has_covered() {
+    let (one, both) = (macs("a", A), macs("a", &format!("{A}-{B}")));
+    let (paused, waits) = (Pool { paused: true, ..both.clone() }, Err(Cause::NotReady));
+    for (case, specs, expected) in [
+        ("it is the same", [&both, &both, &both], [Ok(A), Ok(B), Err(Cause::Full)]),
+        ("it has grown", [&one, &one, &both], [Ok(A), waits, waits]),
+        ("it has shrunk and grown again", [&both, &one, &both], [Ok(A), waits, waits]),
+        ("it was paused", [&both, &paused, &both], [waits; 3]),
+    ] {
+        let mut desk = Desk::new([Pool { ready: false, ..both.clone() }]);
+        let covered = specs.map(Coverage::of_addresses).into_iter().reduce(|all, next| all.and(&next));
+        desk.catalog.edited.insert(both.key.clone(), covered.unwrap());
+        let results = ["one", "two", "three"].map(|name| desk.create(&vm(name)));
+        assert_eq!(results, expected.map(|own| own.map(String::from)), "{case}");
+    }
+}
+
+#[test]
+fn duplicates_of_one_value_leave_room_for_its_neighbours() {
+    let mut pool = macs("a", &format!("{A}-{B}"));
+    pool.gives.duplicates = Duplicates::Warn;
+    let mut desk = Desk::new([pool]);
+    let refused = (0..2000).find(|nth| desk.create(&wired(&format!("n{nth}"), "n1 blue :0a")).is_err());
+    assert_eq!((refused, desk.create(&vm("other"))), (Some(960), Ok(B.into())));
+}
+
+#[test]
 fn a_request_only_address_is_given_when_asked_for_and_stays_when_the_request_goes() {
     let mut pool = ips("blue", "192.0.2.0/30");
     pool.gives.pickable = Values::default();

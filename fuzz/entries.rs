@@ -1,0 +1,3 @@
+#![no_main]
+
+libfuzzer_sys::fuzz_target!(|recipe: &str| berth_fuzz::entries(recipe));
