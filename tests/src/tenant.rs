@@ -83,7 +83,10 @@ pub fn addresses(net: u8, count: u32) -> Vec<String> {
 /// Objects that are over a limit, each with what its refusal says.
 pub fn oversized() -> Vec<(Value, &'static str)> {
     let requests = json!({"n1": vec!["10.0.0.1"; 10_000]}).to_string();
-    let asking = annotated(plain_pod("many"), "berth.dev/mac-pool", "none");
+    let terms = json!([{"matchExpressions": vec![json!({"key": "a", "operator": "Exists"}); 9000]}]);
+    let affinity =
+        json!({"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}});
+    let hiding = annotated(plain_pod("many"), "cni.projectcalico.org/hwAddr", "02:b7:00:00:00:00");
     vec![
         (
             annotated(vm("many", &["n1"; 2000]), "berth.dev/request-ips", &requests),
@@ -94,7 +97,11 @@ pub fn oversized() -> Vec<(Value, &'static str)> {
             "10000 addresses are more than the 16",
         ),
         (pod("many", &vec!["a"; 125_000].join(",")), "has more than the 16384 items allowed"),
-        (annotated(asking, KUBE_OVN, &addresses(0, 200_000).join(",")), "is longer than the 256 KiB allowed"),
+        (
+            annotated(plain_pod("many"), KUBE_OVN, &addresses(0, 200_000).join(",")),
+            "is longer than the 256 KiB allowed",
+        ),
+        (merge(hiding, json!({"spec": {"affinity": affinity}})), "one of its fields is longer"),
     ]
 }
 

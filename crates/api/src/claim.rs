@@ -2,7 +2,7 @@
 
 use berth_core::limits::MAX_NAME;
 use berth_core::{
-    Address, Addresses, Choice, Holder, Interface, IpWant, Kind, Link, Pool, Text, Workload, Zone, bounded,
+    Address, Addresses, Choice, Flaw, Holder, Interface, IpWant, Kind, Link, Pool, Text, Workload, Zone, bounded,
 };
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -55,6 +55,9 @@ pub struct Ipam {
     spec: Spec,
     #[serde(deserialize_with = "small")]
     status: Status,
+    /// How its metadata is too large, and so was not kept whole.
+    #[serde(skip)]
+    excess: Option<String>,
 }
 
 /// Why a claim has no address, in the contract's words, and in Berth's.
@@ -66,9 +69,10 @@ pub(crate) fn interface() -> Interface {
 
 impl Ipam {
     pub fn read(json: &str) -> serde_json::Result<Self> {
-        let Self { api_version, metadata, mut spec, status } = serde_json::from_str(json)?;
+        let Self { api_version, metadata, mut spec, status, .. } = serde_json::from_str(json)?;
         [&mut spec.cluster_name, &mut spec.pool_ref.name].into_iter().for_each(|name| *name = bounded(name, MAX_NAME));
-        Ok(Self { api_version, metadata: metadata.slim(&[names::PAUSED]), spec, status })
+        let excess = metadata.check_whole().err();
+        Ok(Self { api_version, metadata: metadata.slim(&[names::PAUSED]), spec, status, excess })
     }
 
     /// The IpPool that it refers to. `None` if it is another provider's.
@@ -86,6 +90,8 @@ impl Ipam {
     pub fn workload(&self, pool: &Pool<Addresses>) -> Workload {
         let mut workload = Workload::new(Holder { uid: None, ..self.metadata.holder(Kind::IP_ADDRESS) });
         workload.labels = self.metadata.label_set();
+        let flaw = |message| Flaw { message, text: String::new(), hides_values: false };
+        workload.flaws.extend(self.excess.clone().map(flaw));
         workload.choices.ip = Choice::Only([pool.key.name.clone()].into());
         workload.interfaces.push(Interface { ip_want: IpWant::EachFamily, ..interface() });
         workload.placement.zone = pool.gives.domain.clone().map(|name| Zone { name, ..Zone::default() });

@@ -12,6 +12,8 @@ pub const MAX_TEXT: usize = 256 << 10;
 pub const MAX_ITEMS: usize = 16_384;
 /// An object's labels, annotations, owners or finalizers.
 pub const MAX_KEYS: usize = 1024;
+/// The bytes of its labels, owners and finalizers together, which caches keep.
+pub const MAX_KEPT: usize = 64 << 10;
 
 /// Says how a list or some JSON is too large to parse. Its items are counted by the signs that can start one.
 pub fn check(text: &str) -> Result<(), String> {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use berth_core::limits::{MAX_KEPT_LABELS, MAX_NAME, MAX_WORD};
+use berth_core::limits::{MAX_NAME, MAX_WORD};
 use berth_core::{Choice, Choices, Holder, Kind, Labels, Name, PoolKind, Text, Version, bounded};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use k8s_openapi::jiff::Timestamp;
@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use crate::limits::{check_whole, first_items, first_keys, small};
+use crate::limits::{MAX_KEPT, check_whole, first_items, first_keys, small};
 
 pub(crate) type Map = BTreeMap<String, String>;
 
@@ -136,20 +136,34 @@ impl Meta {
         self.finalizers.iter().flatten().any(|own| own == finalizer)
     }
 
-    /// Says which list or map was too long to be read whole.
+    /// Says which list or map was too long to be read or kept whole.
     pub fn check_whole(&self) -> Result<(), String> {
         check_whole(self.labels.as_ref().map_or(0, Map::len), "labels")?;
         check_whole(self.annotations.as_ref().map_or(0, Map::len), "annotations")?;
         check_whole(self.owner_references.as_ref().map_or(0, Vec::len), "owners")?;
-        check_whole(self.finalizers.as_ref().map_or(0, Vec::len), "finalizers")
+        check_whole(self.finalizers.as_ref().map_or(0, Vec::len), "finalizers")?;
+        let labels = self.labels.iter().flatten().flat_map(|(key, value)| [key.len(), value.len()]);
+        let owners =
+            self.owner_references.iter().flatten().flat_map(|own| [&own.api_version, &own.kind, &own.name, &own.uid]);
+        let sizes =
+            labels.chain(owners.map(|text| text.len())).chain(self.finalizers.iter().flatten().map(String::len));
+        if sizes.sum::<usize>() > MAX_KEPT {
+            return Err(format!(
+                "its labels, owners and finalizers are longer than the {} KiB allowed",
+                MAX_KEPT >> 10
+            ));
+        }
+        Ok(())
     }
 
     /// What is worth keeping in a cache: of the annotations, only whether these are there.
     pub fn slim(mut self, flags: &[&str]) -> Self {
-        self.labels = self.labels.map(|labels| labels.into_iter().take(MAX_KEPT_LABELS).collect());
+        if self.check_whole().is_err() {
+            self.labels.iter_mut().for_each(|all| all.retain(|key, _| key == crate::names::CLUSTER_NAME));
+            self.owner_references = self.controller().cloned().map(|owner| vec![owner]);
+        }
         self.annotations.iter_mut().for_each(|all| all.retain(|key, _| flags.contains(&key.as_str())));
         self.annotations.iter_mut().flat_map(Map::values_mut).for_each(|text| *text = String::new());
-        self.owner_references.iter_mut().for_each(|owners| owners.retain(Owner::may_exist));
         self
     }
 

@@ -49,6 +49,8 @@ pub struct Cluster {
     versions: Arc<Mutex<BTreeMap<Resource, Text>>>,
     /// A tenant's objects decide how much is read in its namespace, and all calls share one queue in the API server.
     readers: Arc<Lanes>,
+    /// The namespace whose turns all reads take, in place of the one that they are made in.
+    tenant: Option<Text>,
     config: Arc<kube::Config>,
 }
 
@@ -92,6 +94,7 @@ impl Cluster {
             timeout: CALL_TIMEOUT,
             versions: Arc::default(),
             readers: Arc::new(Lanes::new(READERS)),
+            tenant: None,
             config: Arc::new(config),
         })
     }
@@ -101,8 +104,14 @@ impl Cluster {
         Self::new((*self.config).clone())
     }
 
+    /// The same connection, for what a tenant's object has Berth read outside its namespace.
+    pub(crate) fn for_tenant(&self, namespace: &Text) -> Self {
+        Self { tenant: Some(namespace.clone()), ..self.clone() }
+    }
+
     async fn turn_to_read(&self, scope: &Scope) -> Option<impl Sized> {
-        if scope.namespace.is_empty() { None } else { Some(self.readers.enter(&scope.namespace).await) }
+        let namespace = self.tenant.as_ref().unwrap_or(&scope.namespace);
+        if namespace.is_empty() { None } else { Some(self.readers.enter(namespace).await) }
     }
 
     /// The pod's namespace, or the kubeconfig's.

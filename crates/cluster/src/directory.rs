@@ -98,6 +98,7 @@ impl Directory {
                     && is_dns_label(namespace)
                     && is_dns_subdomain(name)
                 {
+                    let cluster = cluster.for_tenant(&workload.holder.namespace);
                     let json = cluster.get(Scope::within(Resource::NETWORK, namespace), name).await?;
                     unseen.insert(network.clone(), json.as_deref().map(Definition::read));
                 }

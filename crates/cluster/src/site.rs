@@ -40,6 +40,7 @@ impl Directory {
         if pools.is_empty() || !placement.open || !holder.is_valid() {
             return Ok(());
         }
+        let cluster = &cluster.for_tenant(&holder.namespace);
         let volumes =
             placement.volumes.iter().take(MAX_VOLUMES).map(|claim| is_tied(cluster, &holder.namespace, claim));
         let tied = futures::future::try_join_all(volumes).await?.contains(&true);

@@ -15,8 +15,6 @@ pub const MAX_WORD: usize = 128;
 pub const MAX_NAME: usize = 253;
 /// The pools that one annotation may name.
 pub const MAX_NAMED_POOLS: usize = 64;
-/// The labels that are remembered of a stored object.
-pub const MAX_KEPT_LABELS: usize = 128;
 
 /// What one namespace may have pending: values, and the Blocks that they are in.
 pub const MAX_PENDING: usize = 16_384;
@@ -25,6 +23,8 @@ pub const MAX_PENDING_BLOCKS: usize = 512;
 pub const MAX_PENDING_OF_CONTROLLER: usize = 256;
 /// So many of a pool's values may be pending for one namespace or controller, however few are left.
 pub const MIN_PENDING: usize = 4;
+/// So many of a pool's values may go to one object, however few that leaves.
+pub const MIN_OF_OBJECT: usize = 16;
 /// A value that has been pending for longer is probably for an object that was refused.
 pub const OVERDUE: Duration = Duration::from_secs(3);
 

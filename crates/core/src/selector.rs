@@ -1,6 +1,5 @@
 //! Labels, and the selectors of pools.
 
-use crate::limits::MAX_KEPT_LABELS;
 use crate::text::Text;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -12,11 +11,6 @@ pub struct Labels(
 impl Labels {
     pub fn get(&self, key: &str) -> Option<&str> {
         self.0.binary_search_by(|(own, _)| own.as_str().cmp(key)).ok().map(|at| self.0[at].1.as_str())
-    }
-
-    /// As many as are worth keeping in a cache.
-    pub(crate) fn kept(self) -> Self {
-        Self(self.0.into_iter().take(MAX_KEPT_LABELS).collect())
     }
 }
 

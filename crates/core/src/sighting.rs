@@ -107,14 +107,8 @@ impl Sighting {
             })
         });
         let Placement { zone, group, note, .. } = placement;
-        let placed = |zone: Zone| Placed {
-            zone: zone.name,
-            why: zone.why,
-            group,
-            note,
-            labels: labels.kept(),
-            choice: choices.domain,
-        };
+        let placed =
+            |zone: Zone| Placed { zone: zone.name, why: zone.why, group, note, labels, choice: choices.domain };
         Self {
             kind,
             uid,

@@ -17,6 +17,8 @@ use crate::{Ledger, State, Written};
 /// How long a take-back is tried. If it fails, the hold covers it.
 const TAKE_BACK_LIMIT: Duration = Duration::from_secs(5);
 const BACKLOG_PAUSE: Duration = Duration::from_millis(50);
+/// The admissions of one namespace that wait on a backlog pause for this many times as long as they all take to plan.
+const BACKLOG_REST: u32 = 10;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Admission<'a> {
@@ -61,8 +63,8 @@ struct Attempt<'a> {
 /// Why a round has stored nothing.
 enum Stop {
     Refused(Refusal),
-    /// It is worth planning again after this pause.
-    Backlog(Backlog, Duration),
+    /// It is worth planning again after a pause.
+    Backlog(Backlog),
 }
 
 impl From<Refusal> for Stop {
@@ -110,14 +112,18 @@ fn busy(error: &StoreError) -> Refusal {
 impl Attempt<'_> {
     /// Plans, and stores the claims that are new. `None` if the Blocks were not as the plan assumed.
     async fn round(&mut self) -> Result<Option<Plan>, Refusal> {
+        let began = Instant::now();
         let (plan, claims) = match self.plan() {
             Ok(planned) => planned,
-            Err(Stop::Backlog(Backlog { until, refusal }, pause)) => {
-                if Instant::now() + pause > self.claim_by.min(self.ledger.instant(until)) {
+            Err(Stop::Backlog(Backlog { until, refusal })) => {
+                let (now, end) = (Instant::now(), self.claim_by.min(self.ledger.instant(until)));
+                if now + BACKLOG_PAUSE >= end {
                     return Err(refusal);
                 }
                 self.wait_in_line(&mut self.ledger.state.lock())?;
-                tokio::time::sleep(pause).await;
+                let waiting = self.ledger.state.lock().admissions.get(self.namespace()).copied().unwrap_or(1);
+                let pause = BACKLOG_PAUSE.max((now - began) * BACKLOG_REST * waiting as u32);
+                tokio::time::sleep_until((now + pause).min(end - BACKLOG_PAUSE)).await;
                 return Ok(None);
             }
             Err(Stop::Refused(refusal)) => {
@@ -163,10 +169,8 @@ impl Attempt<'_> {
         }
         let plan = plan(self.request, self.admission.catalog, &state.index, &mut state.cursors)?;
         if self.tried.is_empty() && self.admission.max_waiting != usize::MAX {
-            // A large plan is made again less often, so that waiting costs little.
-            let pause = BACKLOG_PAUSE + Duration::from_millis(2 * plan.claims.len() as u64);
             check_pending(self.request.new, &plan, self.admission.catalog, &state.index, ledger.now())
-                .map_err(|backlog| Stop::Backlog(backlog, pause))?;
+                .map_err(Stop::Backlog)?;
         }
         for claim in &plan.claims {
             let (value, terms) = (claim.value(), claim.terms);

@@ -38,6 +38,7 @@ fn is_plugins_affair(Review { meta, new, .. }: &Review, catalog: &Catalog) -> bo
     let is_unserved = |own: &Interface| own.mac.get().is_none() && !catalog.may_serve(&own.link);
     new.holder.key().kind == Kind::POD
         && meta.check_whole().is_ok()
+        && (catalog.macs.is_empty() && catalog.ips.is_empty() || !new.flaws.iter().any(|flaw| flaw.hides_values))
         && !meta.annotations.iter().flat_map(BTreeMap::keys).any(asks)
         && !catalog.may_serve(&Link::Primary)
         && new.interfaces.iter().all(is_unserved)

@@ -43,17 +43,24 @@ struct Line {
 
 impl Line {
     /// The peer that holds the least goes first, and of its namespaces the one that wants the least. Of equals the
-    /// newest does, so that a crowd of stalled uploads is not waited for one by one.
+    /// newest does, so that a crowd of stalled uploads is not waited for one by one. A body keeps its memory until it is
+    /// answered, so a namespace gets a second only within half of what the others leave.
     fn grant(&mut self) {
         loop {
-            let (mut used, mut peers, mut tenants) = (0, BTreeMap::<_, usize>::new(), BTreeMap::<_, usize>::new());
+            let (mut used, mut peers) = (0, BTreeMap::<_, usize>::new());
+            let (mut tenants, mut holdings) = (BTreeMap::<_, usize>::new(), BTreeMap::<_, usize>::new());
             for Upload { peer, namespace, size, granted } in self.uploads.values() {
                 let held = if *granted { *size } else { 0 };
                 used += held;
                 *peers.entry(peer).or_default() += held;
                 *tenants.entry((peer, namespace)).or_default() += size;
+                *holdings.entry(namespace).or_default() += held;
             }
-            let waiting = self.uploads.iter().filter(|(_, own)| !own.granted);
+            let is_fair = |own: &Upload| match holdings[&own.namespace] {
+                0 => true,
+                held => 2 * (held + own.size) <= BUDGET - (used - held),
+            };
+            let waiting = self.uploads.iter().filter(|(_, own)| !own.granted && is_fair(own));
             let next = waiting
                 .min_by_key(|(id, own)| (peers[&own.peer], tenants[&(&own.peer, &own.namespace)], Reverse(**id)));
             let next = next.filter(|(_, own)| used + own.size <= BUDGET).map(|(id, _)| *id);
@@ -156,10 +163,12 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
-    async fn a_crowd_of_stalled_uploads_delays_another_by_one_patience() {
+    async fn a_crowd_of_stalled_uploads_delays_another_by_one_patience_at_most() {
         let (one, other) = (IpAddr::from([192, 0, 2, 1]), IpAddr::from([192, 0, 2, 2]));
         // The honest upload comes after 50 of the crowd. Unless it has their peer and namespace, 50 more come after it.
-        for (peer, namespace, later) in [(other, "noisy", 50), (one, "quiet", 50), (one, "noisy", 0)] {
+        for (peer, namespace, later, delay) in
+            [(other, "noisy", 50, PATIENCE), (one, "quiet", 50, Duration::ZERO), (one, "noisy", 0, PATIENCE)]
+        {
             let (uploads, began) = (Uploads::default(), Instant::now());
             let crowd = |count| join_all((0..count).map(|_| uploads.read(one, body("noisy", true))));
             let all = async {
@@ -170,9 +179,21 @@ mod tests {
                     _ = crowd(later), if later > 0 => None,
                 }
             };
-            assert_eq!(all.await, Some(PATIENCE), "{peer} {namespace}");
+            assert_eq!(all.await, Some(delay), "{peer} {namespace}");
             assert!(uploads.0.borrow().uploads.is_empty());
         }
+    }
+
+    #[test]
+    fn reviews_that_wait_for_their_answers_leave_memory_for_other_namespaces() {
+        let mut line = Line::default();
+        for (id, namespace) in (0..).zip(["a", "b", "c"].into_iter().flat_map(|name| [name; 20])) {
+            let (peer, namespace) = ([192, 0, 2, id as u8 % 3].into(), namespace.into());
+            line.uploads.insert(id, Upload { peer, namespace, size: 1 << 20, granted: false });
+            line.grant();
+        }
+        let granted = |name| line.uploads.values().filter(|own| own.granted && own.namespace == name).count();
+        assert_eq!(["a", "b", "c"].map(granted), [8, 4, 2]);
     }
 
     #[tokio::test(start_paused = true)]

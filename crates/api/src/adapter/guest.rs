@@ -9,7 +9,7 @@ use berth_core::{
 use serde::Deserialize;
 
 use super::places::{PRIMARY, Places};
-use super::scheduling::{Affinity, Scheduling, Spread, Volume};
+use super::scheduling::{Affinity, Scheduling, Spreads, Volumes};
 use super::{hidden_flaw, read_addresses, read_mac};
 use crate::limits::{self, at_most, check_whole, small};
 use crate::meta::{Map, Meta, loose_map};
@@ -28,9 +28,9 @@ pub(super) struct GuestSpec {
     #[serde(deserialize_with = "small")]
     affinity: Option<Affinity>,
     #[serde(deserialize_with = "small")]
-    topology_spread_constraints: Option<Vec<Spread>>,
+    topology_spread_constraints: Option<Spreads>,
     #[serde(deserialize_with = "small")]
-    volumes: Option<Vec<Volume>>,
+    volumes: Option<Volumes>,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -141,13 +141,14 @@ impl GuestSpec {
 
     fn scheduling(&self) -> Scheduling<'_> {
         let (node_selector, affinity) = (self.node_selector.as_ref(), self.affinity.as_ref());
-        let (spread, volumes) = (self.topology_spread_constraints.as_deref(), self.volumes.as_deref());
+        let (spread, volumes) = (self.topology_spread_constraints.as_ref(), self.volumes.as_ref());
         Scheduling { node_selector, affinity, spread, volumes, node_name: None }
     }
 
     /// `annotations` are those that reach its launcher pods.
     pub fn check_size(&self, annotations: Option<&Map>) -> Result<(), String> {
         at_most(MAX_INTERFACES, self.interfaces().len(), "interfaces")?;
+        at_most(MAX_INTERFACES, self.networks().len(), "networks")?;
         check_whole(annotations.map_or(0, Map::len), "annotations")?;
         check_whole(self.node_selector.as_ref().map_or(0, Map::len), "keys in nodeSelector")?;
         // The record is written anew from what was read of it, so it must be read whole.

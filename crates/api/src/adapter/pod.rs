@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use berth_core::limits::MAX_VALUES;
 use berth_core::{
     Address, Assignment, Carried, Delivery, Given, Interface, IpWant, Kind, Link, MacWant, Network, Role, Sighting,
     Thing, Workload,
@@ -10,9 +9,9 @@ use berth_core::{
 use serde::Deserialize;
 
 use super::places::{self, PRIMARY, Places, slot};
-use super::scheduling::{Affinity, Scheduling, Spread, Volume, placed};
+use super::scheduling::{Affinity, Scheduling, Spreads, Volumes, placed};
 use super::{Object, launcher};
-use crate::limits::{self, small};
+use crate::limits::{self, check_whole, first_keys, small};
 use crate::meta::{Map, Meta};
 use crate::multus::{self, Attachment, DefaultRoutes};
 use crate::names;
@@ -20,6 +19,8 @@ use crate::patch::Patch;
 use crate::resource::Resource;
 
 const MULTUS_KEYS: [&str; 2] = [names::MULTUS, names::MULTUS_DEFAULT];
+/// Anyone can write a report on any pod. Beside the values that the pod states, as many again are kept, and this many more.
+const MAX_REPORTED: usize = 32;
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
@@ -34,14 +35,14 @@ pub(super) struct Pod {
 struct Spec {
     host_network: Option<bool>,
     node_name: Option<String>,
-    #[serde(deserialize_with = "small")]
+    #[serde(deserialize_with = "first_keys")]
     node_selector: Option<Map>,
     #[serde(deserialize_with = "small")]
     affinity: Option<Affinity>,
     #[serde(deserialize_with = "small")]
-    topology_spread_constraints: Option<Vec<Spread>>,
+    topology_spread_constraints: Option<Spreads>,
     #[serde(deserialize_with = "small")]
-    volumes: Option<Vec<Volume>>,
+    volumes: Option<Volumes>,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -54,7 +55,7 @@ impl Pod {
     fn scheduling(&self) -> Scheduling<'_> {
         let Spec { node_name, node_selector, affinity, topology_spread_constraints: spread, volumes, .. } = &self.spec;
         let (node_selector, affinity) = (node_selector.as_ref(), affinity.as_ref());
-        let (spread, volumes) = (spread.as_deref(), volumes.as_deref());
+        let (spread, volumes) = (spread.as_ref(), volumes.as_ref());
         Scheduling { node_selector, affinity, spread, volumes, node_name: node_name.as_deref() }
     }
 
@@ -106,7 +107,7 @@ impl Pod {
         };
         let is_attached =
             |report: &Reported| !report.default || self.metadata.annotation(names::MULTUS_DEFAULT).is_some();
-        reports.into_iter().filter(is_attached).flat_map(things).take(MAX_VALUES).collect()
+        reports.into_iter().filter(is_attached).flat_map(things).collect()
     }
 }
 
@@ -116,6 +117,10 @@ impl Object for Pod {
 
     fn meta(&mut self) -> &mut Meta {
         &mut self.metadata
+    }
+
+    fn check_size(&self) -> Result<(), String> {
+        check_whole(self.spec.node_selector.as_ref().map_or(0, Map::len), "keys in nodeSelector")
     }
 
     fn describe(&self, workload: &mut Workload) {
@@ -194,7 +199,8 @@ impl Object for Pod {
         let role = vmi.map_or(Role::Pod, |vmi| Role::Launcher(vmi.name.clone()));
         let mut carried = sighting.carried.into_vec();
         let mut known: BTreeSet<_> = carried.iter().map(|own| own.thing.clone()).collect();
-        carried.extend(self.reported().into_iter().filter(|report| known.insert(report.thing.clone())));
+        let reported = self.reported().into_iter().filter(|report| known.insert(report.thing.clone()));
+        carried.extend(reported.take(carried.len() + MAX_REPORTED));
         let owner = vmi.or(self.metadata.controller().filter(|_| sighting.holder.kind == Kind::STATEFUL_SET));
         let unproven = owner.map(|owner| Box::new(owner.uid.clone()));
         Some(Sighting { role, carried: carried.into(), unproven, ..sighting })

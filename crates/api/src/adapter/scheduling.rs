@@ -10,21 +10,57 @@ use crate::patch::Patch;
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(super) struct Affinity {
-    node_affinity: Option<serde_json::Value>,
-    pod_affinity: Option<serde_json::Value>,
-    pod_anti_affinity: Option<serde_json::Value>,
+    node_affinity: Option<Terms>,
+    pod_affinity: Option<Terms>,
+    pod_anti_affinity: Option<Terms>,
+}
+
+/// What the terms of an affinity mention. An admission may wait for seconds, so it keeps no more of them.
+#[derive(Debug, Default, Deserialize)]
+#[serde(from = "serde_json::Value")]
+struct Terms {
+    zone: bool,
+    place: bool,
+}
+
+impl From<serde_json::Value> for Terms {
+    fn from(terms: serde_json::Value) -> Self {
+        Self { zone: mentions(&terms, &ZONES), place: mentions(&terms, &PLACES) }
+    }
 }
 
 #[derive(Debug, Default, Deserialize)]
+#[serde(from = "Vec<Spread>")]
+pub(super) struct Spreads {
+    by_zone: bool,
+}
+
+#[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(super) struct Spread {
+struct Spread {
     topology_key: String,
 }
 
-/// One of the volumes of a pod or a guest.
+impl From<Vec<Spread>> for Spreads {
+    fn from(spreads: Vec<Spread>) -> Self {
+        Self { by_zone: spreads.iter().any(|spread| ZONES.contains(&spread.topology_key.as_str())) }
+    }
+}
+
+/// The claims that the volumes of a pod or a guest name.
+#[derive(Debug, Default, Deserialize)]
+#[serde(from = "Vec<Volume>")]
+pub(super) struct Volumes(Vec<Text>);
+
+impl From<Vec<Volume>> for Volumes {
+    fn from(volumes: Vec<Volume>) -> Self {
+        Self(volumes.iter().filter_map(Volume::claim).collect())
+    }
+}
+
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub(super) struct Volume {
+struct Volume {
     persistent_volume_claim: Option<Source>,
     data_volume: Option<Source>,
     /// In a guest, this names a claim that is read and not written.
@@ -49,9 +85,9 @@ impl Volume {
 pub(super) struct Scheduling<'a> {
     pub node_selector: Option<&'a Map>,
     pub affinity: Option<&'a Affinity>,
-    pub spread: Option<&'a [Spread]>,
+    pub spread: Option<&'a Spreads>,
     pub node_name: Option<&'a str>,
-    pub volumes: Option<&'a [Volume]>,
+    pub volumes: Option<&'a Volumes>,
 }
 
 /// A longer explanation is not Berth's, and is not worth the reconciler's memory.
@@ -80,8 +116,8 @@ impl Scheduling<'_> {
             let near = [&affinity.node_affinity, &affinity.pod_affinity]
                 .into_iter()
                 .flatten()
-                .any(|term| mentions(term, &places));
-            near || affinity.pod_anti_affinity.as_ref().is_some_and(|term| mentions(term, &ZONES))
+                .any(|terms| terms.zone || terms.place);
+            near || affinity.pod_anti_affinity.as_ref().is_some_and(|terms| terms.zone)
         });
         affinity
             || self.node_name.is_some_and(|name| !name.is_empty())
@@ -90,14 +126,14 @@ impl Scheduling<'_> {
                 .into_iter()
                 .flatten()
                 .any(|(key, value)| places.contains(&key.as_str()) && !(key == names::ZONE && placed == Some(value)))
-            || self.spread.into_iter().flatten().any(|spread| ZONES.contains(&spread.topology_key.as_str()))
+            || self.spread.is_some_and(|spreads| spreads.by_zone)
     }
 
     pub fn describe(&self, meta: &Meta, placement: &mut Placement) {
         let zone = self.node_selector.and_then(|selector| selector.get(names::ZONE)).filter(|zone| !zone.is_empty());
         placement.zone = zone.map(|name| read_zone(name, meta));
         placement.open = !self.is_constrained(meta.annotation(names::PLACED));
-        placement.volumes = self.volumes.into_iter().flatten().filter_map(Volume::claim).collect();
+        placement.volumes = self.volumes.map(|Volumes(claims)| claims.clone()).unwrap_or_default();
     }
 
     /// Makes the `nodeSelector` of the spec at `path` have the zone, or none.

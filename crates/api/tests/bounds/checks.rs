@@ -16,6 +16,7 @@ use serde_json::{Value, json};
 /// The API server takes no larger object.
 const MAX_INPUT: usize = 3 << 20;
 const MAX_PEAK: u64 = 24 << 20;
+const MAX_KEPT: usize = 512 << 10;
 
 fn numbered(text: &str, nth: u32) -> String {
     let [.., high, low] = nth.to_be_bytes();
@@ -72,11 +73,17 @@ fn catalog() -> Catalog {
 
 /// A pod, a VM and a VMI with these annotations are read, planned for, patched, and read again as stored.
 ///
-/// A key with `#` makes an annotation of each item. The key `interfaces` names a guest's interfaces.
+/// A key with `#` makes an annotation of each item. The key `interfaces` names a guest's interfaces, and one that starts
+/// with a dot a field of the spec.
 pub fn annotations(recipe: &str) {
     let (mut annotations, mut slots) = (BTreeMap::new(), vec!["n1".to_owned()]);
+    let mut fields = serde_json::Map::new();
     for Line { key, start, items, end } in lines(recipe) {
         match key {
+            _ if key.starts_with('.') => {
+                let value = serde_json::from_str(&format!("{start}{}{end}", items.join(",")));
+                fields.extend(value.map(|value| (key[1..].to_owned(), value)));
+            }
             "interfaces" => slots = items[..items.len().min(4096)].to_vec(),
             _ if key.contains('#') => annotations
                 .extend(items.iter().zip(1..).map(|(item, nth)| (numbered(key, nth), format!("{start}{item}{end}")))),
@@ -90,8 +97,18 @@ pub fn annotations(recipe: &str) {
     let (pod, vm) =
         (json!({"metadata": metadata, "spec": {}}), json!({"metadata": metadata, "spec": {"template": guest}}));
     let (catalog, index, namespace) = (catalog(), Index::default(), Namespace::default());
-    for (adapter, mut object) in [(&POD, pod), (&VM, vm), (&VMI, guest)] {
+    for (adapter, mut object, spec) in [(&POD, pod, "/spec"), (&VM, vm, "/spec/template/spec"), (&VMI, guest, "/spec")]
+    {
+        object.pointer_mut(spec).and_then(Value::as_object_mut).unwrap().extend(fields.clone());
         let (json, mut patch) = (object.to_string(), Vec::new());
+        if json.len() > MAX_INPUT {
+            continue;
+        }
+        // Hundreds of admissions can wait at once, each with its review.
+        let mut review = None;
+        let kept = allocation_counter::measure(|| review = Some(adapter.review(&json, None, "ns"))).bytes_current;
+        eprintln!("KEPT {} {kept} {}", json.len(), &recipe[..recipe.floor_char_boundary(60)].replace('\n', " "));
+        assert!((kept as usize) < MAX_KEPT + 8 * json.len(), "{kept} bytes are kept of {}", json.len());
         for old in [Some(&*json), None] {
             bounded_work(json.len(), || {
                 let review = adapter.review(&json, old, "ns").unwrap();

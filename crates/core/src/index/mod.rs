@@ -126,11 +126,12 @@ impl Index {
         let old = self.blocks.get(id);
         let stamp = |entry: &Entry| {
             let new = Stamp { since: now, settled: false, tick: self.tick };
-            match old.and_then(|old| old.holding(entry.number).find(|line| line.entry.nonce == entry.nonce)) {
-                Some(line) if line.entry == entry => *line.stamp,
-                Some(line) => Stamp { tick: self.tick, ..*line.stamp },
-                None => new,
+            let Some(old) = old else { return new };
+            if let Ok(at) = old.block.entries.binary_search(entry) {
+                return old.stamps[at];
             }
+            let earlier = old.holding(entry.number).find(|line| line.entry.nonce == entry.nonce);
+            earlier.map_or(new, |line| Stamp { tick: self.tick, ..*line.stamp })
         };
         let stamps = block.entries.iter().map(stamp).collect();
         let closed_since = old.filter(|old| old.block.closed == block.closed).map_or(now, |old| old.closed_since);

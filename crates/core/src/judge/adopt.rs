@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::{Action, Judge, Reason};
 use crate::block::BlockId;
 use crate::change::Change;
-use crate::entry::{Entry, Note, State};
+use crate::entry::{Entry, Note, Origin, State};
 use crate::holder::{Holder, HolderKey};
 use crate::index::Line;
 use crate::plan::all_seats;
@@ -39,7 +39,8 @@ impl<'a> Judge<'a> {
             }
             self.adopt_seat(sighting, &nameless);
         }
-        let is_own = |pod: &&&Sighting| pod.guest_key().as_ref() == Some(self.case.key) && pod.is_launcher(sightings);
+        let is_own =
+            |pod: &&&Sighting| pod.guest_key().as_ref() == Some(self.case.key) && self.evidence.is_launcher(pod);
         for pod in sightings.iter().filter(is_own).collect::<Vec<_>>() {
             self.adopt_from_launcher(pod);
         }
@@ -75,12 +76,23 @@ impl<'a> Judge<'a> {
         if self.case.index.get(&BlockId::of(&value)).is_some_and(|(_, block)| !block.has_room_for(value.number)) {
             return;
         }
-        self.verdict.unrecorded = true;
         // A stale sighting of a value's last holder must not be reported as a duplicate of the next.
-        if self.case.index.holding(&value).any(|line| !self.is_fresh(line)) {
-            (self.verdict.look, self.verdict.adopts_later) = (true, true);
+        let (index, read) = (self.case.index, self.case.read);
+        if index.holding(&value).any(|line| !self.is_fresh(line)) {
+            // An entry that was renewed during the read keeps the value taken for a hold, so no pass need wait for this
+            // one. Its holder could renew it during every read.
+            let is_renewed = |line: Line<'_>| {
+                matches!(line.entry.state, State::Bound | State::Pending(Origin::Renewed))
+                    && !line.stamp.settled
+                    && read.is_some_and(|mark| line.stamp.since > mark.at)
+            };
+            let is_safe = index.holding(&value).any(is_renewed);
+            self.verdict.look = true;
+            self.verdict.unrecorded |= !is_safe;
+            self.verdict.adopts_later |= !is_safe;
             return;
         }
+        self.verdict.unrecorded = true;
         let pool = self.case.catalog.covering(&value).next().map(|pool| pool.key.name.clone()).unwrap_or_default();
         let (slot, group) = (carried.slot.clone(), carried.subnet.clone());
         let entry = Entry { slot, pool, group, ..self.entry(holder, &value) };

@@ -9,8 +9,8 @@ use crate::sighting::Sighting;
 impl<'a> Judge<'a> {
     /// The pods that say they run this VM and that have the entry's value, without an entry of their own for it.
     pub(super) fn launchers_with(&self, line: Line<'_>) -> impl Iterator<Item = &'a Sighting> {
-        let Case { key, sightings, index, .. } = self.case;
-        sightings.iter().copied().filter(move |pod| {
+        let Case { key, index, .. } = self.case;
+        self.evidence.carriers(&line.value()).filter(move |pod| {
             let carries = || self.find(pod, &line.value(), &line.entry.slot).is_some() && self.vouches(pod, line);
             let holds = || index.holding(&line.value()).any(|other| other.entry.holder.is(&pod.holder));
             pod.guest_key().as_ref() == Some(key) && carries() && !holds()
@@ -21,8 +21,8 @@ impl<'a> Judge<'a> {
     /// is about to get an entry of its own.
     pub(super) fn vouches(&self, pod: &Sighting, line: Line<'_>) -> bool {
         let value = Some(line.value());
-        pod.is_launcher(self.case.sightings)
-            || self.alike(pod, line.entry.number).any(|own| self.adoptable(own) == value)
+        self.evidence.is_launcher(pod)
+            || self.evidence.alike(pod, line.entry.number).any(|own| self.adoptable(own) == value)
     }
 
     /// The VM was edited before its value was confirmed. The pod does not tell which admission that value came from.
@@ -36,7 +36,7 @@ impl<'a> Judge<'a> {
         if sighting.guest_key().is_none() {
             return true;
         }
-        let is_launcher = sighting.is_launcher(self.case.sightings);
+        let is_launcher = self.evidence.is_launcher(sighting);
         if !is_launcher && self.case.read.is_none() {
             (self.verdict.look, self.verdict.unrecorded, self.verdict.adopts_later) = (true, true, true);
         }
@@ -52,7 +52,7 @@ impl<'a> Judge<'a> {
             // A pod that was admitted as an ordinary one has entries of its own.
             let keys = [Some(self.case.key.clone()), Some(pod.key()), pod.nameless_key()];
             let held = self.case.index.holding(&value).any(|line| keys.contains(&Some(line.entry.holder.key())));
-            if !held && !self.acted.contains(&(value.clone(), self.case.key.clone())) {
+            if !held && !self.acted.contains(&(self.case.key.clone(), value.clone())) {
                 self.adopt_address(&vm, value, carried, pod.nameless_key().or(Some(pod.key())));
             }
         }

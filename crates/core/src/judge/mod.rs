@@ -4,14 +4,16 @@
 //! consistent read that began after the entry was last seen to change, and after its hold had ended.
 
 mod adopt;
+mod evidence;
 mod launchers;
 mod nameless;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use self::evidence::Evidence;
 use crate::block::BlockId;
 use crate::catalog::Catalog;
 use crate::change::Change;
@@ -20,9 +22,9 @@ use crate::holder::{Holder, HolderKey, Kind};
 use crate::index::{Index, Line, Mark, Moment};
 use crate::locator::Locator;
 use crate::selector::Labels;
-use crate::sighting::{Carried, Role, Sighting};
+use crate::sighting::{Role, Sighting};
 use crate::text::Text;
-use crate::value::Value;
+use crate::value::{Space, Value};
 
 /// All that bears on one holder.
 #[derive(Clone, Copy, Debug)]
@@ -104,11 +106,9 @@ pub fn judge(case: Case<'_>) -> Verdict {
 /// For a holder whose verdicts have said [`Verdict::adopts_later`] since then. Its edits no longer put off an adoption.
 pub fn judge_again(case: Case<'_>, unrecorded_since: Moment) -> Verdict {
     let locator = Locator::new(case.catalog, case.namespace, case.key, case.sightings);
-    let all = case.sightings.iter().flat_map(|own| own.carried.iter().map(move |one| (one.thing.number(), *own, one)));
-    let mut carried: Vec<_> = all.collect();
-    carried.sort_by_key(|(number, ..)| *number);
-    let (lines, (acted, verdict)) = (case.index.lines_of(case.key).collect(), Default::default());
-    let mut judge = Judge { case, unrecorded_since, locator, lines, carried, acted, verdict };
+    let (evidence, lines) = (&Evidence::new(case.key, case.sightings), case.index.lines_of(case.key).collect());
+    let (acted, unfit, verdict) = Default::default();
+    let mut judge = Judge { case, unrecorded_since, locator, lines, evidence, acted, unfit, verdict };
     // Oldest first: of two nameless entries that fit an object, the one left over then has the longer hold.
     judge.lines.sort_by_key(|line| (!line.entry.is_bound(), line.stamp.since));
     let named = case.key.name.exact().is_some();
@@ -126,32 +126,22 @@ struct Judge<'a> {
     unrecorded_since: Moment,
     locator: Locator<'a>,
     lines: Vec<Line<'a>>,
-    /// All that the sightings carry, in order of number.
-    carried: Vec<(u128, &'a Sighting, &'a Carried)>,
-    /// The values of the verdict's actions, with their holders.
-    acted: BTreeSet<(Value, HolderKey)>,
+    evidence: &'a Evidence<'a>,
+    /// The holders of the verdict's actions, with their values.
+    acted: BTreeSet<(HolderKey, Value)>,
+    /// For a space of seats, how many of the objects in its zone are known to want no nameless one.
+    unfit: BTreeMap<Space, usize>,
     verdict: Verdict,
 }
 
 impl<'a> Judge<'a> {
-    /// The holder's own objects, a VM before its VMI.
     fn objects(&self) -> impl Iterator<Item = &'a Sighting> + use<'a> {
-        let Case { key, sightings, .. } = self.case;
-        let mut own: Vec<_> = sightings.iter().copied().filter(|sighting| sighting.key() == *key).collect();
-        own.sort_by_key(|sighting| sighting.kind != key.kind);
-        own.into_iter()
-    }
-
-    /// What an object carries that has this number.
-    fn alike(&self, sighting: &Sighting, number: u128) -> impl Iterator<Item = &'a Carried> {
-        let all = self.carried[self.carried.partition_point(|(own, ..)| *own < number)..].iter();
-        let all = all.take_while(move |(own, ..)| *own == number);
-        all.filter(move |(_, own, _)| std::ptr::eq(*own, sighting)).map(|(.., carried)| *carried)
+        self.evidence.objects.iter().copied()
     }
 
     /// See [`Locator::find`].
     fn find(&self, sighting: &Sighting, value: &Value, slot: &Text) -> Option<(Text, Text)> {
-        self.locator.find_among(sighting, self.alike(sighting, value.number), value, slot)
+        self.locator.find_among(sighting, self.evidence.alike(sighting, value.number), value, slot)
     }
 
     /// Whose an object's values are. A pod's are its ordinal's only if a StatefulSet has that ordinal, or once had.
@@ -164,7 +154,7 @@ impl<'a> Judge<'a> {
     }
 
     fn act(&mut self, action: Action) {
-        self.acted.insert((action.value.clone(), action.entry.holder.key()));
+        self.acted.insert((action.entry.holder.key(), action.value.clone()));
         self.verdict.actions.push(action);
     }
 
@@ -193,7 +183,7 @@ impl<'a> Judge<'a> {
             Some((sighting, spot)) => self.amend(line, self.placed(line, sighting, spot)),
             None if !spare
                 && !line.entry.is_bound()
-                && self.launchers_with(line).any(|pod| pod.is_launcher(self.case.sightings)) =>
+                && self.launchers_with(line).any(|pod| self.evidence.is_launcher(pod)) =>
             {
                 self.confirm_for_launcher(line);
             }
@@ -211,10 +201,11 @@ impl<'a> Judge<'a> {
         let (key, index) = (sighting.key(), self.case.index);
         if value.space.domain().is_none() {
             return index.holding(value).any(|line| line.entry.holder.key() == key)
-                || self.acted.contains(&(value.clone(), key));
+                || self.acted.contains(&(key, value.clone()));
         }
+        let next = self.acted.range((key.clone(), value.space.value(0))..).next();
         index.lines_of(&key).any(|line| line.id.space == value.space)
-            || self.acted.iter().any(|(other, holder)| other.space == value.space && *holder == key)
+            || next.is_some_and(|(holder, other)| other.space == value.space && *holder == key)
     }
 
     fn is_fresh(&self, line: Line<'_>) -> bool {
@@ -239,9 +230,7 @@ impl<'a> Judge<'a> {
         let pod_runs =
             |own: &Sighting| matches!(own.role, Role::Pod | Role::Launcher(_)) && Some(&own.uid) == holder.uid.as_ref();
         if self.launchers_with(line).next().is_some()
-            || sightings
-                .iter()
-                .any(|pod| pod.opaque && pod.guest_key().as_ref() == Some(key) && pod.is_launcher(sightings))
+            || self.evidence.has_opaque_launcher
             || self.objects().any(|own| own.opaque || line.entry.is_bound() && pod_runs(own))
         {
             return true;

@@ -8,36 +8,42 @@ use crate::sighting::Sighting;
 
 impl<'a> Judge<'a> {
     pub(super) fn nameless(&mut self, line: Line<'a>) {
-        let Case { key, sightings, catalog, namespace, index, nonce, .. } = self.case;
-        let value = line.value();
+        let Case { key, catalog, namespace, index, nonce, .. } = self.case;
+        let (value, evidence) = (line.value(), self.evidence);
         // The objects of one prefix need not name the same pools.
-        let find = |judge: &Self, own: &Sighting| {
+        let find = |own: &Sighting| {
             let locator = Locator::new(catalog, namespace, &own.key(), &[own]);
-            locator.find_among(own, judge.alike(own, value.number), &value, &line.entry.slot)
+            locator.find_among(own, evidence.alike(own, value.number), &value, &line.entry.slot)
         };
-        let heir = sightings.iter().find_map(|sighting| {
+        let mut unfit = self.unfit.get(&value.space).copied().unwrap_or(0);
+        let heir = evidence.carriers(&value).skip(unfit).find_map(|sighting| {
             let fits = || sighting.nameless_key().as_ref() == Some(key) && !self.has_entry(sighting, &value);
-            Some((*sighting, find(self, sighting).filter(|_| fits())?))
+            let spot = find(sighting).filter(|_| fits());
+            unfit += usize::from(spot.is_none());
+            Some((sighting, spot?))
         });
+        if value.space.domain().is_some() {
+            self.unfit.insert(value.space.clone(), unfit);
+        }
         if let Some((sighting, spot)) = heir.filter(|_| self.is_fresh(line)) {
             return self.bind(Reason::Confirm, line, sighting, spot);
         }
 
         // The VM may have been started, and then edited to give the value up, before anyone confirmed it.
-        let guests: Vec<_> =
-            sightings.iter().filter(|own| value.space.domain().is_none() && own.runs_under(key)).collect();
+        let may_run = value.space.domain().is_none() && evidence.has_guest;
         let awaits_adoption = |judge: &Self, guest: &Sighting| {
             let keys = [Some(guest.key()), guest.guest_key()];
-            find(judge, guest).is_some()
+            guest.runs_under(key)
+                && find(guest).is_some()
                 && (guest.guest_key().is_none() || judge.vouches(guest, line))
                 && !index.holding(&value).any(|other| keys.contains(&Some(other.entry.holder.key())))
         };
-        if !self.has_run_out(line) || guests.iter().any(|guest| awaits_adoption(self, guest)) {
+        if !self.has_run_out(line) || may_run && evidence.carriers(&value).any(|guest| awaits_adoption(self, guest)) {
             return;
         }
         // Its VMI may also be on its way still. One more hold covers that, and the state shows that there has been one.
         let state = State::Pending(Origin::Renewed);
-        if guests.is_empty() || line.entry.state == state {
+        if !may_run || line.entry.state == state {
             self.replace(Reason::RollBack, line, None);
         } else {
             let nonce = line.entry.nonce.renewed_by(nonce);

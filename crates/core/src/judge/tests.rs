@@ -34,14 +34,14 @@ impl Desk {
         self.judge_holder(&HolderKey::new(Kind::VM, "default", "web"), sightings, read, changed)
     }
 
-    fn judge_holder(
+    fn verdict(
         &mut self,
         key: &HolderKey,
         sightings: &[&Sighting],
         read: Option<Mark>,
         changed: Option<Moment>,
-    ) -> String {
-        let verdict = judge(Case {
+    ) -> Verdict {
+        judge(Case {
             key,
             sightings,
             read,
@@ -56,7 +56,17 @@ impl Desk {
             hold: HOLD,
             now: self.now,
             time: 0,
-        });
+        })
+    }
+
+    fn judge_holder(
+        &mut self,
+        key: &HolderKey,
+        sightings: &[&Sighting],
+        read: Option<Mark>,
+        changed: Option<Moment>,
+    ) -> String {
+        let verdict = self.verdict(key, sightings, read, changed);
         for action in &verdict.actions {
             if action.settles {
                 self.index.settle(&action.value, action.entry.nonce);
@@ -222,4 +232,40 @@ fn naming_a_pool_of_another_space_frees_the_old_entry_and_deleting_a_pool_does_n
         let after = Sighting { ip_choice: Choice::parse(Some(choice)), ..before };
         assert_eq!(desk.judge(&[&after], desk.mark()), verdict, "{choice} of {pools:?}");
     }
+}
+
+#[test]
+fn a_holder_that_keeps_renewing_a_value_cannot_make_a_pass_wait_for_its_duplicate() {
+    let (mut desk, rival) = (desk(), wired("rival", "n1 blue :0a"));
+    let web = store(&mut desk, wired("web", "n1 blue :0a"), "web");
+    // The rival's first admission may yet take its entry back.
+    for holds_pass in [true, false] {
+        let read = desk.mark();
+        desk.now = desk.now + Duration::from_secs(1);
+        desk.create(&rival).unwrap();
+        let verdict = desk.verdict(&web.key(), &[&web], read, None);
+        assert_eq!((verdict.look, verdict.unrecorded, verdict.actions.len()), (true, holds_pass, 0));
+    }
+    assert_eq!(desk.judge(&[&web], desk.mark()), "Adopt");
+}
+
+#[test]
+fn thousands_of_pods_that_claim_to_run_one_vm_are_judged_in_linear_time() {
+    let mut desk = Desk::new([macs("a", "02:00:00:00:01:00-02:00:00:00:ff:ff")]);
+    let interfaces = Vec::from_iter((0..32).map(|nth| format!("n{nth} blue"))).join(", ");
+    let admitted = desk.admit(&wired("web", &interfaces), None).unwrap();
+    let web = store(&mut desk, admitted, "web");
+    let imitator = |nth| Sighting {
+        kind: Kind::POD,
+        holder: format!("Pod/default/p{nth}").parse().unwrap(),
+        role: Role::Launcher("web".into()),
+        unproven: Some(Box::new("made-up".into())),
+        carried: web.carried.iter().map(|own| Carried { adoptable: false, ..own.clone() }).collect(),
+        ..web.clone()
+    };
+    let pods = Vec::from_iter((0..5000).map(imitator));
+    let began = std::time::Instant::now();
+    assert_eq!(desk.judge(&Vec::from_iter(&pods), desk.mark()), "wait until 60");
+    // A debug build takes under a second, and minutes if it compares each pod with each other.
+    assert!(began.elapsed() < Duration::from_secs(20), "{:?}", began.elapsed());
 }

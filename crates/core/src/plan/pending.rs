@@ -11,7 +11,7 @@ use crate::catalog::Catalog;
 use crate::entry::Entry;
 use crate::holder::{Name, kept_of};
 use crate::index::{Index, Moment, Seats};
-use crate::limits::{MAX_PENDING, MAX_PENDING_BLOCKS, MAX_PENDING_OF_CONTROLLER, MIN_PENDING, OVERDUE};
+use crate::limits::{MAX_PENDING, MAX_PENDING_BLOCKS, MAX_PENDING_OF_CONTROLLER, MIN_OF_OBJECT, MIN_PENDING, OVERDUE};
 use crate::pool::PoolKey;
 use crate::range::Values;
 use crate::refusal::{Cause, Refusal};
@@ -36,6 +36,8 @@ struct Stock<'a> {
     pool: &'a PoolKey,
     space: &'a Space,
     supply: Supply<'a>,
+    /// The pool says itself how much a namespace may have.
+    has_quota: bool,
     /// How many the plan takes.
     taken: usize,
 }
@@ -67,10 +69,12 @@ fn stocks<'a>(claims: &[&'a Claim], catalog: &'a Catalog) -> impl Iterator<Item 
         let picking = catalog.covering(&value).filter(|pool| pool.gives.pickable.contains(entry.number));
         let seating = space.domain().into_iter().flat_map(|domain| {
             let pools = catalog.domains.iter().filter(move |pool| pool.space(domain) == *space);
-            pools.filter_map(|pool| Some((&pool.key, Supply::Seats(pool.capacity(domain)?))))
+            pools.filter_map(|pool| Some((&pool.key, Supply::Seats(pool.capacity(domain)?), false)))
         });
-        for (pool, supply) in picking.map(|pool| (&pool.key, Supply::Values(&pool.gives.pickable))).chain(seating) {
-            stocks.entry((pool, space)).or_insert(Stock { pool, space, supply, taken: 0 }).taken += 1;
+        let picking = picking
+            .map(|pool| (&pool.key, Supply::Values(&pool.gives.pickable), pool.gives.max_per_namespace.is_some()));
+        for (pool, supply, has_quota) in picking.chain(seating) {
+            stocks.entry((pool, space)).or_insert(Stock { pool, space, supply, has_quota, taken: 0 }).taken += 1;
         }
     }
     stocks.into_values()
@@ -94,7 +98,19 @@ fn is_productive(new: &Workload, space: &Space, pending: usize, index: &Index) -
     }
 }
 
-/// Checks a plan of which nothing is stored yet. An object passes whenever its namespace has nothing else pending.
+/// One object with many interfaces could empty a pool as well as many objects can.
+fn check_alone(claims: &[&Claim], catalog: &Catalog, index: &Index) -> Result<(), Refusal> {
+    let is_greedy =
+        |own: &Stock<'_>| !own.has_quota && own.taken > MIN_OF_OBJECT && own.left(index, own.taken) < own.taken;
+    let Some(Stock { pool, taken, .. }) = stocks(claims, catalog).find(is_greedy) else { return Ok(()) };
+    let message = format!(
+        "its {taken} values are more than half of those that {pool} has free; widen the pool, or allow that many in its \
+         spec.maxPerNamespace"
+    );
+    Err(Refusal::new(Cause::Quota, message))
+}
+
+/// Checks a plan of which nothing is stored yet. An object never waits if its namespace has nothing else pending.
 pub fn check_pending(
     new: &Workload,
     plan: &Plan,
@@ -105,6 +121,9 @@ pub fn check_pending(
     let namespace = &new.holder.namespace;
     let is_new = |claim: &&Claim| !index.claimants(&claim.value()).any(|entry| entry.holder.is(&new.holder));
     let claims: Vec<_> = plan.claims.iter().filter(is_new).collect();
+    if claims.len() > MIN_OF_OBJECT {
+        check_alone(&claims, catalog, index).map_err(|refusal| Backlog { until: now, refusal })?;
+    }
     let (pending, blocks) = if claims.is_empty() { Default::default() } else { index.count_pending(namespace) };
     if pending == 0 {
         return Ok(());
@@ -195,6 +214,22 @@ mod tests {
         assert!((0..50).all(|_| desk.create(&of_controller("web")).is_ok()));
         desk.now = desk.now + OVERDUE;
         assert_eq!(desk.create(&of_controller("web")), Err(Cause::Quota));
+    }
+
+    #[test]
+    fn one_object_takes_half_of_a_pool_at_most_unless_it_is_small_or_the_pool_has_a_quota() {
+        for (range, quota, count, expected) in [
+            ("192.0.2.1-192.0.2.16", None, 16, Ok(())),
+            ("192.0.2.0/27", None, 17, Err(Cause::Quota)),
+            ("192.0.2.0/26", None, 31, Ok(())),
+            ("192.0.2.0/26", None, 32, Err(Cause::Quota)),
+            ("192.0.2.0/27", Some(30), 30, Ok(())),
+        ] {
+            let mut desk = desk(range);
+            desk.catalog.ips[0].gives.max_per_namespace = quota;
+            let interfaces = Vec::from_iter((0..count).map(|nth| format!("n{nth} blue"))).join(", ");
+            assert_eq!(desk.create(&wired("wide", &interfaces)).map(drop), expected, "{count} of {range}");
+        }
     }
 
     #[test]

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
+use crate::limits::is_within_share;
 use crate::text::Text;
 
 /// No list here grows past this, which keeps the status well under etcd's limit for an object.
@@ -41,7 +42,23 @@ pub struct Health {
     pub replacements: Vec<Replacement>,
 }
 
+/// Whether a cluster's namespace may have one more item in a list, whose items are of these clusters.
+fn has_share<'a>(cluster: &str, clusters: impl ExactSizeIterator<Item = &'a Text>) -> bool {
+    let free = MAX_ITEMS.saturating_sub(clusters.len());
+    is_within_share(clusters.filter(|own| is_neighbour(own, cluster)).count(), free)
+}
+
+/// Whether two clusters are in one namespace. All VMs count as one cluster, which has no name.
+fn is_neighbour(one: &str, other: &str) -> bool {
+    one.split('/').next() == other.split('/').next()
+}
+
 impl Health {
+    /// Whether a namespace that has `own` of the counted attempts may have another.
+    pub fn may_count(&self, own: usize) -> bool {
+        is_within_share(own, MAX_ITEMS.saturating_sub(self.counted.len()))
+    }
+
     fn find(&self, cluster: &str, domain: &str) -> Option<usize> {
         self.cooling.iter().position(|own| own.cluster == cluster && own.domain == domain)
     }
@@ -70,8 +87,8 @@ impl Health {
             before.failures.saturating_add((began > before.last_failure || now >= before.until).into())
         });
         let until = now + (cool_down.as_secs() << failures.saturating_sub(1).min(MAX_DOUBLINGS));
-        if self.cooling.len() >= MAX_ITEMS {
-            self.cooling.remove(0);
+        if !has_share(cluster, self.cooling.iter().map(|own| &own.cluster)) {
+            self.cooling.remove(self.cooling.iter().position(|own| is_neighbour(&own.cluster, cluster)).unwrap_or(0));
         }
         let (cluster, domain, reason) = (cluster.clone(), domain.clone(), reason.to_owned());
         self.cooling.push(Cooling { cluster, domain, failures, last_failure: now, until, reason });
@@ -102,7 +119,7 @@ impl Health {
             return true;
         }
         let spent = self.replacements.iter().filter(|own| own.cluster == *cluster).count();
-        let affordable = spent < limit as usize && self.replacements.len() < MAX_ITEMS;
+        let affordable = spent < limit as usize && has_share(cluster, self.replacements.iter().map(|own| &own.cluster));
         if affordable {
             self.replacements.push(Replacement { cluster: cluster.clone(), attempt: attempt.clone(), time: now });
         }
@@ -133,6 +150,19 @@ mod tests {
             let cooling = health.fail(place, (&attempt.into(), began), "", Duration::from_secs(100), now);
             assert_eq!(cooling.map(|cooling| cooling.until - now), length, "{attempt}");
         }
+    }
+
+    #[test]
+    fn a_namespace_with_many_clusters_leaves_the_others_their_coolings_and_budgets() {
+        let (mut health, zone, time) = (Health::default(), Text::from("a"), Duration::from_secs(100));
+        let noisy = (0..2000).map(|nth| Text::from(format!("noisy/{nth}")));
+        for cluster in [Text::from("quiet/0")].into_iter().chain(noisy) {
+            health.counted.clear();
+            health.fail((&cluster, &zone), (&cluster, 0), "", time, 0);
+            health.spend(&cluster, &cluster, 1, 0);
+        }
+        assert_eq!((health.cooling_rank("quiet/0", "a", 1), health.cooling.len()), (Some(0), 820));
+        assert!(health.spend(&"quiet/1".into(), &"new".into(), 1, 0));
     }
 
     #[test]

@@ -63,6 +63,8 @@ enum Clock {
 #[derive(Default)]
 pub(super) struct Assessor {
     clocks: BTreeMap<Text, Clock>,
+    /// The namespace of each of those that a pool has counted.
+    namespaces: BTreeMap<Text, Text>,
     /// For a pool, a cluster and a domain: the latest success. One that was seen to happen is later than any failure.
     successes: BTreeMap<PoolKey, BTreeMap<(Text, Text), u64>>,
 }
@@ -89,7 +91,11 @@ impl Assessor {
         let all = catalog.domains.iter().flat_map(|pool| &pool.gives.health.cooling);
         let troubled: BTreeSet<_> = all.map(|cooling| (&cooling.cluster, &cooling.domain)).collect();
         let (before, mut standings) = (std::mem::take(&mut self.clocks), BTreeMap::<_, Vec<_>>::new());
+        self.namespaces.clear();
         for attempt in term.attempts.machines.all().into_iter().chain(term.attempts.vms.all()) {
+            if catalog.domains.iter().any(|pool| pool.gives.health.counted.contains(&attempt.id)) {
+                self.namespaces.insert(attempt.id.clone(), attempt.holder.namespace.clone());
+            }
             let clock = before.get(&attempt.id).copied();
             let stated = match &attempt.progress {
                 Progress::Done(at) => {
@@ -143,6 +149,15 @@ impl Assessor {
     /// Whether the attempt still exists, and has not succeeded.
     pub fn is_unresolved(&self, id: &Text) -> bool {
         self.clocks.contains_key(id)
+    }
+
+    /// How many of these counted attempts each namespace has.
+    pub fn tally(&self, counted: &BTreeSet<Text>) -> BTreeMap<Text, usize> {
+        let mut counts = BTreeMap::new();
+        for namespace in counted.iter().filter_map(|id| self.namespaces.get(id)) {
+            *counts.entry(namespace.clone()).or_default() += 1;
+        }
+        counts
     }
 
     pub fn has_succeeded(&self, pool: &PoolKey, cooling: &Cooling) -> bool {

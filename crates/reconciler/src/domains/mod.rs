@@ -15,7 +15,7 @@ use std::time::Duration;
 pub(crate) use assess::Attempts;
 use berth_api::attempt::{Attempt, Failure};
 use berth_api::pools::{self, HealthStatus, PoolObject};
-use berth_cluster::{ApiError, Subject, Wakeups};
+use berth_cluster::{ApiError, Round, Subject, Wakeups};
 use berth_core::{Domains, Health, OnFailure, Pool, Text, Usage, quote};
 pub(crate) use metrics::DomainMetrics;
 use metrics::Figures;
@@ -90,9 +90,17 @@ async fn remember(
     health.counted.retain(|id| assessor.is_unresolved(id));
     let recovered: Vec<_> =
         health.cooling.extract_if(.., |cooling| assessor.has_succeeded(&pool.key, cooling)).collect();
+    let (mut counts, round) = (assessor.tally(&health.counted), Round::default());
     for Standing { attempt, began, failure } in standings {
         let Some(failure) = failure.as_ref().filter(|_| !health.counted.contains(&attempt.id)) else { continue };
-        if vms::is_behind(term, attempt).await? {
+        let count = counts.entry(attempt.holder.namespace.clone()).or_default();
+        if !health.may_count(*count) {
+            continue;
+        }
+        let Some(is_behind) = round.run(&attempt.holder.namespace, vms::is_behind(term, attempt)).await else {
+            continue;
+        };
+        if is_behind? {
             // A reconciler may have stopped between a move and its restart.
             if pool.gives.policy.on_failure == OnFailure::Replace
                 && !pool.paused
@@ -105,6 +113,7 @@ async fn remember(
         }
         let (place, reason) = ((&attempt.cluster, blamed(attempt, failure)), failure.to_string());
         let cooling = health.fail(place, (&attempt.id, *began), &reason, pool.gives.policy.cool_down, now);
+        *count += 1;
         news.extend(cooling.map(|cooling| (attempt, failure, cooling.clone())));
     }
     let changed = health != pool.gives.health;

@@ -7,7 +7,7 @@ use berth_api::adapter::{MACHINE, Review, VM, VMI};
 use berth_api::attempt::{Attempt, Failure};
 use berth_api::pools::PoolObject;
 use berth_api::{Meta, names};
-use berth_cluster::{ApiError, Backoff, PatchKind, Scope, Subject};
+use berth_cluster::{ApiError, Backoff, PatchKind, Round, Scope, Subject};
 use berth_core::{Domains, Kind, Namespace, OnFailure, Plan, Pool, Text, quote};
 use berth_ledger::Admission;
 use serde_json::json;
@@ -67,7 +67,7 @@ impl Replacer {
         (pool, object): (&Pool<Domains>, &PoolObject),
         standings: impl Iterator<Item = &Standing>,
     ) -> Result<(), ApiError> {
-        let (mut pool, mut object) = (pool.clone(), object.clone());
+        let (mut pool, mut object, round) = (pool.clone(), object.clone(), Round::default());
         for Standing { attempt, failure, .. } in standings {
             let (Some(failure), Some(subject)) = (failure, Subject::holder(&attempt.holder)) else { continue };
             let first = || Tries { next: Instant::now() + LAG, backoff: Backoff { failures: 3 }, told: String::new() };
@@ -75,8 +75,10 @@ impl Replacer {
             if Instant::now() < tries.next {
                 continue;
             }
-            tries.next = Instant::now() + tries.backoff.next(RETRY_LIMIT);
-            match (Job { term, pool: &mut pool, object: &mut object, attempt }).run(failure).await {
+            let (began, job) = (Instant::now(), Job { term, pool: &mut pool, object: &mut object, attempt });
+            let Some(result) = round.run(&attempt.holder.namespace, job.run(failure)).await else { continue };
+            tries.next = began + tries.backoff.next(RETRY_LIMIT);
+            match result {
                 Ok((reason, message)) => {
                     tracing::info!(holder = %attempt.holder, "{message}");
                     term.metrics.domains.replaced(&pool.key.name, &attempt.domain, &reason.to_lowercase());

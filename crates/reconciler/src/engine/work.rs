@@ -15,6 +15,8 @@ use super::{Engine, State, WRITE_LIMIT, World};
 
 /// How many holders and values are judged before other work gets a turn.
 const TURN: usize = 2048;
+/// It also gets one after this long, since a few holders can have thousands of objects.
+const SLICE: Duration = Duration::from_millis(20);
 /// A Block that changed this recently is probably being filled by a webhook, whose writes a confirmation would spoil.
 /// It is well above the time between two writes of a busy webhook.
 const QUIET: Duration = Duration::from_millis(150);
@@ -38,6 +40,7 @@ impl Engine {
         let state = &mut *self.state.lock();
         let mut judged = 0;
         while judged < TURN
+            && (judged == 0 || self.ledger.now() < now + SLICE)
             && let Some(key) = state.agenda.start(now)
         {
             judged += 2 + state.holders.own(&key).map(|own| own.carried.len()).sum::<usize>();
@@ -162,8 +165,12 @@ impl Engine {
     async fn look(&self, world: &impl World, keys: Vec<HolderKey>) {
         let mark = self.ledger.read(|index| index.mark(self.ledger.now()));
         let evidence = world.read(&keys).await;
-        let mut writes = Vec::new();
+        let (mut writes, mut began) = (Vec::new(), self.ledger.now());
         for (key, sightings) in keys.into_iter().zip(evidence) {
+            if self.ledger.now() >= began + SLICE {
+                tokio::task::yield_now().await;
+                began = self.ledger.now();
+            }
             let state = &mut *self.state.lock();
             let judged = sightings.map(|mut sightings| {
                 sightings.iter_mut().for_each(|sighting| state.holders.prove(sighting));
