@@ -94,6 +94,10 @@ fn refused_pods_leave_most_of_a_pool_and_an_honest_burst_fills_it() -> Result<()
 #[test]
 fn an_owner_reference_keeps_nothing_by_itself() -> Result<()> {
     with_berth(async |bed| {
+        let vmi = merge(vm("web", &[]), json!({"kind": "VirtualMachineInstance", "metadata": {"uid": "made-up"}}));
+        let imitator = |name| labelled(owned_by(&vmi, plain_pod(name)), "kubevirt.io", "virt-launcher");
+        // Nobody can tell what this imitator of a launcher has. Once there are pools, it would be refused.
+        bed.api.create(&annotated(imitator("one"), CALICO, "[")).await?;
         bed.add_pool(&macs(10)).await?;
         bed.add_pool(&ip_pool("blue", "192.0.2.0/24", json!({}))).await?;
         let set = bed.api.create(&merge(replica_set("db", 2, "blue"), json!({"kind": "StatefulSet"}))).await?;
@@ -103,13 +107,10 @@ fn an_owner_reference_keeps_nothing_by_itself() -> Result<()> {
         objects.push(bed.api.create(&vm("web", &["n1"])).await?);
         bed.await_bound(&values_of(&objects)).await?;
 
-        // One imitator of a launcher says that it has the VM's values, and nobody can tell what the other has.
-        let vmi = merge(vm("web", &[]), json!({"kind": "VirtualMachineInstance", "metadata": {"uid": "made-up"}}));
-        let imitator = |name| labelled(owned_by(&vmi, plain_pod(name)), "kubevirt.io", "virt-launcher");
+        // This one says that it has the VM's values.
         let values = values_of(&objects[3..]);
         let status = json!([{"name": "default/blue", "mac": values[0], "ips": values[1..]}]).to_string();
-        create_all(bed, [annotated(imitator("one"), NETWORK_STATUS, &status), annotated(imitator("two"), CALICO, "[")])
-            .await?;
+        bed.api.create(&annotated(imitator("two"), NETWORK_STATUS, &status)).await?;
         for object in &objects {
             bed.api.delete(object).await?;
         }

@@ -209,3 +209,17 @@ fn an_object_that_cannot_be_read_is_not_excused_by_its_stored_version() {
     let Review { new, old, .. } = VM.review(&garbled, Some(&garbled), "ns").unwrap();
     assert_eq!((new.flaws.len(), old.unwrap().flaws.len()), (1, 0));
 }
+
+#[test]
+fn labels_are_kept_whole_or_the_object_is_unreadable_and_a_report_is_kept_in_proportion() {
+    let seen = |count: usize, value: &str| {
+        let labels = Value::from_iter((0..count).map(|nth| (format!("label-{nth:04}"), value)));
+        let ips = Vec::from_iter((0..1000).map(|nth| format!("10.0.{}.{}", nth >> 8, nth & 0xff)));
+        let annotations = json!({names::MULTUS_STATUS: json!([{"name": "ns/blue", "ips": ips}]).to_string()});
+        let metadata = json!({"name": "web", "labels": labels, "annotations": annotations});
+        POD.sight(&json!({"metadata": metadata, "spec": {"nodeSelector": {names::ZONE: "a"}}}).to_string()).unwrap()
+    };
+    let short = seen(1000, "x").sighting.unwrap();
+    assert_eq!((short.placed.unwrap().labels.get("label-0999"), short.carried.len()), (Some("x"), 32));
+    assert!(seen(1000, &"x".repeat(63)).unread.unwrap().ends_with("longer than the 64 KiB allowed"));
+}

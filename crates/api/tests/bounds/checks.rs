@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 /// The API server takes no larger object.
 const MAX_INPUT: usize = 3 << 20;
 const MAX_PEAK: u64 = 24 << 20;
-const MAX_KEPT: usize = 512 << 10;
+const MAX_KEPT: usize = 256 << 10;
 
 fn numbered(text: &str, nth: u32) -> String {
     let [.., high, low] = nth.to_be_bytes();
@@ -50,10 +50,9 @@ fn bounded_work(bytes: usize, work: impl FnOnce()) {
     let clock = || Duration::from(ClockId::CLOCK_THREAD_CPUTIME_ID.now().unwrap());
     let (began, used) = (clock(), allocation_counter::measure(work));
     let (time, bytes) = (clock() - began, bytes as u64);
-    eprintln!("MEASURE {bytes} {} {} {}", used.bytes_max, used.bytes_total, time.as_micros());
     assert!(used.bytes_max < MAX_PEAK, "{bytes} bytes took {used:?}");
     assert!(used.bytes_total < (4 << 20) + 1000 * bytes, "{bytes} bytes took {used:?}");
-    // A debug build takes a tenth of this, and one that compares each item with each other many times as much.
+    // A debug build takes a fifth of this at most, and one that compares each item with each other many times as much.
     assert!(time < Duration::from_secs(2) + Duration::from_micros(2 * bytes), "{bytes} bytes took {time:?}");
 }
 
@@ -107,7 +106,6 @@ pub fn annotations(recipe: &str) {
         // Hundreds of admissions can wait at once, each with its review.
         let mut review = None;
         let kept = allocation_counter::measure(|| review = Some(adapter.review(&json, None, "ns"))).bytes_current;
-        eprintln!("KEPT {} {kept} {}", json.len(), &recipe[..recipe.floor_char_boundary(60)].replace('\n', " "));
         assert!((kept as usize) < MAX_KEPT + 8 * json.len(), "{kept} bytes are kept of {}", json.len());
         for old in [Some(&*json), None] {
             bounded_work(json.len(), || {

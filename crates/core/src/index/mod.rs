@@ -56,8 +56,9 @@ impl Cached {
         })
     }
 
-    fn has(&self, entry: &Entry) -> bool {
-        self.holding(entry.number).any(|line| line.entry == entry)
+    /// One value can have hundreds of entries, in no order.
+    fn by_entry(cached: Option<&Self>) -> BTreeMap<&Entry, &Stamp> {
+        cached.into_iter().flat_map(|own| own.block.entries.iter().zip(&own.stamps)).collect()
     }
 }
 
@@ -124,13 +125,13 @@ impl Index {
         // Shrinking in place would leave the allocator scraps that no later Block fits.
         block.entries = block.entries.to_vec();
         let old = self.blocks.get(id);
+        let known = Cached::by_entry(old);
         let stamp = |entry: &Entry| {
             let new = Stamp { since: now, settled: false, tick: self.tick };
-            let Some(old) = old else { return new };
-            if let Ok(at) = old.block.entries.binary_search(entry) {
-                return old.stamps[at];
+            if let Some(stamp) = known.get(entry) {
+                return **stamp;
             }
-            let earlier = old.holding(entry.number).find(|line| line.entry.nonce == entry.nonce);
+            let earlier = old.and_then(|old| old.holding(entry.number).find(|line| line.entry.nonce == entry.nonce));
             earlier.map_or(new, |line| Stamp { tick: self.tick, ..*line.stamp })
         };
         let stamps = block.entries.iter().map(stamp).collect();
@@ -149,8 +150,8 @@ impl Index {
         let mut touched = Vec::new();
         for (side, other, added) in [(&old, &new, false), (&new, &old, true)] {
             let Some(side) = side else { continue };
-            for entry in side.block.entries.iter().filter(|entry| !other.as_ref().is_some_and(|other| other.has(entry)))
-            {
+            let other = Cached::by_entry(other.as_ref());
+            for entry in side.block.entries.iter().filter(|entry| !other.contains_key(entry)) {
                 let key = entry.holder.key();
                 step(&mut self.holders, (key.clone(), side.id.clone()), |n| if added { n + 1 } else { n - 1 });
                 if !entry.is_bound() {
