@@ -54,10 +54,12 @@ fn a_stalled_api_server_gets_prompt_refusals_in_bounded_memory_and_service_resum
         bed.add_pool(&macs(10_000)).await?;
         let (caller, webhook) = (&bed.caller().await?, &bed.pods("webhook")[0]);
         let wave = async |round: usize| {
+            // The first wave reaches the webhook all at once, so that no later one can need more memory by its timing.
+            let held = Duration::from_secs((round == 0).into());
             let admit = async |(connection, review): (Connection, Vec<u8>)| {
                 let sent = Instant::now();
                 let (_, response) = connection.post("/mutate?timeout=5s", &review).await?;
-                assert!(sent.elapsed() < Duration::from_secs(5), "{:?}", sent.elapsed());
+                assert!(sent.elapsed() < held + Duration::from_secs(5), "{:?}", sent.elapsed());
                 assert_eq!(
                     (&response["status"]["code"], &response["status"]["details"]["retryAfterSeconds"]),
                     (&json!(429), &json!(1))
@@ -70,8 +72,14 @@ fn a_stalled_api_server_gets_prompt_refusals_in_bounded_memory_and_service_resum
             // The clock is the webhook's, so the test's own handshakes and encoding come before it starts.
             let reviews: Vec<_> = padded.map(|vm| review_of(&vm)).collect();
             let connections = try_join_all(reviews.iter().map(|_| caller.connect(webhook))).await?;
-            try_join_all(connections.into_iter().zip(reviews).map(admit)).await?;
-            webhook.process.memory("VmRSS")
+            let hold = async {
+                webhook.process.signal(Signal::SIGSTOP);
+                tokio::time::sleep(held).await;
+                webhook.process.signal(Signal::SIGCONT);
+                Ok(())
+            };
+            tokio::try_join!(biased; hold, try_join_all(connections.into_iter().zip(reviews).map(admit)))?;
+            webhook.process.memory("VmHWM")
         };
 
         bed.api_server().signal(Signal::SIGSTOP);
