@@ -193,7 +193,7 @@ impl Attempt<'_> {
     }
 
     fn wait_in_line(&mut self, state: &mut State) -> Result<(), Refusal> {
-        let State { admissions, overlapped, .. } = state;
+        let admissions = &mut state.admissions;
         if self.place.is_some() {
             return Ok(());
         }
@@ -206,10 +206,8 @@ impl Attempt<'_> {
                 format!("Berth has {waiting} admissions waiting already, {own} of this namespace; retry in a moment"),
             ));
         }
-        if waiting > 0 {
-            *overlapped = Some(Instant::now());
-        }
         admissions.insert(self.namespace().clone(), own + 1);
+        state.note_waiting(self.namespace(), own + 1);
         self.ledger.metrics.waiting.inc();
         self.place = Some(Place(self.ledger, self.namespace().clone()));
         Ok(())

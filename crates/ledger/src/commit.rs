@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use berth_api::block::Stored;
 use berth_cluster::Backoff;
-use berth_core::{BLOCK_SIZE, Block, BlockId, Change, Outcome, Version};
+use berth_core::{BLOCK_SIZE, Block, BlockId, Change, Outcome, Text, Version};
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use tokio::time::Instant;
@@ -23,6 +23,9 @@ const PATIENCE: u32 = 3;
 
 /// The longest that a write waits for company.
 const MAX_LINGER: Duration = Duration::from_millis(40);
+/// So many admissions of one namespace at once are a burst. Fewer would mostly overlap because they were made to wait.
+const BURST: usize = 4;
+const BURST_LASTS: Duration = Duration::from_millis(80);
 
 /// What is waiting on a Block, and the Block as the index has it.
 struct Round {
@@ -42,12 +45,22 @@ fn answer(state: &mut State, id: &BlockId, queued: Queued, written: Written) {
 }
 
 impl State {
-    /// Whether waiting gains nothing, as the Block has been picked full, or does harm, as it is to be restored.
+    pub(crate) fn note_waiting(&mut self, namespace: &Text, count: usize) {
+        if count >= BURST {
+            self.bursts.retain(|_, last| last.elapsed() < BURST_LASTS);
+            self.bursts.insert(namespace.clone(), Instant::now());
+        }
+    }
+
+    /// Whether waiting gains nothing, as the Block has been picked full, or does harm, as it is to be restored or as a
+    /// namespace would wait for another's burst.
     pub(crate) fn is_due(&self, id: &BlockId) -> bool {
         let queue = self.queues.get(id).map_or(&[][..], Vec::as_slice);
         let stored = self.index.get(id).map_or(0, |(_, block)| block.entries.len());
+        let is_calm =
+            |queued: &Queued| self.bursts.get(&queued.namespace).is_none_or(|last| last.elapsed() >= BURST_LASTS);
         stored + queue.len() >= BLOCK_SIZE as usize
-            || queue.iter().any(|queued| matches!(queued.change, Change::Restore { .. }))
+            || queue.iter().any(|queued| is_calm(queued) || matches!(queued.change, Change::Restore { .. }))
     }
 }
 
@@ -123,7 +136,7 @@ impl Ledger {
         }
     }
 
-    /// While admissions overlap, a write waits for more of them, four times as long as the last write took. A lone
+    /// In a burst, a write waits for more admissions, four times as long as the last write took. A lone
     /// admission never waits, and a busy API server gets fewer writes the slower it is.
     async fn linger(&self, id: &BlockId) {
         let began = Instant::now();
@@ -132,8 +145,7 @@ impl Ledger {
             let until = {
                 let state = self.state.lock();
                 let has_work = state.queues.get(id).is_some_and(|queue| !queue.is_empty());
-                let is_busy = state.overlapped.is_some_and(|last| began < last + 2 * MAX_LINGER);
-                if !has_work || !is_busy || state.is_due(id) {
+                if !has_work || state.is_due(id) {
                     return;
                 }
                 began + MAX_LINGER.min(4 * state.write_time)
@@ -269,6 +281,8 @@ mod tests {
     async fn a_write_waits_only_in_a_burst_and_never_once_its_block_is_full_or_lost() {
         let claim = |nth| Change::Claim { entry: entry(nth), terms: Terms::Free };
         let restore = Change::Restore { lost: Block { entries: vec![entry(9)], ..Block::default() }, nonce: Nonce(9) };
+        let holder = "Pod/quiet/web".parse().unwrap();
+        let of_quiet = Change::Claim { entry: Entry { holder, ..entry(1) }, terms: Terms::Free };
         let id = BlockId::of(&Space::Mac.value(entry(0).number));
         // One claim is queued at the start, and the other changes 3 ms later. Times are in ms.
         for (case, in_burst, last_write, others, written_at) in [
@@ -276,10 +290,11 @@ mod tests {
             ("in a burst", true, 5, (1..63).map(claim).collect(), 20),
             ("after a slow write", true, 500, vec![claim(1)], 40),
             ("full", true, 5, (1..64).map(claim).collect(), 3),
+            ("joined by another namespace", true, 5, vec![of_quiet], 3),
             ("lost", true, 5, vec![restore], 3),
         ] {
             let (ledger, began) = (Ledger::new(1, LedgerMetrics::new(&Metrics::default())), Instant::now());
-            ledger.state.lock().overlapped = in_burst.then_some(began);
+            ledger.state.lock().note_waiting(&"default".into(), BURST - usize::from(!in_burst));
             ledger.state.lock().write_time = Duration::from_millis(last_write);
             let submit = |change| ledger.submit(id.clone(), change, began + CALL_LIMIT);
             let first = async { submit(claim(0)).await.map(|_| began.elapsed().as_millis()) };

@@ -66,8 +66,8 @@ struct State {
     touched: Option<BTreeSet<HolderKey>>,
     /// How many admissions of each namespace are waiting.
     admissions: BTreeMap<Text, usize>,
-    /// When an admission last had to wait beside another.
-    overlapped: Option<Instant>,
+    /// When each namespace that is in a burst last had several of them.
+    bursts: BTreeMap<Text, Instant>,
     /// How long the last write took.
     write_time: Duration,
     random: fastrand::Rng,
@@ -101,7 +101,7 @@ impl Ledger {
             restoring: BTreeSet::new(),
             touched: None,
             admissions: BTreeMap::new(),
-            overlapped: None,
+            bursts: BTreeMap::new(),
             write_time: Duration::ZERO,
             random: fastrand::Rng::with_seed(seed),
         };

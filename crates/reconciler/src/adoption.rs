@@ -17,7 +17,7 @@ enum Reach {
     /// Every MAC is recorded, whatever the pools say.
     Macs,
     Networks(Vec<NetworkPattern>),
-    /// Any edit may bring more objects in reach.
+    /// An edit may bring more objects in reach.
     Generation(i64),
 }
 
@@ -42,9 +42,13 @@ impl Survey {
         Self { installation: pools.installation.clone(), pools: entries.collect() }
     }
 
-    fn reaches_beyond(&self, before: &Self) -> bool {
-        let known =
-            |(uid, (_, reach)): (&Text, &(i64, Reach))| before.pools.get(uid).is_some_and(|(_, own)| own == reach);
+    /// `pools` are those that this is a survey of.
+    fn reaches_beyond(&self, before: &Self, pools: &Pools) -> bool {
+        let adds_nothing =
+            |uid: &Text| pools.objects.iter().any(|own| own.meta.uid == *uid && own.adds_nothing(&self.installation));
+        let known = |(uid, (_, reach)): (&Text, &(i64, Reach))| {
+            before.pools.get(uid).is_some_and(|(_, own)| own == reach || adds_nothing(uid))
+        };
         self.installation != before.installation || !self.pools.iter().all(known)
     }
 }
@@ -68,8 +72,9 @@ impl Adoption {
 pub(crate) async fn run(term: &Term<'_>) -> Infallible {
     let (mut changes, mut resync_at) = (term.directory.pool_changes(), Instant::now());
     loop {
-        let survey = Survey::of(&term.directory.pools());
-        if Instant::now() >= resync_at || survey.reaches_beyond(&term.adoption.0.borrow()) {
+        let pools = term.directory.pools();
+        let survey = Survey::of(&pools);
+        if Instant::now() >= resync_at || survey.reaches_beyond(&term.adoption.0.borrow(), &pools) {
             term.engine.full_pass(term.sources.list_afresh()).await;
             resync_at = Instant::now() + term.options.resync;
         } else {

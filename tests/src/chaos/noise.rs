@@ -14,6 +14,8 @@ use crate::tenant::{CALICO, Tenant, addresses, bulky, crammed, oversized, replic
 use crate::{Testbed, merge};
 
 const BULKY: u32 = 60;
+/// Edits of pools in one spell.
+const EDITS: u32 = 3;
 
 pub(super) struct Noise<'a> {
     bed: &'a Testbed,
@@ -54,15 +56,17 @@ impl<'a> Noise<'a> {
         Ok(())
     }
 
-    /// One of so many spells of noise. Meanwhile an administrator edits the pools.
+    /// One of so many spells of noise. Meanwhile an administrator edits the pools. Near the end of the last, the second
+    /// pool gets another network, so that the reconciler lists every object.
     pub async fn make(&self, length: Duration, spells: u32, pools: &[Value]) -> Result<()> {
-        let (Self { bed, tenant, barred, .. }, end) = (self, Instant::now() + length);
-        let every = |millis| (Duration::from_millis(millis), end);
+        let Self { bed, tenant, barred, .. } = self;
         let (large, turn) = (oversized(), |nth: u64| labelled(json!({}), "turn", &nth.to_string()));
         let zoned = json!({"spec": {"template": {"spec": {"nodeSelector": {ZONE: "a\u{1b}[2J\u{9b}\u{202e}"}}}}});
         let restless = tenant.create(&merge(labelled(vm("restless-", &["n1"]), "placed", ""), zoned)).await?;
         let webhooks = bed.pods("webhook");
         let _crowds = try_join_all(webhooks.iter().map(|webhook| bed.crowd(webhook))).await?;
+        let end = Instant::now() + length;
+        let every = |millis| (Duration::from_millis(millis), end);
         tokio::try_join!(
             self.repeat("oversized dry runs", every(1000), async |nth| {
                 let (object, reason) = &large[nth as usize % large.len()];
@@ -91,8 +95,12 @@ impl<'a> Noise<'a> {
             self.repeat("relabellings of a VM", every(200), async |nth| {
                 tenant.api.patch(&restless, &turn(nth)).await.map(drop)
             }),
-            self.repeat("pool edits that became Ready", every(10_000), async |nth| {
-                bed.edit_pool(&pools[nth as usize % pools.len()], json!({"priority": nth + 1})).await.map(drop)
+            self.repeat("pool edits that became Ready", (length / EDITS, end), async |nth| {
+                let (pool, edit) = match nth + 2 == u64::from(spells * EDITS) {
+                    true => (&pools[1], json!({"networks": ["*/blue", "*/spare"]})),
+                    false => (&pools[nth as usize % pools.len()], json!({"priority": nth + 1})),
+                };
+                bed.edit_pool(pool, edit).await.map(drop)
             }),
         )?;
         for set in barred.api.list("replicasets", barred.name).await? {

@@ -120,6 +120,13 @@ impl PoolObject {
         Some((installation, coverage.and(&self.pool.as_ref().ok()?.coverage())))
     }
 
+    /// Whether it was Ready for this installation, and has been edited only in ways that cover nothing new.
+    pub fn adds_nothing(&self, installation: &str) -> bool {
+        let whole =
+            self.pool.as_ref().ok().map(|pool| (installation.to_owned(), pool.coverage().and(&pool.coverage())));
+        self.edited.is_some() && self.edited == whole
+    }
+
     /// Ready holds for one generation of the pool and one installation of Berth.
     pub fn is_ready(&self, installation: &str) -> bool {
         let ready = self.status.condition(READY).filter(|ready| ready.status == "True");
@@ -156,6 +163,24 @@ mod tests {
         let status = json!({"adopted": {"generation": 1, "installation": "first", "spec": spec.to_string()}});
         let metadata = json!({"name": "macs", "uid": "1", "generation": generation});
         PoolObject::read(PoolKind::Mac, &json!({"metadata": metadata, "spec": spec, "status": status}).to_string())
+    }
+
+    #[test]
+    fn only_an_edit_that_brings_more_objects_in_reach_adds_anything() {
+        let before = json!({"kinds": ["VirtualMachine"], "domains": [{"name": "a"}, {"name": "b"}]});
+        for (field, value, adds) in [
+            ("priority", json!(5), false),
+            ("domains", json!([{"name": "a", "capacity": 3}]), false),
+            ("domains", json!([{"name": "a"}, {"name": "c"}]), true),
+            ("kinds", json!(["VirtualMachine", "Pod"]), true),
+        ] {
+            let mut spec = before.clone();
+            spec[field] = value;
+            let status = json!({"adopted": {"generation": 1, "installation": "first", "spec": before.to_string()}});
+            let object = json!({"metadata": {"name": "zones", "generation": 2}, "spec": spec, "status": status});
+            let pool = PoolObject::read(PoolKind::Domain, &object.to_string());
+            assert_eq!((pool.adds_nothing("first"), pool.adds_nothing("second")), (!adds, false), "{spec}");
+        }
     }
 
     #[test]
