@@ -26,7 +26,11 @@ use crate::scope::Scope;
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(5);
 const PAGE_TIMEOUT: Duration = Duration::from_secs(30);
-const PAGE_SIZE: &str = "250";
+const PAGE_SIZE: usize = 250;
+/// etcd and the API server hold a page in memory several times over, and other calls wait meanwhile. Nothing tells the
+/// size of objects in advance, so a list of the whole cluster starts small, and each page is sized by the last.
+const FIRST_PAGE_SIZE: usize = 4;
+const PAGE_BYTES: usize = 2 << 20;
 /// Reads under way at once in one namespace.
 const READERS: usize = 16;
 const SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.');
@@ -270,8 +274,10 @@ impl Cluster {
         }
         let (accept, mut next) = (scope.accept("PartialObjectMetadataList"), String::new());
         let _turn = self.turn_to_read(scope).await;
+        let mut size = if scope.namespace.is_empty() { FIRST_PAGE_SIZE } else { PAGE_SIZE };
         loop {
-            let url = match self.url(scope, &[], &[("limit", PAGE_SIZE), ("continue", &next)]).await {
+            let mut received = 1;
+            let url = match self.url(scope, &[], &[("limit", &size.to_string()), ("continue", &next)]).await {
                 Err(ApiError::NotInstalled(_)) if next.is_empty() => return Ok(None),
                 other => other?,
             };
@@ -279,6 +285,7 @@ impl Cluster {
                 let (mut body, mut page) =
                     (self.open(Method::GET, &url, (&accept, JSON), Vec::new()).await?, Page::default());
                 while let Some(bytes) = next_bytes(&mut body).await? {
+                    received += bytes.len();
                     page.feed(&bytes, |item| str::from_utf8(item).map(&mut each)).map_err(unreadable)?;
                 }
                 Ok(serde_json::from_slice(&page.rest)?)
@@ -292,7 +299,7 @@ impl Cluster {
                     .map_err(|_| ApiError::Unreadable("a list without a version".into()))?;
                 return Ok(Some(Version(version)));
             }
-            next = metadata.next;
+            (next, size) = (metadata.next, (size * PAGE_BYTES / received).clamp(1, PAGE_SIZE.min(4 * size)));
         }
     }
 

@@ -3,15 +3,15 @@
 use std::cell::RefCell;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use futures::future::try_join_all;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep_until};
 
 use super::Tally;
-use crate::fixtures::{ZONE, annotated, doomed, labelled, owned_by, plain_pod, pod, vm};
+use crate::fixtures::{ZONE, annotated, doomed, labelled, owned_by, plain_pod, pod, vm, within};
 use crate::tenant::{CALICO, Tenant, addresses, bulky, crammed, oversized, replica_set, scattered};
-use crate::{Testbed, merge};
+use crate::{Testbed, merge, review_of};
 
 const BULKY: u32 = 60;
 /// Edits of pools in one spell.
@@ -33,6 +33,9 @@ impl<'a> Noise<'a> {
         let (tenant, barred) = (bed.tenant("noisy").await?, bed.tenant("barred").await?);
         bed.forbid_pods(&barred).await?;
         let crammed = tenant.create(&crammed("crammed")).await?;
+        for _ in 0..BULKY {
+            tenant.create(&bulky("bulky-")).await?;
+        }
         let set = tenant.create(&merge(replica_set("db", 0, "blue"), json!({"kind": "StatefulSet"}))).await?;
         Ok(Self { bed, tenant, barred, crammed, set, tally: RefCell::default() })
     }
@@ -63,20 +66,27 @@ impl<'a> Noise<'a> {
         let (large, turn) = (oversized(), |nth: u64| labelled(json!({}), "turn", &nth.to_string()));
         let zoned = json!({"spec": {"template": {"spec": {"nodeSelector": {ZONE: "a\u{1b}[2J\u{9b}\u{202e}"}}}}});
         let restless = tenant.create(&merge(labelled(vm("restless-", &["n1"]), "placed", ""), zoned)).await?;
-        let webhooks = bed.pods("webhook");
+        let (webhooks, caller) = (bed.pods("webhook"), bed.caller().await?);
+        let reviews =
+            Vec::from_iter(large.iter().map(|(object, why)| (review_of(&within(tenant.name, object.clone())), *why)));
         let _crowds = try_join_all(webhooks.iter().map(|webhook| bed.crowd(webhook))).await?;
         let end = Instant::now() + length;
         let every = |millis| (Duration::from_millis(millis), end);
         tokio::try_join!(
-            self.repeat("oversized dry runs", every(1000), async |nth| {
+            self.repeat("oversized dry runs", (length / large.len() as u32, end), async |nth| {
                 let (object, reason) = &large[nth as usize % large.len()];
                 tenant.dry_run(object).await?.refused(400, reason)
             }),
+            // These cost the API server far more than Berth, so more of them go straight to the webhooks.
+            self.repeat("oversized reviews", every(500), async |nth| {
+                let ((review, reason), webhook) =
+                    (&reviews[nth as usize % reviews.len()], &webhooks[nth as usize % webhooks.len()]);
+                let (_, answer) = caller.post(webhook, "/mutate", review).await?;
+                ensure!(answer["status"]["message"].as_str().is_some_and(|own| own.contains(reason)), "{answer}");
+                Ok(())
+            }),
             self.repeat("edits of a pod with 22,000 addresses", every(2000), async |nth| {
                 tenant.api.patch(&self.crammed, &turn(nth)).await.map(drop)
-            }),
-            self.repeat("pods of 1.4 MB", (length * spells / BULKY, end), async |_| {
-                tenant.create(&bulky("bulky-")).await.map(drop)
             }),
             self.repeat("pods that list a Calico pool", every(500), async |nth| {
                 let (count, code, why) = [(254, 400, "are more than"), (16, 403, "does not serve")][nth as usize % 2];
