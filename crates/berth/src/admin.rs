@@ -37,8 +37,8 @@ pub async fn serve(
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(ready))
         .route("/metrics", get(scrape));
-    let listener = tokio::net::TcpListener::bind(listen).await.with_context(|| format!("cannot listen on {listen}"))?;
-    let server = Door::narrow(axum_server::from_tcp(listener.into_std()?)?.acceptor(Door::new(MAX_CONNECTIONS)));
+    let server =
+        Door::listen(listen, Door::new(MAX_CONNECTIONS)).with_context(|| format!("cannot listen on {listen}"))?;
     let visit = async |Extension(visitor): Extension<Visitor>, request: Request, next: Next| {
         visitor.serve(next.run(request)).await
     };

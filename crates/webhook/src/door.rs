@@ -19,7 +19,7 @@ use axum_server::accept::Accept;
 use futures::FutureExt;
 use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
-use tokio::net::TcpStream;
+use tokio::net::{TcpSocket, TcpStream};
 use tokio::sync::oneshot;
 use tokio::time::{Instant, Sleep, sleep_until};
 use tower::Layer;
@@ -30,6 +30,8 @@ const FIRST_REQUEST: Duration = Duration::from_secs(10);
 const NEXT_REQUEST: Duration = Duration::from_secs(120);
 /// A connection's read buffer, and so the most for a request's head.
 const BUFFER: usize = 16 << 10;
+/// A connection that finds the kernel's queue full is tried again only a second later. The usual length is 128.
+const BACKLOG: u32 = 4096;
 
 /// In the order in which connections are given up.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -75,11 +77,14 @@ impl Door {
         Self { limit, connections: Arc::default() }
     }
 
-    /// Limits what one connection can ask of a server. HTTP/2 would carry many requests past the count.
-    pub fn narrow<A>(server: Server<SocketAddr, A>) -> Server<SocketAddr, A> {
-        let mut server = server.http1_only();
+    /// A server that limits what one connection can ask of it. HTTP/2 would carry many requests past the count.
+    pub fn listen<A>(address: SocketAddr, acceptor: A) -> io::Result<Server<SocketAddr, A>> {
+        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        socket.set_reuseaddr(true)?;
+        socket.bind(address)?;
+        let mut server = axum_server::from_tcp(socket.listen(BACKLOG)?.into_std()?)?.acceptor(acceptor).http1_only();
         server.http_builder().http1().max_buf_size(BUFFER);
-        server
+        Ok(server)
     }
 }
 

@@ -116,7 +116,8 @@ impl Webhook {
     pub async fn serve(self: &Arc<Self>, listen: SocketAddr, stop: impl Future<Output = ()>) -> Result<(), ServeError> {
         let handle = axum_server::Handle::new();
         let acceptor = self.tls.acceptor().acceptor(Door::new(MAX_CONNECTIONS));
-        let server = Door::narrow(axum_server::bind(listen).acceptor(acceptor).handle(handle.clone()));
+        let server =
+            Door::listen(listen, acceptor).map_err(|error| ServeError::Listen(listen, error))?.handle(handle.clone());
         let drain = async {
             stop.await;
             tracing::info!(drain = ?self.options.drain, "draining");

@@ -19,9 +19,9 @@ const SPELLS: u32 = 6;
 const SPELL: Duration = Duration::from_secs(30);
 const REST: Duration = Duration::from_secs(5);
 /// The quiet tenant creates at this pace whether or not it is answered, so that a stall counts for all that it delays.
-const PACE: Duration = Duration::from_millis(50);
+const PACE: Duration = Duration::from_millis(100);
 /// One create in so many is of a pod on one of the small pools. The others are of VMs with a MAC, an address and a zone.
-const POD_EVERY: u32 = 40;
+const POD_EVERY: u32 = 20;
 
 pub fn setup() -> Setup {
     Setup { controllers: true, durable: true, ..Setup::default() }
