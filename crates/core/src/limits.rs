@@ -28,6 +28,9 @@ pub const MIN_OF_OBJECT: usize = 16;
 /// A value that has been pending for longer is probably for an object that was refused.
 pub const OVERDUE: Duration = Duration::from_secs(3);
 
+/// A namespace may have one more value pending for each that was admitted within this time and is now confirmed.
+pub const RECENT: Duration = Duration::from_secs(10);
+
 /// Whether a tenant that has `own` of something may take one more, while `free` are left.
 ///
 /// One that is alone gets four fifths, and each further one four fifths of the rest, so there is some for a newcomer.

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::{Index, Moment};
 use crate::block::BlockId;
@@ -35,6 +36,19 @@ impl Index {
         let lines = lines.filter(move |line| !line.entry.is_bound() && line.entry.holder.namespace == *namespace);
         let stored = lines.map(|line| (&line.id.space, line.entry, Some(line.stamp.since)));
         stored.chain(self.pending_unstored(namespace).map(|(space, entry)| (space, entry, None)))
+    }
+
+    /// A namespace's bound entries in a space that were first seen within `time` before `now`.
+    pub(crate) fn newly_bound(
+        &self,
+        namespace: &Text,
+        space: &Space,
+        time: Duration,
+        now: Moment,
+    ) -> impl Iterator<Item = &Entry> {
+        let blocks = self.blocks.values().filter(move |own| now < own.changed + time && own.id.space == *space);
+        let young = blocks.flat_map(|own| own.lines()).filter(move |line| now < line.stamp.since + time);
+        young.map(|line| line.entry).filter(move |entry| entry.is_bound() && entry.holder.namespace == *namespace)
     }
 
     /// How many values of `within` may be picked. It counts no further than `enough`.

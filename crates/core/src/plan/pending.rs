@@ -11,7 +11,9 @@ use crate::catalog::Catalog;
 use crate::entry::Entry;
 use crate::holder::{Name, kept_of};
 use crate::index::{Index, Moment, Seats};
-use crate::limits::{MAX_PENDING, MAX_PENDING_BLOCKS, MAX_PENDING_OF_CONTROLLER, MIN_OF_OBJECT, MIN_PENDING, OVERDUE};
+use crate::limits::{
+    MAX_PENDING, MAX_PENDING_BLOCKS, MAX_PENDING_OF_CONTROLLER, MIN_OF_OBJECT, MIN_PENDING, OVERDUE, RECENT,
+};
 use crate::pool::PoolKey;
 use crate::range::Values;
 use crate::refusal::{Cause, Refusal};
@@ -155,7 +157,10 @@ pub fn check_pending(
         let what = |ages: &[Moment]| format!("{} values of {}", ages.len(), stock.pool);
         if exceeds(pending, left) {
             let all = ages(&|space, entry| stock.has(space, entry));
-            if exceeds(all.len(), left) {
+            let earned = || {
+                index.newly_bound(namespace, stock.space, RECENT, now).filter(|own| stock.has(stock.space, own)).count()
+            };
+            if exceeds(all.len(), left) && exceeds(all.len(), left + earned()) {
                 return backlog(tenant(), what(&all), all);
             }
         }
@@ -173,6 +178,8 @@ pub fn check_pending(
 
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
     use super::*;
     use crate::testing::*;
     use crate::*;
@@ -214,6 +221,24 @@ mod tests {
         assert!((0..50).all(|_| desk.create(&of_controller("web")).is_ok()));
         desk.now = desk.now + OVERDUE;
         assert_eq!(desk.create(&of_controller("web")), Err(Cause::Quota));
+    }
+
+    #[test]
+    fn each_value_that_has_just_been_confirmed_lets_one_more_be_pending() {
+        // Of 30 addresses, so many are confirmed so long before the others are asked for.
+        for (confirmed, age, expected) in [
+            (15, Duration::ZERO, (15, Cause::Full)),
+            (4, Duration::ZERO, (15, Cause::Busy)),
+            (15, RECENT, (7, Cause::Busy)),
+        ] {
+            let mut desk = desk("192.0.2.0/27");
+            (0..confirmed).for_each(|nth| drop(desk.create(&vm(&format!("early-{nth}")))));
+            for (id, old) in Vec::from_iter(desk.index.lines().map(|line| (line.id.clone(), line.entry.clone()))) {
+                desk.write(&id, &Change::Replace { new: Some(Entry { state: State::Bound, ..old.clone() }), old });
+            }
+            desk.now = desk.now + age;
+            assert_eq!(fill(&mut desk, |nth| vm(&format!("n{nth}"))), expected, "{confirmed}, {age:?} ago");
+        }
     }
 
     #[test]
