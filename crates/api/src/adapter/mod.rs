@@ -27,6 +27,8 @@ use crate::patch::Patch;
 use crate::resource::Resource;
 
 const MAX_MESSAGE: usize = 512;
+/// One for each interface. A stored object with fewer can still have its other fields edited.
+const MAX_FLAWS: usize = 256;
 
 pub static VM: Adapter = Adapter::of::<vm::Vm>();
 pub static VMI: Adapter = Adapter::of::<vmi::Vmi>();
@@ -145,10 +147,11 @@ fn read<T: Object>(json: &str, namespace: Option<&str>) -> serde_json::Result<(M
     let object = object.and_then(|object| {
         meta.check_whole().and_then(|()| object.check_size())?;
         object.describe(&mut workload);
+        at_most(MAX_FLAWS, workload.flaws.len(), "malformed values")?;
         at_most(MAX_STORED_VALUES, workload.count_values(), "MACs and addresses").map(|()| object)
     });
     if let Err(why) = &object {
-        workload.interfaces = Vec::new();
+        (workload.interfaces, workload.flaws) = Default::default();
         hidden_flaw(&mut workload, format!("the {} cannot be read: {why}", T::RESOURCE.kind), why);
     }
     if meta.deletion_timestamp.is_some() {
