@@ -1,8 +1,6 @@
 //! Released functions that Berth itself no longer calls.
 
-use crate::sighting::{Carried, Sighting, Thing};
-use crate::text::Text;
-use crate::value::Value;
+use crate::{Carried, Sighting, Text, Thing, Value};
 
 impl Carried {
     /// Compares an address without its space. [`crate::Locator::is`] tells spaces apart.

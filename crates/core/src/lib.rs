@@ -8,54 +8,49 @@
 //! must be stored first. [`judge()`] takes a holder's entries and the [`Sighting`]s of its objects, and says what to
 //! confirm, adopt or free. Both yield [`Change`]s, which are checked again against the Block that they are written to.
 
-mod block;
-mod catalog;
-mod change;
+mod admission;
 mod compat;
-mod entry;
+mod domain;
 mod guest;
-mod holder;
-mod index;
-mod judge;
+mod ledger;
 pub mod limits;
-mod locator;
-mod plan;
 mod pool;
-mod range;
-mod refusal;
-mod report;
-mod selector;
-mod sighting;
+mod reconcile;
 #[cfg(test)]
 mod testing;
 mod text;
-mod usage;
 mod value;
-mod workload;
 
-pub use block::{BLOCK_SIZE, Block, BlockId, MAX_ENTRIES, Seal};
-pub use catalog::Catalog;
-pub use change::{Change, Outcome, Terms};
-pub use entry::{Entry, Nonce, Note, Origin, State};
-pub use holder::{Holder, HolderKey, Kind, Name};
-pub use index::{Index, Line, Mark, Moment, Stamp, Version};
-pub use judge::{Action, Case, Reason, Verdict, judge, judge_again};
-pub use limits::MAX_INTERFACES;
-pub use locator::Locator;
-pub use plan::{Backlog, Claim, Cursors, Plan, Request, check_pending, plan};
-pub use pool::{
-    AddressRules, Addresses, Cooling, Coverage, Delivery, Domain, Domains, Duplicates, FailurePolicy, FieldError,
-    Health, MAX_DOMAIN_LENGTH, NetworkPattern, OnFailure, Pool, PoolKey, PoolKind, Replacement, Strategy, Subnets,
-};
-pub use range::{IpRange, Values};
-pub use refusal::{Cause, Refusal};
-pub use report::{Record, Report, Reported, Surprise};
-pub use selector::{Labels, Operator, Requirement, Selector};
-pub use sighting::{Carried, Placed, Role, Sighting, Thing};
-pub use text::{Text, bounded, escape, is_dns_label, is_dns_subdomain, is_label_value, quote};
-pub use usage::Usage;
-pub use value::{Address, Family, Mac, ParseError, Space, Value};
-pub use workload::{
+use admission::all_seats;
+pub use admission::refusal::{Cause, Refusal};
+pub use admission::workload::{
     Allocate, Assignment, Choice, Choices, Flaw, Given, Interface, IpWant, Lineage, Link, MacField, MacPolicy, MacWant,
     Namespace, Network, Placement, Spelled, Workload, Zone,
 };
+pub use admission::{Backlog, Claim, Cursors, Plan, Request, check_pending, plan};
+pub use domain::health::{Cooling, Health, Replacement};
+pub use guest::report::{Record, Report, Reported, Surprise};
+pub use ledger::block::{BLOCK_SIZE, Block, BlockId, MAX_ENTRIES, Seal};
+pub use ledger::change::{Change, Outcome, Terms};
+pub use ledger::entry::{Entry, Nonce, Note, Origin, State};
+use ledger::holder::kept_of;
+pub use ledger::holder::{Holder, HolderKey, Kind, Name};
+use ledger::index::Seats;
+pub use ledger::index::{Index, Line, Mark, Moment, Stamp, Version};
+pub use limits::MAX_INTERFACES;
+pub use pool::Catalog;
+pub use pool::Usage;
+pub use pool::{
+    AddressRules, Addresses, Coverage, Delivery, Domain, Domains, Duplicates, FailurePolicy, FieldError,
+    MAX_DOMAIN_LENGTH, NetworkPattern, OnFailure, Pool, PoolKey, PoolKind, Strategy, Subnets,
+};
+pub use pool::{Labels, Operator, Requirement, Selector};
+pub use reconcile::locator::Locator;
+pub use reconcile::observed::{Carried, Placed, Role, Sighting, Thing};
+pub use reconcile::{Action, Case, Reason, Verdict, judge, judge_again};
+use text::digest;
+pub use text::{Text, bounded, escape, is_dns_label, is_dns_subdomain, is_label_value, quote};
+use value::ip_number;
+pub use value::range::{IpRange, Values};
+use value::range::{ip_range, mac_range, size, span};
+pub use value::{Address, Family, Mac, ParseError, Space, Value};

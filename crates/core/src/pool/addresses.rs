@@ -6,10 +6,10 @@ use std::ops::RangeInclusive;
 use std::str::FromStr;
 
 use super::{FieldError, Subnets};
-use crate::range::{Values, ip_range, mac_range};
-use crate::text::{Text, is_dns_label, is_dns_subdomain, quote};
-use crate::value::{Address, Family, ParseError, Space, Value, ip_number};
-use crate::workload::{Link, Network};
+use crate::{
+    Address, Family, Link, Network, ParseError, Space, Text, Value, Values, ip_number, ip_range, is_dns_label,
+    is_dns_subdomain, mac_range, quote,
+};
 
 /// What happens to a supplied value that another object holds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

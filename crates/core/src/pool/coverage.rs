@@ -1,11 +1,7 @@
 //! What the reconciler has recorded for a pool. After an edit, the pool goes on serving that much.
 
 use super::{Addresses, Delivery, Domains, NetworkPattern, Pool, PoolKind};
-use crate::holder::Kind;
-use crate::range::Values;
-use crate::selector::{Labels, Selector};
-use crate::text::Text;
-use crate::workload::{Link, Workload};
+use crate::{Kind, Labels, Link, Selector, Text, Values, Workload};
 
 /// The parts of a pool's spec that decide which objects' values get entries.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

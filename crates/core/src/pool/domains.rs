@@ -2,11 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Health, Pool};
-use crate::holder::Kind;
-use crate::text::Text;
-use crate::value::Space;
-use crate::workload::Placement;
+use crate::{Health, Kind, Placement, Pool, Space, Text};
 
 /// Cluster API's limit for the name of a failure domain.
 pub const MAX_DOMAIN_LENGTH: usize = 256;

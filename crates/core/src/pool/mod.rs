@@ -1,21 +1,24 @@
 //! Pools, which say which values may be given to whom. They own nothing: entries outlive them.
 
 mod addresses;
+mod catalog;
 mod coverage;
 mod domains;
-mod health;
+mod selector;
 mod subnets;
+mod usage;
 
 use std::fmt;
 
 pub use addresses::{AddressRules, Addresses, Delivery, Duplicates, NetworkPattern};
+pub use catalog::Catalog;
 pub use coverage::Coverage;
 pub use domains::{Domain, Domains, FailurePolicy, MAX_DOMAIN_LENGTH, OnFailure, Strategy};
-pub use health::{Cooling, Health, Replacement};
+pub use selector::{Labels, Operator, Requirement, Selector};
 pub use subnets::Subnets;
+pub use usage::Usage;
 
-use crate::selector::Selector;
-use crate::text::{Text, quote};
+use crate::{Text, quote};
 
 /// A field of a pool that is wrong.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

@@ -5,8 +5,7 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 
 use super::FieldError;
-use crate::range::{IpRange, span};
-use crate::value::{Address, Family, ip_number};
+use crate::{Address, Family, IpRange, ip_number, span};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Subnets {

@@ -1,0 +1,188 @@
+//! Chooses a domain, and says why.
+
+use std::cmp::Reverse;
+
+use super::Planner;
+use super::ips::{Supplied, in_zone};
+use super::ready::{check_unpaused, not_ready};
+use super::seats::Source;
+use crate::{Cause, Domain, Family, Refusal, Seats, Space, Strategy, Text, Values, Zone, quote};
+
+/// How many domains a message tells of.
+const TOLD: usize = 16;
+const UNCOUNTED: &str = "has yet to be counted";
+
+struct Candidate {
+    name: Text,
+    /// Why it cannot be chosen at all.
+    barred: Option<String>,
+    /// An interface would get no address there.
+    unserved: bool,
+    cooling: Option<usize>,
+    /// Its free addresses, if they are counted and it has IpPools.
+    free: Option<u128>,
+    /// Its workloads that are not leaving: those of this one's group, and all.
+    peers: u64,
+    all: u64,
+}
+
+impl Candidate {
+    fn state(&self, strategy: Strategy, grouped: bool) -> String {
+        let state = match (&self.barred, strategy, self.free) {
+            (Some(why), ..) => why.clone(),
+            _ if self.unserved => "has no address for it".to_owned(),
+            _ if self.cooling.is_some() => "is cooling down after a failure".to_owned(),
+            (_, Strategy::MostFreeAddresses, Some(free)) => format!("has {free} free addresses"),
+            (_, Strategy::MostFreeAddresses, None) => "has no IpPool to count".to_owned(),
+            _ if grouped => format!("has {} of the group and {} in all", self.peers, self.all),
+            _ => format!("has {}", self.all),
+        };
+        format!("{} {state}", quote(&self.name))
+    }
+}
+
+/// The candidate that wins, and by which rule. `luck` differs for each admission, so replicas lean different ways.
+fn winner(candidates: &[Candidate], strategy: Strategy, luck: u64) -> Option<(&Candidate, &'static str)> {
+    let mut field: Vec<_> = candidates.iter().filter(|one| one.barred.is_none()).collect();
+    let best = field.iter().map(|one| (one.unserved, one.cooling)).min()?;
+    field.retain(|one| (one.unserved, one.cooling) == best);
+    let turn = luck % field.len() as u64;
+    field.rotate_left(turn as usize);
+    let (counted, mut field) = (field.iter().all(|one| one.free.is_some()), field.into_iter());
+    match strategy {
+        _ if best.1.is_some() => field.next().zip(Some("failed longest ago")),
+        Strategy::Spread => field.min_by_key(|one| (one.peers, one.all)).zip(Some("has the fewest workloads")),
+        _ if counted => {
+            field.min_by_key(|one| (Reverse(one.free), one.peers, one.all)).zip(Some("has the most free addresses"))
+        }
+        _ => field.next().zip(Some("was drawn at random from the healthy domains")),
+    }
+}
+
+impl<'a> Planner<'a> {
+    pub(super) fn choose(&mut self, pools: &[Source<'a>], supplied: &[Supplied]) -> Result<(), Refusal> {
+        let (placement, mut full) = (&self.new.placement, None);
+        for &pool in pools {
+            let candidates = pool.domains(placement).into_iter().map(|domain| self.candidate(pool, domain, supplied));
+            let (mut candidates, strategy) = (candidates.collect::<Result<Vec<_>, _>>()?, pool.gives.strategy);
+            let chosen = match candidates.iter().find(|one| self.has_seat(pool, one, supplied)) {
+                Some(earlier) => {
+                    self.check_ready(pool, |own| own.has_domain(&earlier.name))?;
+                    Some((earlier, "was kept for it"))
+                }
+                None if candidates.is_empty() => continue,
+                None => {
+                    check_unpaused(pool).and(self.coverage(pool))?;
+                    winner(&candidates, strategy, self.request.nonce.0)
+                }
+            };
+            // An edited pool chooses as it did before the edit, and so do those after it.
+            if chosen.is_none() && candidates.iter().any(|one| one.barred.as_deref() == Some(UNCOUNTED)) {
+                full = Some(not_ready(pool));
+                if placement.leaves.is_some() {
+                    break;
+                }
+                continue;
+            }
+            let chosen = chosen.map(|(one, rule)| (one.name.clone(), rule));
+            candidates.sort_by_key(|one| chosen.as_ref().is_none_or(|(name, _)| one.name != *name));
+            let states = candidates.iter().take(TOLD).map(|one| one.state(strategy, !placement.group.is_empty()));
+            let states = states.collect::<Vec<_>>().join(", ");
+            let Some((name, rule)) = chosen else {
+                let message = format!("{} is full ({states}); raise a capacity, or add a domain", pool.key);
+                full.get_or_insert(Refusal { pool: Some(pool.key.clone()), ..Refusal::new(Cause::Full, message) });
+                // A successor would not spill: it would go back to where this one failed.
+                if candidates.iter().any(|one| placement.leaves.as_ref() == Some(&one.name)) {
+                    break;
+                }
+                continue;
+            };
+            let why = format!("{} chose {}, which {rule}: {states}", pool.key, quote(&name)).into();
+            let movable = self.old.is_none() || placement.leaves.is_some();
+            self.plan.assignment.zone = Some(Zone { name: name.clone(), placed: true, why, movable });
+            return self.seat(pool, &name, true);
+        }
+        if let Some(pool) = pools.first().filter(|_| full.is_none()) {
+            let lack = match placement.cluster.as_str() {
+                "" => "no Ready node has a zone".to_owned(),
+                cluster => format!("the Cluster {} reports no failure domain that it may use", quote(cluster)),
+            };
+            self.warn(format!("{} chose no domain: {lack}", pool.key));
+        }
+        full.map_or(Ok(()), Err)
+    }
+
+    fn candidate(&self, pool: Source<'a>, domain: Domain, supplied: &[Supplied]) -> Result<Candidate, Refusal> {
+        let (Domain { name, capacity, cordoned }, placement) = (domain, &self.new.placement);
+        let (taken, unserved) = (self.seats_taken(pool, &name) + placement.ahead, !self.has_addresses(&name));
+        let cooling = pool.gives.health.cooling_rank(&placement.cluster, &name, self.request.time);
+        let free = if pool.gives.strategy == Strategy::MostFreeAddresses { self.free_addresses(&name)? } else { None };
+        let barred = match (&placement.leaves, capacity) {
+            (Some(failed), _) if *failed == name => Some("is where it failed".to_owned()),
+            _ if cordoned => Some("is cordoned".to_owned()),
+            _ if self.check_ready(pool, |own| own.has_domain(&name) && !own.paused).is_err() => {
+                Some(UNCOUNTED.to_owned())
+            }
+            (_, Some(capacity)) if taken >= capacity.into() => Some(format!("is full at {taken}/{capacity}")),
+            _ if !self.supplied_fit(supplied, &name) => Some("lacks the requested address".to_owned()),
+            _ if free.is_some_and(|free| free <= placement.ahead.into()) => Some("has no free address".to_owned()),
+            // A new workload takes the least bad domain. One that has a place leaves it only for a good one.
+            (Some(_), _) if unserved => Some("has no address for it".to_owned()),
+            (Some(_), _) if cooling.is_some() => Some("is cooling down after a failure".to_owned()),
+            _ => None,
+        };
+        let seats = |which| self.index.seats(&pool.space(&name), which);
+        let peers = seats(Seats::Group(self.new.holder.namespace.clone(), placement.group.clone()));
+        Ok(Candidate { all: seats(Seats::Staying), name, barred, unserved, cooling, free, peers })
+    }
+
+    /// Whether an earlier try, or a StatefulSet pod's predecessor, has a seat there to use again.
+    fn has_seat(&self, pool: Source<'a>, there: &Candidate, supplied: &[Supplied]) -> bool {
+        let cordoned = || pool.gives.listed.iter().any(|domain| domain.name == there.name && domain.cordoned);
+        let left = self.new.placement.leaves.as_ref() == Some(&there.name);
+        let still_good = || !(cordoned() || left || there.unserved) && there.cooling.is_none();
+        self.own_seat(pool, &there.name, true)
+            .is_some_and(|entry| if entry.is_bound() { self.is_sticky(entry) } else { still_good() })
+            && self.supplied_fit(supplied, &there.name)
+    }
+
+    /// Whether every interface that is to get an address could get it in this zone.
+    fn has_addresses(&self, zone: &Text) -> bool {
+        self.new.interfaces.iter().enumerate().all(|(at, interface)| {
+            let served = |family: Family| {
+                let anywhere = self.ip_pools(interface, family);
+                anywhere.is_empty() || self.has_room(interface, &in_zone(&anywhere, Some(zone)))
+            };
+            self.missing_families(at).into_iter().all(served)
+        })
+    }
+
+    /// What the zone's IpPools can still give in their scarcer family, less what its Machines have yet to take.
+    fn free_addresses(&self, zone: &Text) -> Result<Option<u128>, Refusal> {
+        let mut spaces = std::collections::BTreeMap::<&Space, Values>::new();
+        for pool in self.catalog.ips.iter().filter(|pool| pool.gives.domain.as_ref() == Some(zone)) {
+            // A Machine does not say which networks it will be on.
+            let reaches = |family| {
+                self.new
+                    .interfaces
+                    .iter()
+                    .any(|own| self.ip_pools(own, family).iter().any(|other| other.key == pool.key))
+            };
+            let unspecified = self.new.interfaces.is_empty()
+                && self.serves_namespace(pool)
+                && self.new.choices.ip.allows(&pool.key.name);
+            if unspecified || pool.gives.family().is_some_and(reaches) {
+                self.coverage(pool)?;
+                let values = spaces.entry(&pool.gives.space).or_default();
+                pool.gives.pickable.ranges().filter(|_| !pool.paused).for_each(|range| values.insert(range.clone()));
+            }
+        }
+        let in_family = |wanted: Family| {
+            let own = spaces.iter().filter(|(space, _)| matches!(space, Space::Ip { family, .. } if *family == wanted));
+            own.map(|(space, values)| self.index.count_free(space, values)).reduce(u128::saturating_add)
+        };
+        let owed: u64 =
+            self.catalog.domains.iter().map(|pool| self.index.seats(&pool.space(zone), Seats::Unaddressed)).sum();
+        Ok(Family::BOTH.into_iter().filter_map(in_family).min().map(|free| free.saturating_sub(owed.into())))
+    }
+}

@@ -1,0 +1,305 @@
+//! The addresses of each interface.
+
+use std::net::IpAddr;
+
+use super::pick_address::Source;
+use super::{Planner, place};
+use crate::limits::MAX_ADDRESSES;
+use crate::{
+    Address, Cause, Delivery, Family, Interface, IpWant, Lineage, Link, PoolKind, Refusal, Spelled, Text, Value,
+    Workload, quote,
+};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Way {
+    /// Typed where the workload reads it, or restored from a backup: kept as it is, or refused.
+    Kept,
+    /// Asked for. It is given with its pool's prefix length.
+    Requested,
+    /// Copied from the object that this one is a clone of: kept if it can be, else replaced.
+    Cloned,
+}
+
+/// An address that the old object did not have on this network.
+pub(super) struct Supplied {
+    at: usize,
+    address: Spelled<Address>,
+    way: Way,
+}
+
+pub(super) fn has(list: &[Spelled<Address>], ip: IpAddr) -> bool {
+    list.iter().any(|own| own.value.ip == ip)
+}
+
+impl<'a> Planner<'a> {
+    /// The same interface on the stored object, if it was on the same network.
+    pub(super) fn before_on_link(&self, interface: &Interface) -> Option<&'a Interface> {
+        self.before(interface).filter(|before| before.link == interface.link)
+    }
+
+    pub(super) fn value_of(&self, interface: &Interface, ip: IpAddr) -> Option<Value> {
+        self.catalog.locate_for(&interface.link, ip, &self.new.choices.ip, &self.request.namespace.labels)
+    }
+
+    /// Whether the update names other pools, which put the address in another space.
+    fn changes_space(&self, interface: &Interface, ip: IpAddr) -> bool {
+        let before = |old: &Workload| {
+            self.catalog.locate_for(&interface.link, ip, &old.choices.ip, &self.request.namespace.labels)
+        };
+        self.old.is_some_and(|old| old.choices.ip != self.new.choices.ip && before(old) != self.value_of(interface, ip))
+    }
+
+    fn requested<'b>(&self, interface: &'b Interface) -> Vec<&'b Spelled<Address>> {
+        let served = |own: &&Spelled<Address>| self.value_of(interface, own.value.ip).is_some();
+        match &interface.requested[..] {
+            [] => interface.suggested.iter().filter(served).collect(),
+            requested => requested.iter().collect(),
+        }
+    }
+
+    /// Keeps and restores the old object's addresses. Returns the others, which are checked once the zone is known.
+    pub(super) fn keep_ips(&mut self) -> Result<Vec<Supplied>, Refusal> {
+        let mut supplied = Vec::new();
+        for (at, interface) in self.new.interfaces.iter().enumerate() {
+            let before = self.before_on_link(interface);
+            let count = |interface: &Interface| interface.ips.len().max(interface.requested.len());
+            if count(interface) > MAX_ADDRESSES.max(before.map_or(0, count)) {
+                let message = format!("{} addresses are more than the {MAX_ADDRESSES} allowed", count(interface));
+                return Err(Refusal::new(Cause::Malformed, message).at(&place(interface)));
+            }
+            let addresses = self.addresses_of(interface, before);
+            // On another subnet it is another address. What is only stated has no prefix length to hand on.
+            let same_link = |old: &&Interface| {
+                old.link == interface.link
+                    && (old.subnet.is_empty() || old.subnet == interface.subnet)
+                    && (interface.is_stated() || !old.is_stated())
+            };
+            for (address, way) in addresses {
+                let ip = address.value.ip;
+                let carried = self.had(ip).filter(same_link).flat_map(|old| &old.ips).find(|old| old.value.ip == ip);
+                match carried.filter(|_| !self.changes_space(interface, ip)) {
+                    Some(old) if way == Way::Requested => self.given(at).ips.push(old.clone()),
+                    Some(_) => self.given(at).ips.push(address),
+                    None => {
+                        self.given(at).ips.push(address.clone());
+                        supplied.push(Supplied { at, address, way });
+                    }
+                }
+            }
+        }
+        self.check_distinct()?;
+        Ok(supplied)
+    }
+
+    /// What the interface is to have before any pick.
+    fn addresses_of(&self, interface: &Interface, before: Option<&Interface>) -> Vec<(Spelled<Address>, Way)> {
+        if interface.is_stated() {
+            return interface.ips.iter().map(|own| (own.clone(), Way::Kept)).collect();
+        }
+        let values = |own: &Interface| self.requested(own).iter().map(|own| own.value.ip).collect::<Vec<_>>();
+        let asks = before.is_none_or(|before| values(before) != values(interface));
+        let requested = if asks { self.requested(interface) } else { Vec::new() };
+        // Berth's record of an address does not follow its interface to another network.
+        let left_behind = |ip| {
+            self.new.ips_are_record && before.is_none() && self.before(interface).is_some_and(|old| has(&old.ips, ip))
+        };
+        let is_clone = self.is_cloned(interface);
+        let typed = interface.ips.iter().filter(|own| !left_behind(own.value.ip));
+        let wanted_elsewhere = |ip| {
+            self.has
+                .get(&ip)
+                .into_iter()
+                .flatten()
+                .any(|other| other.slot != interface.slot && other.link == interface.link)
+        };
+        let restored = before.iter().flat_map(|before| &before.ips).filter(|old| !wanted_elsewhere(old.value.ip));
+
+        // A request that the record has fulfilled came along with the record.
+        let copied = |ip| is_clone && (self.new.lineage == Lineage::Clone || has(&interface.ips, ip));
+        let way = |ip| if copied(ip) && has(&interface.requested, ip) { Way::Cloned } else { Way::Requested };
+        let mut all: Vec<_> = requested.into_iter().map(|own| (own.clone(), way(own.value.ip))).collect();
+        for (list, way) in [
+            (typed.collect::<Vec<_>>(), if is_clone { Way::Cloned } else { Way::Kept }),
+            (restored.collect(), Way::Kept),
+        ] {
+            let settled: Vec<_> = all.iter().map(|(own, _)| own.value.family()).collect();
+            all.extend(
+                list.into_iter().filter(|own| !settled.contains(&own.value.family())).map(|own| (own.clone(), way)),
+            );
+        }
+        // The old order, where nothing is new, so that an update that changes nothing stores the same bytes.
+        let position = |ip| before.and_then(|before| before.ips.iter().position(|old| old.value.ip == ip));
+        if all.iter().all(|(own, _)| position(own.value.ip).is_some()) && all.len() != interface.ips.len() {
+            all.sort_by_key(|(own, _)| position(own.value.ip));
+        }
+        all
+    }
+
+    fn check_distinct(&self) -> Result<(), Refusal> {
+        let pairs = self.new.interfaces.iter().zip(&self.plan.assignment.interfaces);
+        let mut seen = std::collections::BTreeMap::new();
+        for (interface, ip) in
+            pairs.flat_map(|(interface, given)| given.ips.iter().map(move |own| (interface, own.value.ip)))
+        {
+            let unchanged =
+                |interface: &Interface| self.before_on_link(interface).is_some_and(|before| has(&before.ips, ip));
+            let Some(value) = self.value_of(interface, ip) else { continue };
+            let is_twin = |other: &&Interface| {
+                let restated = other.slot == interface.slot && other.stated_in != interface.stated_in;
+                let apart =
+                    !other.subnet.is_empty() && !interface.subnet.is_empty() && other.subnet != interface.subnet;
+                !(restated || apart || unchanged(other) && unchanged(interface))
+            };
+            if let Some(twin) = seen.insert(value, interface).filter(is_twin) {
+                let message = format!("{ip} is also on interface {}; give each its own", quote(&twin.slot));
+                return Err(Refusal::new(Cause::Malformed, message).at(&place(interface)));
+            }
+        }
+        Ok(())
+    }
+
+    /// The value that a supplied address is, and the pools on its link that cover it.
+    fn locate(&self, supplied: &Supplied) -> Option<(Value, Vec<Source<'a>>)> {
+        let interface = &self.new.interfaces[supplied.at];
+        let value = self.value_of(interface, supplied.address.value.ip)?;
+        let mut pools = self.catalog.on_link(&interface.link);
+        pools.retain(|pool| pool.gives.covers(&value));
+        Some((value, pools))
+    }
+
+    /// Whether the addresses that the workload insists on can be had in a zone.
+    pub(super) fn supplied_fit(&self, supplied: &[Supplied], zone: &Text) -> bool {
+        let located = supplied.iter().filter(|one| one.way != Way::Cloned).filter_map(|one| self.locate(one));
+        let in_zone = |pool: &Source<'a>| pool.gives.domain.as_ref().is_none_or(|domain| domain == zone);
+        located.map(|(_, pools)| pools).all(|pools| pools.is_empty() || pools.iter().any(in_zone))
+    }
+
+    pub(super) fn supply_ips(&mut self, supplied: Vec<Supplied>) -> Result<(), Refusal> {
+        for one in supplied {
+            let interface = &self.new.interfaces[one.at];
+            match self.supply_ip(&one) {
+                Err(refusal) if one.way == Way::Cloned && !refusal.cause.is_passing() => {
+                    self.given(one.at).ips.retain(|own| *own != one.address);
+                    let (place, ip) = (place(interface), one.address.value.ip);
+                    self.warn(format!(
+                        "{place}: {ip} was copied from another object and is not available, so it is replaced"
+                    ));
+                }
+                other => other.map_err(|refusal| refusal.at(&place(interface)))?,
+            }
+        }
+        Ok(())
+    }
+
+    fn supply_ip(&mut self, supplied: &Supplied) -> Result<(), Refusal> {
+        let interface = &self.new.interfaces[supplied.at];
+        let ip = supplied.address.value.ip;
+        let unserved = || {
+            let network = if let Link::Network(network) = &interface.link {
+                quote(&network.to_string())
+            } else {
+                "its network".into()
+            };
+            Refusal::new(
+                Cause::Forbidden,
+                format!("{ip} is in no IpPool that serves {network}; choose an address that is"),
+            )
+        };
+        let Some((value, covering)) = self.locate(supplied) else {
+            // On a network that no pool serves, an address is the user's own affair. A clone's would be a duplicate.
+            return if supplied.way == Way::Kept { Ok(()) } else { Err(unserved()) };
+        };
+        let pool = self.grantor(&value, &covering)?.ok_or_else(unserved)?;
+        if let Some(conflict) = self.conflict(&value, interface).filter(|_| supplied.way == Way::Cloned) {
+            return Err(conflict);
+        }
+        self.supply(&value, interface, Some(pool), Some(pool))?;
+        if interface.is_stated() {
+            return Ok(());
+        }
+        if supplied.address.value.prefix.is_none() {
+            let full = Spelled::canonical(pool.gives.address(ip));
+            if self.new.ips_are_record {
+                let given = &mut self.given(supplied.at).ips;
+                given.iter_mut().filter(|own| own.value.ip == ip).for_each(|own| *own = full.clone());
+            } else if pool.gives.delivery == Delivery::Multus && interface.ip_want == IpWant::EachFamily {
+                self.warn(format!(
+                    "{}: the static CNI plugin needs a prefix length; write {}",
+                    place(interface),
+                    full.text
+                ));
+            }
+        }
+        self.route(supplied.at, pool);
+        Ok(())
+    }
+
+    fn route(&mut self, at: usize, pool: Source<'a>) {
+        let gateway = pool.gives.subnets.gateway.filter(|_| pool.gives.default_route);
+        let routes = &mut self.given(at).default_route;
+        routes.extend(gateway.filter(|gateway| !routes.contains(gateway)));
+    }
+
+    /// The families for which an interface is still to be picked an address.
+    pub(super) fn missing_families(&self, at: usize) -> Vec<Family> {
+        let interface = &self.new.interfaces[at];
+        let asks = self.newly_names(PoolKind::Ip) || self.new.placement.leaves.is_some();
+        // Only an interface that could have had an address of a family, and had none, stays without.
+        let was_bare = |family| {
+            let lacks = |before: &Interface| before.ips.iter().all(|own| own.value.family() != family);
+            self.before_on_link(interface).is_some_and(|before| before.ip_want != IpWant::Never && lacks(before))
+        };
+        let families: &[Family] = match interface.ip_want {
+            _ if !self.picks() => &[],
+            // The primary network is set up once, when a pod starts.
+            _ if interface.link == Link::Primary && self.old.is_some() => &[],
+            IpWant::Never => &[],
+            IpWant::OneV4 => &[Family::V4],
+            IpWant::EachFamily => &Family::BOTH,
+        };
+        let given = &self.plan.assignment.interfaces[at].ips;
+        let missing = |family: &Family| given.iter().all(|own| own.value.family() != *family);
+        families.iter().copied().filter(|family| missing(family) && (asks || !was_bare(*family))).collect()
+    }
+
+    /// The pools that would serve an interface in some zone.
+    pub(super) fn ip_pools(&self, interface: &Interface, family: Family) -> Vec<Source<'a>> {
+        let mut pools = self.catalog.on_link(&interface.link);
+        let asked = |pool: Source<'a>| pool.gives.names(&interface.link) || self.new.choices.ip.names(&pool.key.name);
+        let usable = |pool: Source<'a>| interface.ip_want != IpWant::OneV4 || pool.gives.domain.is_none();
+        pools.retain(|pool| pool.gives.family() == Some(family) && asked(pool) && usable(pool) && self.serves(pool));
+        pools
+    }
+
+    pub(super) fn pick_ips(&mut self, at: usize) -> Result<(), Refusal> {
+        let interface = &self.new.interfaces[at];
+        let zone = self.plan.assignment.zone.as_ref().map(|zone| zone.name.clone());
+        for family in self.missing_families(at) {
+            self.check_named(PoolKind::Ip)?;
+            let anywhere = self.ip_pools(interface, family);
+            let pools = in_zone(&anywhere, zone.as_ref());
+            match self.pick(interface, &pools)?.and_then(|(value, pool)| Some((value.as_ip()?, pool))) {
+                Some((ip, pool)) => {
+                    self.given(at).ips.push(Spelled::canonical(pool.gives.address(ip)));
+                    self.given(at).delivery = Some(pool.gives.delivery);
+                    self.route(at, pool);
+                }
+                None if anywhere.is_empty() => {}
+                None => {
+                    let zone = zone
+                        .as_ref()
+                        .map_or("a workload without a zone".into(), |zone| format!("the zone {}", quote(zone)));
+                    self.warn(format!(
+                        "{}: no {family} address, as none of its IpPools serves {zone}",
+                        place(interface)
+                    ));
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+pub(super) fn in_zone<'a>(pools: &[Source<'a>], zone: Option<&Text>) -> Vec<Source<'a>> {
+    pools.iter().copied().filter(|pool| pool.gives.domain.as_ref().is_none_or(|domain| Some(domain) == zone)).collect()
+}

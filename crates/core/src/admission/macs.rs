@@ -1,0 +1,107 @@
+//! The MAC of each interface.
+
+use super::pick_address::Source;
+use super::{Planner, place};
+use crate::{
+    Allocate, Cause, Choice, Interface, Kind, Mac, MacField, MacPolicy, MacWant, PoolKind, Refusal, Spelled, Value,
+    quote,
+};
+
+pub(super) fn has(interface: &Interface, mac: Mac) -> bool {
+    interface.mac.get().is_some_and(|own| own.value == mac)
+}
+
+fn takes_mac(interface: &Interface) -> bool {
+    matches!(interface.mac_want, MacWant::IfAsked | MacWant::Always)
+}
+
+impl<'a> Planner<'a> {
+    /// Keeps supplied MACs and restores omitted ones.
+    pub(super) fn keep_macs(&mut self) -> Result<(), Refusal> {
+        let interfaces = &self.new.interfaces;
+        for (at, interface) in interfaces.iter().enumerate() {
+            let Some(mac) = interface.mac.get() else {
+                self.given(at).mac = self.restored_mac(interface);
+                continue;
+            };
+            let unchanged = |interface: &Interface| self.before(interface).is_some_and(|before| has(before, mac.value));
+            let is_twin = |other: &&Interface| {
+                other.slot != interface.slot && has(other, mac.value) && !(unchanged(other) && unchanged(interface))
+            };
+            if let Some(twin) = interfaces[..at].iter().find(is_twin) {
+                let message = format!("{} is also on interface {}; give each its own", mac.value, quote(&twin.slot));
+                return Err(Refusal::new(Cause::Malformed, message).at(&place(interface)));
+            }
+            if !self.old.is_some_and(|old| old.interfaces.iter().any(|before| has(before, mac.value))) {
+                self.supply_mac(interface, mac.value).map_err(|refusal| refusal.at(&place(interface)))?;
+            }
+            self.given(at).mac = Some(mac.clone());
+        }
+        Ok(())
+    }
+
+    /// The MAC that an update has left out, unless it has moved that MAC to another interface or gives it up.
+    fn restored_mac(&mut self, interface: &Interface) -> Option<Spelled<Mac>> {
+        let before = self.before(interface).filter(|_| interface.mac == MacField::Empty && !interface.is_stated())?;
+        let old = before.mac.get()?;
+        if self.new.interfaces.iter().any(|other| other.slot != interface.slot && has(other, old.value)) {
+            return None;
+        }
+        // A pod's interface keeps its MAC whatever the pod says later.
+        let why = match interface.mac_want {
+            _ if !self.new.ips_are_record => return Some(old.clone()),
+            _ if self.new.choices.mac == Choice::None => format!("{} is none", PoolKind::Mac.annotation()),
+            MacWant::Unfit if before.mac_want != MacWant::Unfit => "its binding or network takes no MAC".to_owned(),
+            _ => return Some(old.clone()),
+        };
+        self.warn(format!("{}: {} is given up, since {why}", place(interface), old.value));
+        None
+    }
+
+    fn supply_mac(&mut self, interface: &Interface, mac: Mac) -> Result<(), Refusal> {
+        if !mac.is_assignable() {
+            return Err(Refusal::new(
+                Cause::Malformed,
+                format!("{mac} is multicast or all zeros, so no interface can have it"),
+            ));
+        }
+        let value = Value::mac(mac);
+        let grantor = self.grantor(&value, &self.catalog.covering(&value).collect::<Vec<_>>())?;
+        // The workload's own choice of pools has no say, or it could pick the laxest policy.
+        let matches = |pool: &Source<'a>| {
+            let on_network = pool.gives.networks.is_empty() || pool.gives.names(&interface.link);
+            on_network && self.serves_namespace(pool) && pool.selector.matches(&self.new.labels)
+        };
+        self.supply(&value, interface, grantor, grantor.or_else(|| self.catalog.macs.iter().find(matches)))
+    }
+
+    pub(super) fn pick_mac(&mut self, at: usize) -> Result<(), Refusal> {
+        let interface = &self.new.interfaces[at];
+        let namespace = self.request.namespace;
+        // Only an interface that could have had a MAC, and had none, stays without.
+        let was_bare = |before: &Interface| takes_mac(before) && before.mac == MacField::Empty;
+        let is_new = !self.before(interface).is_some_and(was_bare) || self.newly_names(PoolKind::Mac);
+        let wanted = takes_mac(interface) && interface.mac == MacField::Empty && self.given(at).mac.is_none();
+        if !(is_new && wanted && self.picks()) {
+            return Ok(());
+        }
+        self.check_named(PoolKind::Mac)?;
+        let asked = interface.mac_want == MacWant::Always
+            || namespace.macs == MacPolicy::Asks
+            || !self.new.choices.mac.named().is_empty();
+        let matches = |pool: &Source<'a>| {
+            let on_network = pool.gives.names(&interface.link) || asked && pool.gives.networks.is_empty();
+            on_network && self.serves(pool) && namespace.macs != MacPolicy::Never
+        };
+        let pools: Vec<_> = self.catalog.macs.iter().filter(matches).collect();
+        match self.pick(interface, &pools)? {
+            Some((value, _)) => self.given(at).mac = value.as_mac().map(Spelled::canonical),
+            None if namespace.allocate == Allocate::Required && self.new.holder.key().kind == Kind::VM => {
+                let why = "no MacPool matches, and the namespace is labelled berth.dev/allocate=required; add a pool";
+                return Err(Refusal::new(Cause::Forbidden, why));
+            }
+            None => {}
+        }
+        Ok(())
+    }
+}

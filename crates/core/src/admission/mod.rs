@@ -1,0 +1,298 @@
+//! Decides what a workload leaves admission with, and which entries must be stored before the answer goes out.
+//!
+//! First come the values that the workload has or had, then its zone, then picks for what is still missing.
+
+mod choose_domain;
+mod clones;
+mod cursors;
+mod deferred;
+mod ips;
+mod macs;
+mod pending;
+mod pick_address;
+mod quota;
+mod ready;
+pub(crate) mod refusal;
+mod seats;
+mod supplied;
+#[cfg(test)]
+mod tests;
+pub(crate) mod workload;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
+
+pub use cursors::Cursors;
+pub use pending::{Backlog, check_pending};
+pub(crate) use seats::all_seats;
+
+use crate::limits::{MAX_INTERFACES, MAX_NAMED_POOLS, MAX_VALUES};
+use crate::{
+    Allocate, Assignment, Catalog, Cause, Choice, Choices, Entry, Flaw, Given, Index, Interface, Namespace, Nonce,
+    Note, Origin, Pool, PoolKey, PoolKind, Refusal, Space, State, Terms, Value, Workload, quote,
+};
+
+/// The API server passes on no more.
+const MAX_WARNINGS: usize = 64;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Request<'a> {
+    pub new: &'a Workload,
+    /// The stored object, on an update.
+    pub old: Option<&'a Workload>,
+    pub namespace: &'a Namespace,
+    pub nonce: Nonce,
+    /// Seconds since 1970.
+    pub time: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Claim {
+    pub space: Space,
+    pub entry: Entry,
+    pub terms: Terms,
+}
+
+impl Claim {
+    pub fn value(&self) -> Value {
+        self.space.value(self.entry.number)
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Plan {
+    pub assignment: Assignment,
+    /// One for each value in the assignment that the old object did not carry.
+    pub claims: Vec<Claim>,
+    pub warnings: Vec<String>,
+    /// Warnings that hold only if the workload is running, which keeps what it started with.
+    pub deferred: Vec<String>,
+}
+
+/// Planning again with the same nonce, after some claims were stored and others lost, keeps those that were stored.
+pub fn plan(request: Request<'_>, catalog: &Catalog, index: &Index, cursors: &mut Cursors) -> Result<Plan, Refusal> {
+    let Request { new, old, .. } = request;
+    let key = new.holder.key();
+    let mine = |(_, entry): &(&Space, &Entry)| entry.holder.is(&new.holder) || entry.nonce == request.nonce;
+    let own: Vec<_> = index.claims_of(&key).filter(mine).collect();
+    let owned = own.iter().map(|(space, entry)| space.value(entry.number)).collect();
+    let (had, has) = (old.map(by_address).unwrap_or_default(), by_address(new));
+    let (claimed, held, plan) = Default::default();
+    let mut planner = Planner { request, new, old, catalog, index, cursors, own, owned, had, has, claimed, held, plan };
+    planner.check_form()?;
+    planner.check_choices()?;
+    planner.plan.assignment.interfaces = vec![Given::default(); new.interfaces.len()];
+    planner.keep_macs()?;
+    let supplied = planner.keep_ips()?;
+    planner.place(&supplied)?;
+    planner.supply_ips(supplied)?;
+    for (at, interface) in new.interfaces.iter().enumerate() {
+        planner.pick_mac(at).and_then(|()| planner.pick_ips(at)).map_err(|refusal| refusal.at(&place(interface)))?;
+    }
+    let given = planner.plan.assignment.interfaces.iter();
+    planner.check_count(given.map(|given| usize::from(given.mac.is_some()) + given.ips.len()).sum())?;
+    planner.tell_deferred();
+    Ok(planner.plan)
+}
+
+/// The interfaces that have an address or ask for it.
+type ByAddress<'a> = BTreeMap<IpAddr, Vec<&'a Interface>>;
+
+fn by_address(workload: &Workload) -> ByAddress<'_> {
+    let mut all = ByAddress::new();
+    for interface in &workload.interfaces {
+        interface
+            .ips
+            .iter()
+            .chain(&interface.requested)
+            .for_each(|own| all.entry(own.value.ip).or_default().push(interface));
+    }
+    all
+}
+
+fn place(interface: &Interface) -> String {
+    let stated = if interface.is_stated() { format!(", in {}", quote(&interface.stated_in)) } else { String::new() };
+    format!("interface {}{stated}", quote(&interface.slot))
+}
+
+/// Whether both are the same interface, as the same place has it.
+fn same_place(one: &Interface, other: &Interface) -> bool {
+    one.slot == other.slot && one.stated_in == other.stated_in
+}
+
+struct Planner<'a> {
+    request: Request<'a>,
+    new: &'a Workload,
+    old: Option<&'a Workload>,
+    catalog: &'a Catalog,
+    index: &'a Index,
+    cursors: &'a mut Cursors,
+    /// The entries that this holder, or this admission, has already.
+    own: Vec<(&'a Space, &'a Entry)>,
+    /// The values of those entries.
+    owned: BTreeSet<Value>,
+    /// The old object's addresses, and the new one's.
+    had: ByAddress<'a>,
+    has: ByAddress<'a>,
+    /// The values of the plan's claims.
+    claimed: BTreeSet<Value>,
+    /// What the namespace holds or is planned to, in each space that a quota has been checked in.
+    held: BTreeMap<Space, quota::Held>,
+    plan: Plan,
+}
+
+fn choice(choices: &Choices, kind: PoolKind) -> &Choice {
+    match kind {
+        PoolKind::Mac => &choices.mac,
+        PoolKind::Ip => &choices.ip,
+        PoolKind::Domain => &choices.domain,
+    }
+}
+
+impl<'a> Planner<'a> {
+    fn check_form(&self) -> Result<(), Refusal> {
+        let malformed = |message: String| Err(Refusal::new(Cause::Malformed, message));
+        let Workload { holder, interfaces, flaws, .. } = self.new;
+        if !holder.is_valid() {
+            let name = quote(&format!("{}/{}", holder.namespace, holder.name));
+            return malformed(format!(
+                "{name} is not a valid namespace and name; use lower-case letters, digits, - and ."
+            ));
+        }
+        // A request for an interface that this update removes is a flaw whose text is that interface's name.
+        let before: BTreeSet<_> =
+            self.old.iter().flat_map(|old| &old.flaws).map(|own| (&own.text, &own.message)).collect();
+        let texts: BTreeSet<_> = before.iter().map(|(text, _)| *text).collect();
+        let inherited = |flaw: &Flaw| match self.old {
+            // Text that hides values in one place may be a way to state them in another.
+            Some(_) if flaw.hides_values => before.contains(&(&flaw.text, &flaw.message)),
+            Some(old) => {
+                texts.contains(&flaw.text)
+                    || old.interface(&flaw.text).is_some_and(|interface| !interface.requested.is_empty())
+            }
+            None => false,
+        };
+        if let Some(flaw) = flaws.iter().find(|flaw| !inherited(flaw)) {
+            return malformed(flaw.message.clone());
+        }
+        let count = |workload: &Workload| workload.interfaces.len();
+        if count(self.new) > MAX_INTERFACES.max(self.old.map_or(0, count)) {
+            return malformed(format!("{} interfaces are more than the {MAX_INTERFACES} allowed", count(self.new)));
+        }
+        self.check_count(self.new.count_values())?;
+        let mut uses = BTreeMap::<_, [usize; 2]>::new();
+        for (side, workload) in [Some(self.new), self.old].into_iter().flatten().enumerate() {
+            workload.interfaces.iter().for_each(|own| uses.entry((&own.slot, &own.stated_in)).or_default()[side] += 1);
+        }
+        let doubled =
+            |own: &&Interface| uses.get(&(&own.slot, &own.stated_in)).is_some_and(|[new, old]| new > old.max(&1));
+        match interfaces.iter().find(doubled) {
+            Some(interface) => malformed(format!("{}: two interfaces have this name", place(interface))),
+            None => Ok(()),
+        }
+    }
+
+    fn check_count(&self, count: usize) -> Result<(), Refusal> {
+        if count <= MAX_VALUES.max(self.old.map_or(0, Workload::count_values)) {
+            return Ok(());
+        }
+        Err(Refusal::new(
+            Cause::Malformed,
+            format!("{count} MACs and addresses are more than the {MAX_VALUES} allowed"),
+        ))
+    }
+
+    /// The old object's interfaces that have this address.
+    fn had(&self, ip: IpAddr) -> impl Iterator<Item = &'a Interface> + use<'a, '_> {
+        self.had.get(&ip).into_iter().flatten().copied().filter(move |old| ips::has(&old.ips, ip))
+    }
+
+    /// A pool that is newly named must be usable. One that was named before may have gone without blocking edits.
+    fn check_choices(&self) -> Result<(), Refusal> {
+        PoolKind::ALL
+            .into_iter()
+            .filter(|kind| self.picks() && self.newly_names(*kind))
+            .try_for_each(|kind| self.check_named(kind))
+    }
+
+    fn check_named(&self, kind: PoolKind) -> Result<(), Refusal> {
+        let names = choice(&self.new.choices, kind).named();
+        if names.len() > MAX_NAMED_POOLS {
+            let message = format!("it names more than the {MAX_NAMED_POOLS} pools allowed");
+            return Err(Refusal::new(Cause::Malformed, message).at(kind.annotation()));
+        }
+        for name in names {
+            let key = PoolKey { kind, name: name.clone() };
+            let refusal = match (self.catalog.namespaces_of(&key), self.catalog.broken.get(&key)) {
+                (Some(namespaces), _) if namespaces.matches(&self.request.namespace.labels) => continue,
+                (Some(_), _) => Refusal::new(Cause::Forbidden, format!("{key} does not serve this namespace")),
+                (None, Some(why)) => Refusal::new(Cause::UnknownPool, format!("{key} is invalid: {why}")),
+                (None, None) => {
+                    Refusal::new(Cause::UnknownPool, format!("{key} does not exist; create it, or name another"))
+                }
+            };
+            return Err(refusal.at(kind.annotation()));
+        }
+        Ok(())
+    }
+
+    fn picks(&self) -> bool {
+        self.request.namespace.allocate != Allocate::Disabled
+    }
+
+    /// Whether this request starts to name pools of a kind, which asks for what the object so far lacks.
+    fn newly_names(&self, kind: PoolKind) -> bool {
+        let named = choice(&self.new.choices, kind);
+        !named.named().is_empty() && self.old.is_none_or(|old| choice(&old.choices, kind) != named)
+    }
+
+    /// The same interface on the stored object.
+    fn before(&self, interface: &Interface) -> Option<&'a Interface> {
+        self.old?.interfaces.iter().find(|old| same_place(old, interface))
+    }
+
+    fn given(&mut self, at: usize) -> &mut Given {
+        &mut self.plan.assignment.interfaces[at]
+    }
+
+    fn serves_namespace<T>(&self, pool: &Pool<T>) -> bool {
+        pool.namespaces.matches(&self.request.namespace.labels)
+    }
+
+    fn serves<T>(&self, pool: &Pool<T>) -> bool {
+        let chosen = choice(&self.new.choices, pool.key.kind).allows(&pool.key.name);
+        chosen && self.serves_namespace(pool) && pool.selector.matches(&self.new.labels)
+    }
+
+    fn warn(&mut self, warning: String) {
+        if self.plan.warnings.len() < MAX_WARNINGS && !self.plan.warnings.contains(&warning) {
+            self.plan.warnings.push(warning);
+        }
+    }
+
+    /// A seat has no interface.
+    fn claim(&mut self, value: &Value, interface: Option<&Interface>, pool: Option<&PoolKey>, terms: Terms) {
+        let origin = if terms == Terms::Free && self.old.is_none() { Origin::Picked } else { Origin::Asked };
+        let is_seat = value.space.domain().is_some();
+        let entry = Entry {
+            number: value.number,
+            state: State::Pending(origin),
+            holder: self.new.holder.clone(),
+            slot: interface.map(|own| own.slot.clone()).unwrap_or_default(),
+            time: self.request.time,
+            nonce: self.request.nonce,
+            // A seat's space names its pool already.
+            pool: pool.filter(|_| !is_seat).map(|key| key.name.clone()).unwrap_or_default(),
+            group: interface.map_or(&*self.new.placement.group, |own| subnet_of(value, own)).into(),
+            note: if is_seat { self.new.placement.note } else { Note::None },
+        };
+        self.claimed.insert(value.clone());
+        self.count_held(value);
+        self.plan.claims.push(Claim { space: value.space.clone(), entry, terms });
+    }
+}
+
+/// A MAC must be unique across subnets.
+fn subnet_of<'a>(value: &Value, interface: &'a Interface) -> &'a str {
+    if value.space == Space::Mac { "" } else { &interface.subnet }
+}

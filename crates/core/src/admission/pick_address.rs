@@ -1,0 +1,109 @@
+//! Picks one address from the pools that match.
+
+use super::ready::{check_unpaused, not_ready};
+use super::{Planner, macs};
+use crate::{Addresses, Cause, Entry, Interface, Kind, Pool, Refusal, Space, Terms, Usage, Value};
+
+pub(super) type Source<'a> = &'a Pool<Addresses>;
+
+impl<'a> Planner<'a> {
+    /// Takes the value that the holder has for this slot already, else a new one from the first pool with room.
+    pub(super) fn pick(
+        &mut self,
+        interface: &Interface,
+        pools: &[Source<'a>],
+    ) -> Result<Option<(Value, Source<'a>)>, Refusal> {
+        if let Some((value, pool)) = self.earlier(interface, pools) {
+            self.check_ready(pool, |own| own.has_link(&interface.link) && own.values.contains(value.number))?;
+            self.claim(&value, Some(interface), Some(&pool.key), Terms::Own);
+            return Ok(Some((value, pool)));
+        }
+        let mut first_refusal = None;
+        for &pool in pools {
+            check_unpaused(pool)?;
+            let Addresses { space, pickable, .. } = &pool.gives;
+            // An edited pool gives what it did before the edit, and so do those after it.
+            let covered = self.coverage(pool)?.map(|own| pickable.and(&own.values));
+            if let Err(refusal) = self.check_ready(pool, |own| own.has_link(&interface.link) && !own.paused) {
+                first_refusal = Some(refusal);
+                continue;
+            }
+            if let Err(refusal) = self.check_quota(pool, false) {
+                first_refusal.get_or_insert(refusal);
+                continue;
+            }
+            let mut cursors = std::mem::take(self.cursors);
+            let within = covered.as_ref().unwrap_or(pickable);
+            let value =
+                cursors.pick(self.index, (space, &pool.key.name), within, self.request.nonce, &|v| self.uses(v));
+            *self.cursors = cursors;
+            if let Some(value) = value {
+                self.claim(&value, Some(interface), Some(&pool.key), Terms::Free);
+                return Ok(Some((value, pool)));
+            }
+            if self.index.has_closed(space, pickable) {
+                let why = "has free values only in a Block that was deleted or edited and is being rebuilt; retry in a minute";
+                return Err(Refusal::new(Cause::NotReady, format!("{} {why}", pool.key)));
+            }
+            if covered.is_some_and(|covered| covered != *pickable) {
+                first_refusal = Some(not_ready(pool));
+            }
+            first_refusal.get_or_insert_with(|| self.full(pool));
+        }
+        first_refusal.map_or(Ok(None), Err)
+    }
+
+    /// Whether [`Self::pick`] would find a value.
+    pub(super) fn has_room(&self, interface: &Interface, pools: &[Source<'a>]) -> bool {
+        let free =
+            |pool: &Source<'a>| self.index.next_free(&pool.gives.space, &pool.gives.pickable, 0, &|v| self.uses(v));
+        self.earlier(interface, pools).is_some() || pools.iter().any(|pool| free(pool).is_some())
+    }
+
+    /// Whether an entry is an ordinal's, which passes from one pod to the next.
+    pub(super) fn is_sticky(&self, entry: &Entry) -> bool {
+        entry.holder.kind == Kind::STATEFUL_SET && self.new.holder.kind == Kind::STATEFUL_SET
+    }
+
+    /// A pending value from an earlier try, or the value of a StatefulSet pod's predecessor.
+    fn earlier(&self, interface: &Interface, pools: &[Source<'a>]) -> Option<(Value, Source<'a>)> {
+        let usable = |&(space, entry): &(&Space, &Entry)| {
+            let value = space.value(entry.number);
+            let pool = if entry.is_bound() {
+                // The pool may have shrunk since, which changes no live value.
+                let origin = |pool: &&Source<'a>| pool.gives.space == *space && pool.key.name == entry.pool;
+                let pool = pools.iter().find(|pool| pool.gives.covers(&value)).or_else(|| pools.iter().find(origin));
+                pool.filter(|_| self.is_sticky(entry))
+            } else {
+                let pool =
+                    pools.iter().find(|pool| pool.gives.space == *space && pool.gives.pickable.contains(entry.number));
+                pool.filter(|_| self.rival(&value, interface).is_none())
+            };
+            pool.filter(|_| !self.uses(&value)).map(|pool| (value, *pool))
+        };
+        let of_slot =
+            |bound| self.own.iter().filter(move |(_, entry)| entry.slot == interface.slot && entry.is_bound() == bound);
+        of_slot(true).chain(of_slot(false)).find_map(usable)
+    }
+
+    /// Whether the workload has the value on any interface, before or after this request.
+    fn uses(&self, value: &Value) -> bool {
+        let had = match (value.as_mac(), value.as_ip()) {
+            (Some(mac), _) => self.old.iter().flat_map(|old| &old.interfaces).any(|old| macs::has(old, mac)),
+            (_, Some(ip)) => self.had(ip).any(|old| self.catalog.may_be(&old.link, ip, value)),
+            _ => false,
+        };
+        had || self.claimed.contains(value)
+    }
+
+    fn full(&self, pool: Source<'a>) -> Refusal {
+        let Usage { bound, pending, .. } = Usage::of_addresses(pool, self.index);
+        let own = self.plan.claims.iter().filter(|claim| pool.gives.covers(&claim.value())).count();
+        let own = if own == 0 { String::new() } else { format!(", {own} needed by this object's other interfaces") };
+        let advice = if pending == 0 { "" } else { ", or retry once pending values are rolled back" };
+        let remedy = Usage::damage(pool, self.index)
+            .map_or("widen spec.ranges".to_owned(), |damage| format!("{damage}; run berth audit"));
+        let message = format!("{} is full ({bound} bound, {pending} pending{own}); {remedy}{advice}", pool.key);
+        Refusal { pool: Some(pool.key.clone()), ..Refusal::new(Cause::Full, message) }
+    }
+}

@@ -1,0 +1,111 @@
+//! The workload's zone, and the seat that counts it there.
+
+use std::collections::BTreeSet;
+
+use super::Planner;
+use super::ips::{Supplied, in_zone};
+use crate::{Cause, Choice, Domains, Entry, Pool, PoolKind, Refusal, Seats, Terms, Text, Values, Zone, quote};
+
+pub(super) type Source<'a> = &'a Pool<Domains>;
+
+/// The seat numbers of a domain.
+pub(crate) fn all_seats() -> Values {
+    [0..=0xff_ffff].into_iter().collect()
+}
+
+impl<'a> Planner<'a> {
+    pub(super) fn place(&mut self, supplied: &[Supplied]) -> Result<(), Refusal> {
+        let placement = &self.new.placement;
+        let old = self.old.and_then(|old| old.placement.zone.as_ref());
+        let lifts = self.new.choices.domain == Choice::None && !(placement.fixed && self.old.is_some());
+        let zone = match (&placement.zone, old) {
+            (Some(new), Some(old)) if new.name == old.name => Some(old),
+            (Some(new), _) => Some(new),
+            (None, old) => old.filter(|old| old.placed && (placement.open || placement.fixed)),
+        };
+        let zone = zone.filter(|zone| !(zone.placed && lifts));
+        // On a new object, an explanation is a copy of another's.
+        let why = |zone: &Zone| if self.old.is_some() { zone.why.clone() } else { Text::default() };
+        self.plan.assignment.zone = zone.map(|zone| Zone { why: why(zone), ..zone.clone() });
+        let kind = self.new.holder.key().kind;
+        let pools =
+            self.catalog.domains_for(&kind, &self.new.labels, &self.request.namespace.labels, &self.new.choices.domain);
+        let is_new =
+            self.old.is_none() || self.newly_names(PoolKind::Domain) && !placement.fixed || placement.leaves.is_some();
+        match zone {
+            Some(zone) if old.is_some_and(|old| old.name == zone.name) => Ok(()),
+            Some(zone) => self.count_in(&zone.name, &pools),
+            None if placement.open && is_new && self.picks() => self.choose(&pools, supplied),
+            None => Ok(()),
+        }
+    }
+
+    pub(super) fn seats_taken(&self, pool: Source<'a>, domain: &Text) -> u64 {
+        self.index.seats(&pool.space(domain), Seats::All)
+    }
+
+    /// A zone that the user set is kept and counted, room or not.
+    fn count_in(&mut self, zone: &Text, pools: &[Source<'a>]) -> Result<(), Refusal> {
+        self.warn_of_zoned_addresses(zone);
+        let Some(&pool) = pools.iter().find(|pool| pool.counts(zone)) else { return Ok(()) };
+        self.check_ready(pool, |own| own.has_domain(zone))?;
+        let seated = self.own.iter().any(|(space, _)| **space == pool.space(zone));
+        if let Some(capacity) =
+            pool.capacity(zone).filter(|capacity| !seated && self.seats_taken(pool, zone) >= u64::from(*capacity))
+        {
+            self.warn(format!("the zone {} is past its capacity of {capacity} in {}", quote(zone), pool.key));
+        }
+        self.seat(pool, zone, false)
+    }
+
+    fn warn_of_zoned_addresses(&mut self, zone: &Text) {
+        let now = self.new.interfaces.iter().zip(&self.plan.assignment.interfaces);
+        let now: BTreeSet<_> =
+            now.flat_map(|(own, given)| given.ips.iter().map(|ip| (ip.value.ip, &own.link))).collect();
+        for interface in self.old.into_iter().flat_map(|old| &old.interfaces) {
+            for ip in interface.ips.iter().map(|own| own.value.ip) {
+                let kept = now.contains(&(ip, &interface.link));
+                let mut pools = self.catalog.on_link(&interface.link);
+                pools.retain(|pool| pool.gives.covers_ip(ip));
+                if kept && !pools.is_empty() && in_zone(&pools, Some(zone)).is_empty() {
+                    self.warn(format!("{ip} is kept, though {} does not serve the zone {}", pools[0].key, quote(zone)));
+                }
+            }
+        }
+    }
+
+    /// The holder's lowest seat in a zone. Where Berth has `chosen`, one past the capacity will not do: an adoption or
+    /// a zone that the user set may have left it, and a stale count would not show that the zone is full.
+    pub(super) fn own_seat(&self, pool: Source<'a>, zone: &Text, chosen: bool) -> Option<&'a Entry> {
+        let (space, limit) = (pool.space(zone), pool.capacity(zone).filter(|_| chosen));
+        let own = self.own.iter().filter(|(own, _)| **own == space).map(|(_, entry)| *entry);
+        own.filter(|entry| self.is_sticky(entry) || limit.is_none_or(|limit| entry.number < limit.into()))
+            .min_by_key(|entry| entry.number)
+    }
+
+    pub(super) fn seat(&mut self, pool: Source<'a>, zone: &Text, chosen: bool) -> Result<(), Refusal> {
+        let (space, slot) = (pool.space(zone), Text::default());
+        if let Some(entry) = self.own_seat(pool, zone, chosen) {
+            self.claim(&space.value(entry.number), None, None, Terms::Own);
+            return Ok(());
+        }
+        let value = match pool.capacity(zone) {
+            // Replicas that all want the lowest free seat meet in one Block, where only one of them can win the last.
+            Some(capacity) => {
+                let limited = [0..=u128::from(capacity.saturating_sub(1))].into_iter().collect();
+                let closed = self.index.has_closed(&space, &limited);
+                self.index.next_free(&space, &all_seats(), 0, &|_| false).filter(|_| !closed)
+            }
+            None => self.cursors.pick(self.index, (&space, &slot), &all_seats(), self.request.nonce, &|_| false),
+        };
+        let why = || {
+            format!(
+                "{} is rebuilding a deleted or edited Block of the zone {}; retry in a minute",
+                pool.key,
+                quote(zone)
+            )
+        };
+        self.claim(&value.ok_or_else(|| Refusal::new(Cause::NotReady, why()))?, None, None, Terms::Free);
+        Ok(())
+    }
+}

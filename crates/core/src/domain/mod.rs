@@ -1,0 +1,3 @@
+//! Failure domains.
+
+pub(crate) mod health;

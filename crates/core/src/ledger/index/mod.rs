@@ -1,0 +1,362 @@
+//! A cache of the ledger, with the entries that this process is still writing. It only ever suggests.
+
+mod pending;
+mod time;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+pub use time::{Mark, Moment, Stamp, Version};
+
+use crate::{BLOCK_SIZE, Block, BlockId, Entry, HolderKey, Kind, Nonce, Note, Space, Text, Value, Values};
+
+/// A stored entry, in its place.
+#[derive(Clone, Copy, Debug)]
+pub struct Line<'a> {
+    pub id: &'a BlockId,
+    pub entry: &'a Entry,
+    pub stamp: &'a Stamp,
+}
+
+impl Line<'_> {
+    pub fn value(&self) -> Value {
+        self.id.space.value(self.entry.number)
+    }
+}
+
+#[derive(Debug)]
+struct Cached {
+    id: Arc<BlockId>,
+    version: Version,
+    block: Block,
+    /// One for each of `block.entries`.
+    stamps: Vec<Stamp>,
+    changed: Moment,
+    closed_since: Moment,
+}
+
+impl Cached {
+    fn lines(&self) -> impl Iterator<Item = Line<'_>> {
+        self.block.entries.iter().zip(&self.stamps).map(|(entry, stamp)| Line { id: &self.id, entry, stamp })
+    }
+
+    fn holding(&self, number: u128) -> impl Iterator<Item = Line<'_>> {
+        let start = self.block.entries.partition_point(|entry| entry.number < number);
+        let rest = self.block.entries[start..].iter().zip(&self.stamps[start..]);
+        rest.take_while(move |(entry, _)| entry.number == number).map(|(entry, stamp)| Line {
+            id: &self.id,
+            entry,
+            stamp,
+        })
+    }
+
+    /// One value can have hundreds of entries, in no order.
+    fn by_entry(cached: Option<&Self>) -> BTreeMap<&Entry, &Stamp> {
+        cached.into_iter().flat_map(|own| own.block.entries.iter().zip(&own.stamps)).collect()
+    }
+}
+
+/// Some of the seats of a space.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Seats {
+    All,
+    /// Those whose holders are not leaving.
+    Staying,
+    /// The same, of the group with this namespace and name.
+    Group(Text, Text),
+    Unaddressed,
+}
+
+type Tally = (Space, Seats);
+
+/// `taken`, `holders`, `seats` and `pending` follow from `blocks`. Only [`Index::swap`] writes any of the five.
+#[derive(Debug, Default)]
+pub struct Index {
+    blocks: BTreeMap<Arc<BlockId>, Cached>,
+    taken: BTreeMap<Space, Values>,
+    holders: BTreeMap<(HolderKey, Arc<BlockId>), u16>,
+    seats: BTreeMap<Tally, u64>,
+    /// How many pending entries each namespace has in each Block.
+    pending: BTreeMap<(Text, Arc<BlockId>), u16>,
+    /// Entries on their way to the store.
+    reserved: BTreeMap<(Value, Nonce), Entry>,
+    tick: u64,
+}
+
+fn step<K: Ord, N: Default + PartialEq>(counts: &mut BTreeMap<K, N>, key: K, by: impl Fn(N) -> N) {
+    let count = by(counts.remove(&key).unwrap_or_default());
+    if count != N::default() {
+        counts.insert(key, count);
+    }
+}
+
+impl Index {
+    pub fn mark(&self, now: Moment) -> Mark {
+        Mark { at: now, tick: self.tick }
+    }
+
+    pub fn get(&self, id: &BlockId) -> Option<(Version, &Block)> {
+        self.blocks.get(id).map(|cached| (cached.version, &cached.block))
+    }
+
+    pub fn blocks(&self) -> impl Iterator<Item = (&BlockId, Version, &Block)> {
+        self.blocks.values().map(|cached| (&*cached.id, cached.version, &cached.block))
+    }
+
+    /// When the Block last changed.
+    pub fn changed(&self, id: &BlockId) -> Option<Moment> {
+        self.blocks.get(id).map(|cached| cached.changed)
+    }
+
+    /// The closed Blocks, and when each closure was first seen.
+    pub fn closures(&self) -> impl Iterator<Item = (&BlockId, Nonce, Moment)> {
+        self.blocks.values().filter_map(|cached| Some((&*cached.id, cached.block.closed?, cached.closed_since)))
+    }
+
+    /// Takes in a Block as it was at `version`. Returns the holders whose entries changed.
+    pub fn put(&mut self, id: &BlockId, version: Version, mut block: Block, now: Moment) -> Vec<HolderKey> {
+        self.tick += 1;
+        // Shrinking in place would leave the allocator scraps that no later Block fits.
+        block.entries = block.entries.to_vec();
+        let old = self.blocks.get(id);
+        let known = Cached::by_entry(old);
+        let stamp = |entry: &Entry| {
+            let new = Stamp { since: now, settled: false, tick: self.tick };
+            if let Some(stamp) = known.get(entry) {
+                return **stamp;
+            }
+            let earlier = old.and_then(|old| old.holding(entry.number).find(|line| line.entry.nonce == entry.nonce));
+            earlier.map_or(new, |line| Stamp { tick: self.tick, ..*line.stamp })
+        };
+        let stamps = block.entries.iter().map(stamp).collect();
+        let closed_since = old.filter(|old| old.block.closed == block.closed).map_or(now, |old| old.closed_since);
+        let shared = old.map_or_else(|| Arc::new(id.clone()), |old| old.id.clone());
+        self.swap(id, Some(Cached { id: shared, version, block, stamps, changed: now, closed_since }))
+    }
+
+    /// Forgets a Block. Returns the holders that had entries in it.
+    pub fn remove(&mut self, id: &BlockId) -> Vec<HolderKey> {
+        self.swap(id, None)
+    }
+
+    fn swap(&mut self, id: &BlockId, new: Option<Cached>) -> Vec<HolderKey> {
+        let old = self.blocks.remove(id);
+        let mut touched = Vec::new();
+        for (side, other, added) in [(&old, &new, false), (&new, &old, true)] {
+            let Some(side) = side else { continue };
+            let other = Cached::by_entry(other.as_ref());
+            for entry in side.block.entries.iter().filter(|entry| !other.contains_key(entry)) {
+                let key = entry.holder.key();
+                step(&mut self.holders, (key.clone(), side.id.clone()), |n| if added { n + 1 } else { n - 1 });
+                if !entry.is_bound() {
+                    let place = (key.namespace.clone(), side.id.clone());
+                    step(&mut self.pending, place, |n| if added { n + 1 } else { n - 1 });
+                }
+                for tally in tallies(&id.space, entry) {
+                    step(&mut self.seats, tally, |n| if added { n + 1 } else { n - 1 });
+                }
+                touched.push(key);
+            }
+        }
+        let taken = self.taken.entry(id.space.clone()).or_default();
+        taken.remove(id.numbers());
+        if let Some(new) = new {
+            let mut numbers = id.numbers().filter(|number| !new.block.is_pickable(id, *number)).peekable();
+            while let Some(first) = numbers.next() {
+                let mut last = first;
+                while let Some(next) = numbers.next_if(|next| *next - 1 == last) {
+                    last = next;
+                }
+                taken.insert(first..=last);
+            }
+            self.blocks.insert(new.id.clone(), new);
+        } else if taken.is_empty() {
+            self.taken.remove(&id.space);
+        }
+        touched
+    }
+
+    /// Notes that the admission behind an entry is over.
+    pub fn settle(&mut self, value: &Value, nonce: Nonce) {
+        if let Some(cached) = self.blocks.get_mut(&BlockId::of(value))
+            && let Some(at) = cached.block.entries.iter().position(|e| e.number == value.number && e.nonce == nonce)
+        {
+            cached.stamps[at].settled = true;
+        }
+    }
+
+    /// Makes an entry that is being written count as if it were stored, until [`Self::unreserve`].
+    pub fn reserve(&mut self, space: &Space, entry: &Entry) {
+        self.reserved.insert((space.value(entry.number), entry.nonce), entry.clone());
+    }
+
+    pub fn unreserve(&mut self, space: &Space, entry: &Entry) {
+        self.reserved.remove(&(space.value(entry.number), entry.nonce));
+    }
+
+    /// The reservations that are not also stored, and that do not renew a stored entry or each other.
+    fn unstored(&self, wanted: impl Fn(&Space, &Entry) -> bool) -> impl Iterator<Item = (&Space, &Entry)> {
+        let mut last: Option<(&Value, &Entry)> = None;
+        self.reserved.iter().filter_map(move |((value, nonce), entry)| {
+            let same = |other: &Entry| other.nonce == *nonce || other.holder.is(&entry.holder);
+            let last = last.replace((value, entry));
+            let repeat = || last.is_some_and(|(before, other)| before == value && same(other));
+            let new = wanted(&value.space, entry) && !repeat() && !self.holding(value).any(|line| same(line.entry));
+            new.then_some((&value.space, entry))
+        })
+    }
+
+    pub fn lines(&self) -> impl Iterator<Item = Line<'_>> {
+        self.blocks.values().flat_map(Cached::lines)
+    }
+
+    fn covering(&self, space: &Space, numbers: &RangeInclusive<u128>) -> impl Iterator<Item = &Cached> + use<'_> {
+        let id = |number: &u128| BlockId::of(&space.value(*number));
+        self.blocks.range::<BlockId, _>(id(numbers.start())..=id(numbers.end())).map(|(_, cached)| cached)
+    }
+
+    /// The stored entries of a space, in order of value.
+    pub fn lines_in(&self, space: &Space) -> impl Iterator<Item = Line<'_>> + use<'_> {
+        self.covering(space, &(0..=u128::MAX)).flat_map(Cached::lines)
+    }
+
+    pub fn holding(&self, value: &Value) -> impl Iterator<Item = Line<'_>> + use<'_> {
+        let number = value.number;
+        self.blocks.get(&BlockId::of(value)).into_iter().flat_map(move |cached| cached.holding(number))
+    }
+
+    /// The value's entries, stored or reserved.
+    pub(crate) fn claimants(&self, value: &Value) -> impl Iterator<Item = &Entry> + use<'_> {
+        let reserved = self.reserved.range((value.clone(), Nonce(0))..=(value.clone(), Nonce(u64::MAX)));
+        self.holding(value).map(|line| line.entry).chain(reserved.map(|(_, entry)| entry))
+    }
+
+    fn holders_from(&self, first: HolderKey) -> impl Iterator<Item = &(HolderKey, Arc<BlockId>)> + use<'_> {
+        self.holders.range((first, Arc::new(BlockId { space: Space::Mac, first: 0 }))..).map(|(pair, _)| pair)
+    }
+
+    /// The holders in a namespace that have this kind and a name starting with `prefix`.
+    pub fn holders_named(&self, namespace: &str, kind: &Kind, prefix: &str) -> BTreeSet<HolderKey> {
+        self.named(namespace, kind, prefix).cloned().collect()
+    }
+
+    /// The same, each once for every Block that it has entries in.
+    pub(crate) fn named<'a>(
+        &'a self,
+        namespace: &str,
+        kind: &Kind,
+        prefix: &str,
+    ) -> impl Iterator<Item = &'a HolderKey> {
+        let keys = self.holders_from(HolderKey::first(namespace, Some(kind.clone()), prefix)).map(|(key, _)| key);
+        let matches = move |key: &&HolderKey| {
+            key.namespace == namespace
+                && key.kind == *kind
+                && key.name.exact().is_some_and(|name| name.starts_with(prefix))
+        };
+        keys.take_while(matches)
+    }
+
+    /// A holder's stored entries.
+    pub fn lines_of<'a>(&'a self, key: &HolderKey) -> impl Iterator<Item = Line<'a>> {
+        let blocks = self.holders_from(key.clone()).take_while(move |(other, _)| other == key);
+        let lines = blocks.filter_map(|(_, id)| self.blocks.get(id)).flat_map(Cached::lines);
+        lines.filter(move |line| line.entry.holder.name == key.name && line.entry.holder.key() == *key)
+    }
+
+    /// A holder's entries, stored or reserved.
+    pub(crate) fn claims_of<'a>(&'a self, key: &HolderKey) -> impl Iterator<Item = (&'a Space, &'a Entry)> {
+        let reserved = self.unstored(move |_, entry| entry.holder.name == key.name && entry.holder.key() == *key);
+        self.lines_of(key).map(|line| (&line.id.space, line.entry)).chain(reserved)
+    }
+
+    /// The entries of a namespace in a space, stored or reserved.
+    pub(crate) fn claims_in<'a>(&'a self, namespace: &'a str, space: &'a Space) -> impl Iterator<Item = &'a Entry> {
+        let pairs = self.holders_from(HolderKey::first(namespace, None, ""));
+        let pairs = pairs.take_while(|(key, _)| key.namespace == namespace);
+        let ids: BTreeSet<_> = pairs.map(|(_, id)| id).filter(|id| id.space == *space).collect();
+        let stored = ids.into_iter().filter_map(|id| self.blocks.get(id)).flat_map(|cached| &cached.block.entries);
+        let reserved = self.unstored(move |other, _| other == space).map(|(_, entry)| entry);
+        stored.chain(reserved).filter(move |entry| entry.holder.namespace == namespace)
+    }
+
+    /// How many of these seats are taken or reserved.
+    pub(crate) fn seats(&self, space: &Space, which: Seats) -> u64 {
+        let tally = (space.clone(), which);
+        let counted = |other: &Space, entry: &Entry| other == space && tallies(space, entry).any(|own| own == tally);
+        self.seats.get(&tally).copied().unwrap_or(0) + self.unstored(counted).count() as u64
+    }
+
+    /// The values of `within` that no stored entry or closure keeps from being picked.
+    pub(crate) fn free(&self, space: &Space, within: &Values) -> Values {
+        self.taken.get(space).map_or_else(|| within.clone(), |taken| within.without(taken))
+    }
+
+    /// How many values of `within` may be picked.
+    pub(crate) fn count_free(&self, space: &Space, within: &Values) -> u128 {
+        let free = self.taken.get(space).map_or(within.size(), |taken| within.size() - within.overlap(taken));
+        let reserved = self.unstored(|other, entry| other == space && within.contains(entry.number));
+        free.saturating_sub(reserved.count() as u128)
+    }
+
+    /// The first value of `within`, from `from` on, that may be picked. It skips taken values by the range.
+    pub(crate) fn next_free(
+        &self,
+        space: &Space,
+        within: &Values,
+        from: u128,
+        skip: &impl Fn(&Value) -> bool,
+    ) -> Option<Value> {
+        let taken = self.taken.get(space);
+        within.within(from..=u128::MAX).find_map(|range| {
+            let mut number = *range.start();
+            loop {
+                number = taken.map_or(Some(number), |taken| taken.next_gap(number)).filter(|n| range.contains(n))?;
+                let value = space.value(number);
+                if self.claimants(&value).next().is_none() && !skip(&value) {
+                    return Some(value);
+                }
+                number = number.checked_add(1)?;
+            }
+        })
+    }
+
+    /// The Blocks in which values of `within` have no entry and yet cannot be picked, as Berth cannot read all that
+    /// the Block says or cannot add to it. With each, how many such values it has.
+    pub fn unusable<'a>(&'a self, space: &Space, within: &'a Values) -> impl Iterator<Item = (&'a BlockId, u128)> {
+        let damaged = |cached: &&Cached| !cached.block.unknown.is_empty() || !cached.block.has_room();
+        self.covering(space, &(0..=u128::MAX)).filter(damaged).filter_map(|cached @ Cached { id, block, .. }| {
+            let lost = |number: &u128| {
+                cached.holding(*number).next().is_none() && (!block.has_room() || block.hides(id, *number))
+            };
+            let count = within.within(id.numbers()).flatten().filter(lost).count() as u128;
+            (count > 0).then_some((&**id, count))
+        })
+    }
+
+    /// Whether some value of `within` is out of reach only because its Block is closed.
+    pub(crate) fn has_closed(&self, space: &Space, within: &Values) -> bool {
+        within.ranges().any(|range| {
+            let free = |cached: &Cached, offset| {
+                let number = cached.id.first + offset;
+                let unheld = cached.holding(number).next().is_none() && !cached.block.hides(&cached.id, number);
+                range.contains(&number) && unheld
+            };
+            let mut closed = self.covering(space, range).filter(|cached| cached.block.closed.is_some());
+            closed.any(|cached| (0..BLOCK_SIZE).any(|offset| free(cached, offset)))
+        })
+    }
+}
+
+fn tallies(space: &Space, entry: &Entry) -> impl Iterator<Item = Tally> + use<> {
+    let seat = space.domain().is_some();
+    let stays = seat && entry.note != Note::Leaving;
+    let group = || Seats::Group(entry.holder.namespace.clone(), entry.group.clone());
+    let sets = [
+        seat.then_some(Seats::All),
+        stays.then_some(Seats::Staying),
+        (stays && !entry.group.is_empty()).then(group),
+        (seat && entry.note == Note::Unaddressed).then_some(Seats::Unaddressed),
+    ];
+    sets.map(|set| set.map(|set| (space.clone(), set))).into_iter().flatten()
+}

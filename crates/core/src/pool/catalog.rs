@@ -1,0 +1,148 @@
+//! All pools, in the order in which they serve.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use crate::{
+    Addresses, Choice, Coverage, Delivery, Domains, FieldError, Kind, Labels, Link, Pool, PoolKey, PoolKind, Selector,
+    Space, Value, ip_number,
+};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Catalog {
+    pub macs: Vec<Pool<Addresses>>,
+    pub ips: Vec<Pool<Addresses>>,
+    pub domains: Vec<Pool<Domains>>,
+    /// Pools that cannot be used, and why. They serve nobody and stop nobody.
+    pub broken: BTreeMap<PoolKey, String>,
+    /// The pools that are not Ready because of an edit, and what they still serve.
+    pub edited: BTreeMap<PoolKey, Coverage>,
+}
+
+fn in_order<T>(mut pools: Vec<Pool<T>>) -> Vec<Pool<T>> {
+    pools.sort_by_key(|pool| (Reverse(pool.priority), pool.key.name.clone()));
+    pools
+}
+
+impl Catalog {
+    pub fn new(
+        addresses: Vec<Pool<Addresses>>,
+        domains: Vec<Pool<Domains>>,
+        broken: BTreeMap<PoolKey, String>,
+    ) -> Self {
+        let (macs, mut ips): (Vec<_>, Vec<_>) = addresses.into_iter().partition(|pool| pool.key.kind == PoolKind::Mac);
+        let mut catalog = Self { macs: in_order(macs), domains: in_order(domains), broken, ..Self::default() };
+        ips.sort_by_key(|pool| (pool.created, pool.key.name.clone()));
+        for pool in ips {
+            match catalog.check_space(&pool) {
+                Ok(()) => catalog.ips.push(pool),
+                Err(error) => drop(catalog.broken.insert(pool.key, error.to_string())),
+            }
+        }
+        // A gateway is in use whichever pool of its space covers it.
+        let gateway = |pool: &Pool<Addresses>| Some((pool.gives.space.clone(), ip_number(pool.gives.subnets.gateway?)));
+        let gateways: Vec<_> = catalog.ips.iter().filter_map(gateway).collect();
+        for gives in catalog.ips.iter_mut().map(|pool| &mut pool.gives) {
+            for (_, number) in gateways.iter().filter(|(space, _)| *space == gives.space) {
+                gives.givable.remove(*number..=*number);
+                gives.pickable.remove(*number..=*number);
+            }
+        }
+        Self { ips: in_order(std::mem::take(&mut catalog.ips)), ..catalog }
+    }
+
+    /// A network belongs to one space, or one address could be given twice on it.
+    pub fn check_space(&self, pool: &Pool<Addresses>) -> Result<(), FieldError> {
+        let elsewhere =
+            |other: &&Pool<Addresses>| other.key != pool.key && other.gives.space_name() != pool.gives.space_name();
+        for (at, network) in pool.gives.networks.iter().enumerate() {
+            let shares = |other: &&Pool<Addresses>| other.gives.networks.iter().any(|own| own.overlaps(network));
+            if let Some(other) = self.ips.iter().filter(elsewhere).find(shares) {
+                let (space, owner) = (other.gives.space_name(), &other.key);
+                let why = format!("{network} is in the space {space:?} of {owner}; a network belongs to one space");
+                return Err(FieldError::new(format!("spec.networks[{at}]"), why));
+            }
+        }
+        Ok(())
+    }
+
+    pub fn addresses(&self) -> impl Iterator<Item = &Pool<Addresses>> {
+        self.macs.iter().chain(&self.ips)
+    }
+
+    /// The namespaces that a usable pool serves, or `None` if there is no such pool.
+    pub(crate) fn namespaces_of(&self, key: &PoolKey) -> Option<&Selector> {
+        let addresses = self.addresses().map(|pool| (&pool.key, &pool.namespaces));
+        let mut all = addresses.chain(self.domains.iter().map(|pool| (&pool.key, &pool.namespaces)));
+        all.find(|(own, _)| *own == key).map(|(_, namespaces)| namespaces)
+    }
+
+    /// The pools whose ranges cover an address.
+    pub fn covering<'a>(&'a self, value: &Value) -> impl Iterator<Item = &'a Pool<Addresses>> {
+        let pools = if value.space == Space::Mac { &self.macs } else { &self.ips };
+        pools.iter().filter(move |pool| pool.gives.covers(value))
+    }
+
+    /// The IpPools that could serve a link, whoever asks: those that name its network, then those that name none.
+    pub(crate) fn on_link<'a>(&'a self, link: &Link) -> Vec<&'a Pool<Addresses>> {
+        let mut pools: Vec<_> = self.ips.iter().filter(|pool| pool.gives.names(link)).collect();
+        let space = pools.first().map(|pool| pool.gives.space_name());
+        pools.extend(self.ips.iter().filter(|Pool { gives, .. }| match link {
+            Link::Primary => gives.delivery != Delivery::Multus,
+            Link::Network(_) => {
+                let same_space = space.is_none_or(|space| space == gives.space_name());
+                gives.delivery == Delivery::Multus && gives.networks.is_empty() && same_space
+            }
+            Link::Unknown => true,
+        }));
+        pools
+    }
+
+    /// Whether an address on the link can be in any pool.
+    pub fn may_serve(&self, link: &Link) -> bool {
+        !self.on_link(link).is_empty()
+    }
+
+    /// The value that an address on a link is, or `None` while no pool says which space that is.
+    pub fn locate(&self, link: &Link, ip: IpAddr, choice: &Choice) -> Option<Value> {
+        self.locate_for(link, ip, choice, &Labels::default())
+    }
+
+    /// The same, for a workload in a namespace with these labels. Where no pool names the link and several cover the
+    /// address, it is in the one that the workload names, else in one that serves its namespace.
+    pub fn locate_for(&self, link: &Link, ip: IpAddr, choice: &Choice, namespace: &Labels) -> Option<Value> {
+        let pools = self.on_link(link);
+        let covering = || pools.iter().filter(|pool| pool.gives.covers_ip(ip));
+        let pool = pools
+            .first()
+            .filter(|pool| pool.gives.names(link))
+            .or_else(|| covering().find(|pool| choice.names(&pool.key.name)))
+            .or_else(|| covering().find(|pool| pool.namespaces.matches(namespace)))
+            .or_else(|| covering().next())?;
+        Some(Value::ip(pool.gives.space_name(), ip))
+    }
+
+    /// Whether an address on a link may be this value. Only a pool that names the link rules other spaces out.
+    pub fn may_be(&self, link: &Link, ip: IpAddr, value: &Value) -> bool {
+        let named = || self.ips.iter().find(|pool| pool.gives.names(link));
+        value.as_ip() == Some(ip) && named().is_none_or(|pool| Value::ip(pool.gives.space_name(), ip) == *value)
+    }
+
+    /// The DomainPools that serve a workload.
+    pub fn domains_for(
+        &self,
+        kind: &Kind,
+        labels: &Labels,
+        namespace: &Labels,
+        choice: &Choice,
+    ) -> Vec<&Pool<Domains>> {
+        // A pod is placed only where it asks.
+        let asks = *kind != Kind::POD || !choice.named().is_empty();
+        let serves = |pool: &&Pool<Domains>| {
+            let selected = pool.selector.matches(labels) && pool.namespaces.matches(namespace);
+            asks && selected && pool.gives.kinds.contains(kind) && choice.allows(&pool.key.name)
+        };
+        self.domains.iter().filter(serves).collect()
+    }
+}

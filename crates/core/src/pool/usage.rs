@@ -1,0 +1,94 @@
+//! How full a pool is.
+
+use std::collections::BTreeSet;
+
+use crate::{Addresses, Catalog, Domains, Index, Line, Pool, PoolKey, Text};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Usage {
+    /// How many values the pool can give. `None` if there is no limit.
+    pub size: Option<u128>,
+    /// How many it can still pick, so neither held, `requestOnly`, in a damaged Block nor in a cordoned domain.
+    pub free: Option<u128>,
+    pub pending: u64,
+    pub bound: u64,
+    /// Held values that came from the pool, and that it could not give now.
+    pub outside: u64,
+}
+
+impl Usage {
+    fn count(&mut self, bound: bool) {
+        *(if bound { &mut self.bound } else { &mut self.pending }) += 1;
+    }
+
+    /// All zero for a pool that is unknown or invalid.
+    pub fn of(key: &PoolKey, catalog: &Catalog, index: &Index) -> Self {
+        let addresses = catalog.addresses().find(|pool| pool.key == *key).map(|pool| Self::of_addresses(pool, index));
+        let domains = || catalog.domains.iter().find(|pool| pool.key == *key).map(|pool| Self::of_domains(pool, index));
+        addresses.or_else(domains).unwrap_or(Self { size: Some(0), free: Some(0), ..Self::default() })
+    }
+
+    pub(crate) fn of_addresses(pool: &Pool<Addresses>, index: &Index) -> Self {
+        let Addresses { space, givable, pickable, .. } = &pool.gives;
+        let mut usage = Self { size: Some(givable.size()), ..Self::default() };
+        let (mut lines, mut picked) = (index.lines_in(space).peekable(), 0);
+        while let Some(Line { entry, .. }) = lines.next() {
+            let (mut bound, mut from_here) = (entry.is_bound(), entry.pool == pool.key.name);
+            while let Some(twin) = lines.next_if(|next| next.entry.number == entry.number) {
+                bound |= twin.entry.is_bound();
+                from_here |= twin.entry.pool == pool.key.name;
+            }
+            if givable.contains(entry.number) {
+                usage.count(bound);
+                picked += u128::from(pickable.contains(entry.number));
+            } else if from_here {
+                usage.outside += 1;
+            }
+        }
+        let unusable: u128 = index.unusable(space, pickable).map(|(_, count)| count).sum();
+        Self { free: Some(pickable.size() - picked - unusable), ..usage }
+    }
+
+    /// What keeps a pool from picking values that nobody is known to hold.
+    pub fn damage(pool: &Pool<Addresses>, index: &Index) -> Option<String> {
+        let unusable: Vec<_> = index.unusable(&pool.gives.space, &pool.gives.pickable).collect();
+        let (first, count) = (unusable.first()?.0.name(), unusable.iter().map(|(_, count)| count).sum::<u128>());
+        let more = if unusable.len() > 1 { format!(" and {} more", unusable.len() - 1) } else { String::new() };
+        Some(format!("{count} values count as taken, since Berth cannot read or extend the Block {first}{more}"))
+    }
+
+    /// The usage of each domain that the pool lists or has seats in.
+    pub fn by_domain(pool: &Pool<Domains>, index: &Index) -> Vec<(Text, Self)> {
+        let mut names: Vec<&Text> = pool.gives.listed.iter().map(|domain| &domain.name).collect();
+        let mut known: BTreeSet<_> = names.iter().copied().collect();
+        let seated =
+            index.blocks().filter_map(|(id, ..)| id.space.domain().filter(|name| id.space == pool.space(name)));
+        names.extend(seated.filter(|name| known.insert(name)));
+        let of = |name: &Text| {
+            let mut usage = Self::default();
+            index.lines_in(&pool.space(name)).for_each(|line| usage.count(line.entry.is_bound()));
+            let held = usage.pending + usage.bound;
+            if !pool.counts(name) {
+                return Self { size: Some(0), free: Some(0), outside: held, ..Self::default() };
+            }
+            let size = pool.capacity(name).map(u128::from);
+            let cordoned = pool.gives.listed.iter().any(|domain| domain.name == *name && domain.cordoned);
+            let free = if cordoned { Some(0) } else { size.map(|size| size.saturating_sub(held.into())) };
+            Self { size, free, ..usage }
+        };
+        names.into_iter().map(|name| (name.clone(), of(name))).collect()
+    }
+
+    fn of_domains(pool: &Pool<Domains>, index: &Index) -> Self {
+        let sum = |a: Option<u128>, b: Option<u128>| Some(a? + b?);
+        let limited = Some(0).filter(|_| !pool.gives.listed.is_empty());
+        let start = Self { size: limited, free: limited, ..Self::default() };
+        Self::by_domain(pool, index).into_iter().fold(start, |all, (_, one)| Self {
+            size: sum(all.size, one.size),
+            free: sum(all.free, one.free),
+            pending: all.pending + one.pending,
+            bound: all.bound + one.bound,
+            outside: all.outside + one.outside,
+        })
+    }
+}

@@ -1,0 +1,74 @@
+//! A case's sightings, arranged so that no entry has to be compared with them all. A tenant decides how many there are.
+
+use std::collections::BTreeMap;
+
+use crate::{Carried, HolderKey, Kind, Sighting, Text, Value};
+
+pub(super) struct Evidence<'a> {
+    sightings: &'a [&'a Sighting],
+    /// The holder's own objects, a VM before its VMI.
+    pub objects: Vec<&'a Sighting>,
+    /// All that is carried, by its number and then by the place of its sighting.
+    carried: Vec<(u128, usize, &'a Carried)>,
+    places: BTreeMap<*const Sighting, usize>,
+    zones: BTreeMap<&'a Text, Vec<&'a Sighting>>,
+    vmis: BTreeMap<&'a Text, &'a Sighting>,
+    /// One of the holder's launcher pods cannot be read.
+    pub has_opaque_launcher: bool,
+    /// A guest runs under a name that the nameless holder could have got.
+    pub has_guest: bool,
+}
+
+impl<'a> Evidence<'a> {
+    pub fn new(key: &HolderKey, sightings: &'a [&'a Sighting]) -> Self {
+        let all = || sightings.iter().copied();
+        let mut objects: Vec<_> = all().filter(|sighting| sighting.key() == *key).collect();
+        objects.sort_by_key(|sighting| sighting.kind != key.kind);
+        let each = |(at, own): (usize, &'a Sighting)| own.carried.iter().map(move |one| (one.thing.number(), at, one));
+        let mut carried: Vec<_> = all().enumerate().flat_map(each).collect();
+        carried.sort_by_key(|(number, ..)| *number);
+        let mut zones = BTreeMap::<_, Vec<_>>::new();
+        for (own, placed) in all().filter_map(|own| Some((own, own.placed.as_ref()?))) {
+            zones.entry(&placed.zone).or_default().push(own);
+        }
+        let mut evidence = Self {
+            sightings,
+            objects,
+            carried,
+            zones,
+            places: all().map(std::ptr::from_ref).zip(0..).collect(),
+            vmis: all().filter(|own| own.kind == Kind::VMI).map(|own| (&own.uid, own)).collect(),
+            has_opaque_launcher: false,
+            has_guest: all().any(|own| own.runs_under(key)),
+        };
+        evidence.has_opaque_launcher =
+            all().any(|pod| pod.opaque && pod.guest_key().as_ref() == Some(key) && evidence.is_launcher(pod));
+        evidence
+    }
+
+    pub fn is_launcher(&self, pod: &Sighting) -> bool {
+        pod.is_launcher(pod.unproven.as_deref().and_then(|uid| self.vmis.get(uid).copied()).as_slice())
+    }
+
+    fn numbered(&self, number: u128) -> &[(u128, usize, &'a Carried)] {
+        let rest = &self.carried[self.carried.partition_point(|(own, ..)| *own < number)..];
+        &rest[..rest.partition_point(|(own, ..)| *own == number)]
+    }
+
+    /// What an object carries that has this number.
+    pub fn alike(&self, sighting: &Sighting, number: u128) -> impl Iterator<Item = &'a Carried> {
+        let (all, place) = (self.numbered(number), self.places.get(&std::ptr::from_ref(sighting)).copied());
+        let rest = all[all.partition_point(|(_, at, _)| Some(*at) < place)..].iter();
+        rest.take_while(move |(_, at, _)| Some(*at) == place).map(|(.., carried)| *carried)
+    }
+
+    /// The objects that may carry a value, in the case's order: those with its number, or for a seat those in its zone.
+    pub fn carriers(&self, value: &Value) -> impl Iterator<Item = &'a Sighting> + use<'a, '_> {
+        let (seated, numbered) = match value.space.domain() {
+            Some(domain) => (self.zones.get(domain).map_or(&[][..], Vec::as_slice), &[][..]),
+            None => (&[][..], self.numbered(value.number)),
+        };
+        let numbered = numbered.chunk_by(|one, other| one.1 == other.1).map(|same| self.sightings[same[0].1]);
+        seated.iter().copied().chain(numbered)
+    }
+}
