@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use berth_api::block::Stored;
+use berth_api::crds::block::Stored;
 use berth_core::{Entry, Holder, HolderKey, Interface, Kind, Space, Text, Workload};
 
 use crate::clients::FORGED;

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-use berth_api::block::Stored;
+use berth_api::crds::block::Stored;
 use berth_cluster::Event;
 use berth_core::{Block, BlockId, Catalog, Holder, HolderKey, Kind, Role, Sighting, Version, Workload};
 use berth_ledger::StoreError;
@@ -15,8 +15,8 @@ use parking_lot::Mutex;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::time::Instant;
 
-use crate::pools::{self, Damage, Shape};
-use crate::{Counts, Fault, Rule, check, fault};
+use crate::pools::{Damage, Shape};
+use crate::{Counts, Fault, Rule, check, fault, pools};
 
 /// A line of history, which is put into words only if it is read.
 pub type Line = (Duration, Box<dyn Fn() -> String + Send>);

@@ -5,8 +5,9 @@ use berth_core::{Holder, Kind, MAX_DOMAIN_LENGTH, Text, bounded, quote};
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::adapter::machine::Machine;
-use crate::adapter::{CLOUD_STACK, VM};
+use crate::kinds::capi::machine::Machine;
+use crate::kinds::kubevirt::VM;
+use crate::kinds::{capi, cloudstack};
 use crate::limits::small;
 use crate::meta::{Condition, Head, Meta, seconds};
 use crate::names;
@@ -40,7 +41,7 @@ impl std::fmt::Display for Failure {
         match self {
             Self::Timeout => f.write_str("not provisioned within provisionTimeout"),
             Self::Reason(reason) => write!(f, "failureReason {}", quote(reason)),
-            Self::Moved => write!(f, "the annotation {}", names::VM_CREATE_FAILED),
+            Self::Moved => write!(f, "the annotation {}", capi::VM_CREATE_FAILED),
             Self::CloudStack(Some(code)) => write!(f, "CloudStack error {code}"),
             Self::CloudStack(None) => f.write_str("the CloudStack instance is in the state Error"),
             Self::Unschedulable => f.write_str("unschedulable for provisionTimeout"),
@@ -101,7 +102,7 @@ impl Attempt {
             progress: Progress::Idle,
             is_new: false,
             comes_back: false,
-            remediating: meta.annotation(names::REMEDIATE).is_some(),
+            remediating: meta.annotation(capi::REMEDIATE).is_some(),
             cloud_stack: None,
         })
     }
@@ -111,9 +112,9 @@ impl Attempt {
         let (attempt, conditions) =
             (Self::new(meta, Kind::MACHINE, machine.domain()?.clone())?, &machine.status.conditions);
         let progress = match machine.failure_reason() {
-            _ if meta.annotation(names::PAUSED).is_some() => Progress::Idle,
+            _ if meta.annotation(capi::PAUSED).is_some() => Progress::Idle,
             _ if !machine.has_bootstrap_data() && !machine.was_provisioned() => Progress::Idle,
-            _ if meta.annotation(names::VM_CREATE_FAILED).is_some() && !machine.was_provisioned() => {
+            _ if meta.annotation(capi::VM_CREATE_FAILED).is_some() && !machine.was_provisioned() => {
                 Progress::Failed(Failure::Moved)
             }
             Some(reason) => Progress::Failed(Failure::Reason(bounded(reason, MAX_NAME))),
@@ -133,7 +134,7 @@ impl Attempt {
             progress,
             is_new: !machine.was_provisioned(),
             comes_back: meta.controlled_by("cluster.x-k8s.io", "MachineSet").is_some(),
-            cloud_stack: (infrastructure.kind == CLOUD_STACK.resource.kind)
+            cloud_stack: (infrastructure.kind == cloudstack::MACHINE.resource.kind)
                 .then(|| bounded(&infrastructure.name, MAX_NAME)),
             ..attempt
         })
@@ -184,7 +185,7 @@ impl Attempt {
 /// The UID of a CloudStackMachine, and the failure that it shows itself.
 pub fn cloud_stack_state(meta: &Meta, json: &str) -> Option<(Text, Option<Failure>)> {
     let broken = (Head::status(json).ok()?["instanceState"] == "Error").then_some(Failure::CloudStack(None));
-    Some((meta.uid.clone(), meta.annotation(names::VM_CREATE_FAILED).map(|_| Failure::Moved).or(broken)))
+    Some((meta.uid.clone(), meta.annotation(capi::VM_CREATE_FAILED).map(|_| Failure::Moved).or(broken)))
 }
 
 /// A refused deploy, which the CloudStack provider tells of only in an Event.
@@ -223,7 +224,7 @@ mod tests {
         let at = |name: &str, status: &str, second: u8| json!({"type": name, "status": status, "lastTransitionTime": format!("1970-01-01T00:00:{second}Z")});
         let (ready, unpaused) = (at("BootstrapReady", "True", 10), at("Paused", "False", 20));
         let moved =
-            Meta { annotations: Some([(names::VM_CREATE_FAILED.to_owned(), String::new())].into()), ..Meta::default() };
+            Meta { annotations: Some([(capi::VM_CREATE_FAILED.to_owned(), String::new())].into()), ..Meta::default() };
         for (meta, status, expected) in [
             (&Meta::default(), json!({"bootstrapReady": true}), Progress::Waiting(None)),
             (&Meta::default(), json!({"bootstrapReady": true, "conditions": [ready]}), Progress::Waiting(Some(10))),

@@ -1,30 +1,16 @@
-//! Where Kubernetes' JSON becomes Berth's types, and back.
+//! Where Kubernetes' JSON becomes Berth's types, and back. Nothing here does I/O.
 //!
-//! [`pools`] and [`block`] are Berth's own custom resources. [`adapter`] has one file for each kind of workload, which
-//! reads an object into a `Workload` or a `Sighting` and turns an `Assignment` into a JSON patch. Nothing here does I/O.
+//! [`mod@crds`] has Berth's own resources. [`kinds`] has all that Berth knows of other projects' objects, with one folder
+//! for each project. `meta` has what all objects share.
 
-pub mod adapter;
 pub mod attempt;
-pub mod block;
-pub mod claim;
-mod cluster;
-mod crds;
-pub mod follower;
-pub mod limits;
+mod compat;
+pub mod crds;
+pub mod kinds;
 mod meta;
-mod multus;
-pub mod names;
-mod namespace;
-pub mod network;
-mod node;
-mod patch;
-pub mod pools;
-mod resource;
-pub mod volume;
 
-pub use cluster::WorkloadCluster;
+pub use compat::released::*;
 pub use crds::crds;
-pub use meta::{Head, HostAddress, Meta, Owner, now};
-pub use namespace::{KubeMacPool, Mode, namespace};
-pub use node::Node;
-pub use resource::Resource;
+pub use kinds::node::Node;
+pub use meta::resource::Resource;
+pub use meta::{Head, HostAddress, Meta, Owner, limits, names, now};

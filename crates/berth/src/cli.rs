@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use berth_api::Mode;
+use berth_api::kinds::kubemacpool::Mode;
 use berth_core::IpRange;
 use berth_routes::IpNet;
 use clap::{Args, CommandFactory, Parser, Subcommand, ValueEnum};

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use berth_api::KubeMacPool;
+use berth_api::kinds::kubemacpool::KubeMacPool;
 use berth_cluster::{Cluster, Described, Metrics};
 use berth_reconciler::Reconciler;
 use berth_routes::{Agent, Kernel};

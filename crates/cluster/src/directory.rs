@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::sync::Arc;
 
-use berth_api::network::{Definition, Obstacle};
-use berth_api::pools::{self, PoolObject};
+use berth_api::crds::pools::{self, PoolObject};
+use berth_api::kinds::cni;
+use berth_api::kinds::cni::definition::{Definition, Obstacle};
 use berth_api::{Head, Resource};
 use berth_core::{
     Catalog, Labels, Link, MacField, MacWant, Network, NetworkPattern, PoolKey, PoolKind, Text, Workload, is_dns_label,
@@ -84,7 +85,7 @@ impl Directory {
 
     /// Marks the interfaces whose networks cannot take a MAC. It also finds a network that is too new for the watch.
     pub async fn mark_unfit(&self, cluster: &Cluster, workload: &mut Workload) -> Result<(), ApiError> {
-        let may_exist = !self.networks.now().synced || cluster.has(Resource::NETWORK);
+        let may_exist = !self.networks.now().synced || cluster.has(cni::NETWORK);
         let mut unseen = BTreeMap::new();
         for interface in &mut workload.interfaces {
             let Link::Network(network @ Network { namespace, name }) = &interface.link else { continue };
@@ -99,7 +100,7 @@ impl Directory {
                     && is_dns_subdomain(name)
                 {
                     let cluster = cluster.for_tenant(&workload.holder.namespace);
-                    let json = cluster.get(Scope::within(Resource::NETWORK, namespace), name).await?;
+                    let json = cluster.get(Scope::within(cni::NETWORK, namespace), name).await?;
                     unseen.insert(network.clone(), json.as_deref().map(Definition::read));
                 }
                 definition = unseen.get(network).copied().flatten();
@@ -140,7 +141,7 @@ impl Directory {
             (never, ..) = futures::future::select_all(pools) => never,
             never = installation.follow(cluster, config, |meta, _| Some(meta.uid.clone())) => never,
             never = self.namespaces.follow(cluster, namespaces, |meta, _| Some(meta.label_set())) => never,
-            never = self.networks.follow(cluster, Resource::NETWORK.into(), |_, json| Some(Definition::read(json))) => never,
+            never = self.networks.follow(cluster, cni::NETWORK.into(), |_, json| Some(Definition::read(json))) => never,
             never = self.combine(&mirrors, &installation) => never,
             never = self.follow_zones(cluster) => never,
         }

@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::time::Duration;
 
-use berth_api::{Meta, Resource, adapter, pools};
+use berth_api::crds::pools;
+use berth_api::{Meta, Resource, kinds};
 use berth_core::limits::is_within_share;
 use berth_core::{Holder, Name, PoolKey, Text, escape};
 use parking_lot::Mutex;
@@ -47,7 +48,7 @@ impl Subject {
             Name::Prefix(prefix) => prefix.trim_end_matches(['-', '.']).into(),
         };
         Some(Self {
-            resource: adapter::resource_of(&holder.kind)?,
+            resource: kinds::resource_of(&holder.kind)?,
             namespace: holder.namespace.clone(),
             name,
             uid: holder.uid.clone(),

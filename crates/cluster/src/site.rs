@@ -4,8 +4,9 @@ use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::time::Duration;
 
-use berth_api::volume::Volume;
-use berth_api::{Head, Node, Resource, WorkloadCluster};
+use berth_api::kinds::capi::{self, WorkloadCluster};
+use berth_api::kinds::pod::volume::Volume;
+use berth_api::{Head, Node, Resource};
 use berth_core::{Domains, Kind, Labels, Pool, Text, Workload};
 
 use crate::client::Cluster;
@@ -47,7 +48,7 @@ impl Directory {
         placement.open = !tied && placement.volumes.len() <= MAX_VOLUMES;
         if let Some((_, name)) = placement.cluster.split_once('/') {
             if berth_core::is_dns_subdomain(name)
-                && let Some(json) = cluster.get(Scope::within(Resource::CLUSTER, &holder.namespace), name).await?
+                && let Some(json) = cluster.get(Scope::within(capi::CLUSTER, &holder.namespace), name).await?
             {
                 placement.offered =
                     WorkloadCluster::read(&serde_json::from_str::<Head>(&json)?.metadata, &json).domains;

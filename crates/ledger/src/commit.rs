@@ -3,7 +3,7 @@
 use std::convert::Infallible;
 use std::time::Duration;
 
-use berth_api::block::Stored;
+use berth_api::crds::block::Stored;
 use berth_cluster::Backoff;
 use berth_core::{BLOCK_SIZE, Block, BlockId, Change, Outcome, Text, Version};
 use futures::StreamExt;

@@ -2,8 +2,8 @@
 
 use std::convert::Infallible;
 
-use berth_api::block::{self, Stored};
-use berth_api::{Head, Resource, adapter};
+use berth_api::crds::block::{self, Stored};
+use berth_api::{Head, Resource, kinds};
 use berth_cluster::{Cluster, Event, follow};
 use berth_core::{Block, BlockId, Change, HolderKey, Nonce, Seal, Text, Version};
 use tokio::sync::Notify;
@@ -127,7 +127,7 @@ impl Ledger {
             // Berth would never free an entry of a kind that it does not know, so that one may be removed by hand.
             let mut entries = before.entries.clone();
             entries.retain(|entry| {
-                adapter::resource_of(&entry.holder.kind).is_some() && block.holding(entry.number).next().is_none()
+                kinds::resource_of(&entry.holder.kind).is_some() && block.holding(entry.number).next().is_none()
             });
             self.restore(state, id.clone(), Block { entries, ..Block::default() });
         }

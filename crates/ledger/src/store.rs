@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use berth_api::block::{self, Stored};
+use berth_api::crds::block::{self, Stored};
 use berth_api::{Head, Resource};
 use berth_cluster::{ApiError, Cluster, Scope};
 use berth_core::{Block, BlockId, Index, Moment, Version};

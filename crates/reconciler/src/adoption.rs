@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::convert::Infallible;
 
-use berth_api::pools::{AnyPool, PoolObject};
+use berth_api::crds::pools::{AnyPool, PoolObject};
 use berth_cluster::Pools;
 use berth_core::{NetworkPattern, PoolKind, Text};
 use tokio::sync::watch;

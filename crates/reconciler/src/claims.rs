@@ -6,8 +6,9 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use berth_api::claim::{Ipam, PROTECT, RELEASE, Unserved};
-use berth_api::{Meta, Resource, names};
+use berth_api::Meta;
+use berth_api::kinds::capi;
+use berth_api::kinds::capi::ipam::{Ipam, PROTECT, RELEASE, Unserved};
 use berth_cluster::{ApiError, Backoff, Mirror, Mirrored, Pools, Round, Scope, Wakeups};
 use berth_core::{Cause, HolderKey, Kind, Namespace, PoolKey, PoolKind, Refusal, Text, quote};
 use berth_ledger::Admission;
@@ -24,8 +25,8 @@ pub(crate) async fn run(term: &Term<'_>) -> Infallible {
     let (claims, addresses) = (Mirror::default(), Mirror::default());
     let ours = |_: &Meta, json: &str| Ipam::read(json).ok().filter(|object| object.pool().is_some()).map(Arc::new);
     tokio::select! {
-        never = claims.follow(term.cluster, Resource::CLAIM.into(), ours) => never,
-        never = addresses.follow(term.cluster, Resource::IP_ADDRESS.into(), ours) => never,
+        never = claims.follow(term.cluster, capi::CLAIM.into(), ours) => never,
+        never = addresses.follow(term.cluster, capi::IP_ADDRESS.resource.into(), ours) => never,
         never = serve_all(term, &claims, &addresses) => never,
     }
 }
@@ -81,8 +82,8 @@ fn machines_of(claims: &[Arc<Ipam>], addresses: &Mirrored<Arc<Ipam>>) -> BTreeSe
 
 /// An address whose claim was forced out would otherwise keep its finalizer, and its value, for ever.
 async fn let_go(term: &Term<'_>, address: &Meta) -> Result<(), ApiError> {
-    if term.cluster.get(Scope::within(Resource::CLAIM, &address.namespace), &address.name).await?.is_none() {
-        term.cluster.set_finalizer(Resource::IP_ADDRESS, address, PROTECT, false).await?;
+    if term.cluster.get(Scope::within(capi::CLAIM, &address.namespace), &address.name).await?.is_none() {
+        term.cluster.set_finalizer(capi::IP_ADDRESS.resource, address, PROTECT, false).await?;
     }
     Ok(())
 }
@@ -104,7 +105,7 @@ struct Job<'a> {
 
 impl Job<'_> {
     fn scope(&self) -> Scope {
-        Scope::within(Resource::IP_ADDRESS, &self.claim.metadata.namespace)
+        Scope::within(capi::IP_ADDRESS.resource, &self.claim.metadata.namespace)
     }
 
     fn key(&self) -> PoolKey {
@@ -125,7 +126,7 @@ impl Job<'_> {
         let (cluster, meta) = (self.term.cluster, &self.claim.metadata);
         let paused = |name| self.term.clusters.now().get(&meta.namespace, name).map(|cluster| cluster.paused);
         let paused = self.claim.cluster().map_or(Some(false), paused);
-        if paused == Some(true) || meta.annotation(names::PAUSED).is_some() {
+        if paused == Some(true) || meta.annotation(capi::PAUSED).is_some() {
             return Ok(());
         }
         if meta.deletion_timestamp.is_some() {
@@ -135,7 +136,7 @@ impl Job<'_> {
         if paused.is_none() {
             return Ok(());
         }
-        let meta = cluster.set_finalizer(Resource::CLAIM, meta, RELEASE, true).await?;
+        let meta = cluster.set_finalizer(capi::CLAIM, meta, RELEASE, true).await?;
         let outcome = match address {
             Some(address) => self.keep(address).await,
             None => self.allocate().await,
@@ -149,7 +150,7 @@ impl Job<'_> {
             Err(error) => return Err(error.clone()),
         };
         if let Some(patch) = self.claim.status_patch(&shown) {
-            cluster.edit(Resource::CLAIM, &meta, patch).await?;
+            cluster.edit(capi::CLAIM, &meta, patch).await?;
         }
         outcome.map(drop)
     }
@@ -160,7 +161,7 @@ impl Job<'_> {
         if let Some(owner) = address.metadata.controller() {
             return Ok(owner.uid == meta.uid);
         }
-        let now = self.term.cluster.get(Scope::within(Resource::CLAIM, &meta.namespace), &meta.name).await?;
+        let now = self.term.cluster.get(Scope::within(capi::CLAIM, &meta.namespace), &meta.name).await?;
         let is_current = now.map(|json| Ipam::read(&json)).transpose()?.is_some_and(|now| now.metadata.uid == meta.uid);
         Ok(is_current && address.pool() == self.claim.pool())
     }
@@ -173,12 +174,12 @@ impl Job<'_> {
         if let Some(address) = self.read_address().await?
             && self.owns(&address).await?
         {
-            let address = cluster.set_finalizer(Resource::IP_ADDRESS, &address.metadata, PROTECT, false).await?;
+            let address = cluster.set_finalizer(capi::IP_ADDRESS.resource, &address.metadata, PROTECT, false).await?;
             if address.deletion_timestamp.is_none() {
                 cluster.delete(self.scope(), &address.name, address.version()).await?;
             }
         }
-        cluster.set_finalizer(Resource::CLAIM, meta, RELEASE, false).await.map(drop)
+        cluster.set_finalizer(capi::CLAIM, meta, RELEASE, false).await.map(drop)
     }
 
     /// Takes up an address that exists, which after a move or a restore has other owners, or none.
@@ -195,11 +196,15 @@ impl Job<'_> {
         let owns = |uid: &Text| address.metadata.owner_references.iter().flatten().any(|owner| owner.uid == *uid);
         if !owns(&self.claim.metadata.uid) || pool.is_some_and(|uid| !owns(uid)) {
             meta = cluster
-                .edit(Resource::IP_ADDRESS, &meta, json!({"metadata": {"ownerReferences": self.claim.owners(pool)}}))
+                .edit(
+                    capi::IP_ADDRESS.resource,
+                    &meta,
+                    json!({"metadata": {"ownerReferences": self.claim.owners(pool)}}),
+                )
                 .await?;
         }
         if meta.deletion_timestamp.is_none() {
-            cluster.set_finalizer(Resource::IP_ADDRESS, &meta, PROTECT, true).await?;
+            cluster.set_finalizer(capi::IP_ADDRESS.resource, &meta, PROTECT, true).await?;
         }
         Ok(Ok(()))
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::time::Duration;
 
-use berth_api::pools::{self, PoolObject};
+use berth_api::crds::pools::{self, PoolObject};
 use berth_api::{Head, Resource};
 use berth_cluster::{ApiError, Mirror, PatchKind, Scope, Subject, Wakeups};
 use berth_core::{PoolKey, Text};

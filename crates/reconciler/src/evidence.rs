@@ -3,8 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use berth_api::adapter::{ADAPTERS, Adapter, POD, STATEFUL_SET, VMI};
-use berth_api::names;
+use berth_api::kinds::kubevirt::VMI;
+use berth_api::kinds::pod::{POD, STATEFUL_SET};
+use berth_api::kinds::{ADAPTERS, Adapter, kubevirt};
 use berth_cluster::{ApiError, Scope, Subject};
 use berth_core::{
     Action, Catalog, Holder, HolderKey, Kind, Labels, Line, Locator, Origin, Reason, Sighting, Space, State, Value,
@@ -94,7 +95,7 @@ impl Term<'_> {
             lists.extend(own_adapters(kind).map(scope));
         }
         if *kind == Kind::VM {
-            lists.push((&POD, scope(&POD).1.labelled(names::LAUNCHER)));
+            lists.push((&POD, scope(&POD).1.labelled(kubevirt::LAUNCHER)));
         }
         let (mut sightings, mut unreadable) = (Vec::new(), None);
         for (adapter, scope) in lists {

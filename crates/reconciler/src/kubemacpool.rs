@@ -4,14 +4,14 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use berth_api::Meta;
-use berth_api::adapter::VM;
-use berth_api::names::KUBEMACPOOL_FINALIZER;
+use berth_api::kinds::kubemacpool::FINALIZER;
+use berth_api::kinds::kubevirt::VM;
 use berth_cluster::Wakeups;
 
 use crate::Term;
 
 pub(crate) fn stranded(vm: &Meta, _: &str) -> Option<Meta> {
-    (vm.deletion_timestamp.is_some() && vm.has_finalizer(KUBEMACPOOL_FINALIZER)).then(|| vm.clone().slim(&[]))
+    (vm.deletion_timestamp.is_some() && vm.has_finalizer(FINALIZER)).then(|| vm.clone().slim(&[]))
 }
 
 pub(crate) async fn run(term: &Term<'_>) -> Infallible {
@@ -19,7 +19,7 @@ pub(crate) async fn run(term: &Term<'_>) -> Infallible {
     loop {
         let mut failed = false;
         for vm in term.stranded.all() {
-            let removed = term.cluster.set_finalizer(VM.resource, &vm, KUBEMACPOOL_FINALIZER, false).await;
+            let removed = term.cluster.set_finalizer(VM.resource, &vm, FINALIZER, false).await;
             failed |= term.went_wrong("remove KubeMacPool's finalizer", &vm, removed);
         }
         wakeups.wait(failed, term.options.resync).await;

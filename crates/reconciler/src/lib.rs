@@ -25,7 +25,8 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use berth_api::{Meta, Resource, WorkloadCluster};
+use berth_api::Meta;
+use berth_api::kinds::capi::{self, WorkloadCluster};
 use berth_cluster::{ApiError, Cluster, Directory, Events, Metrics, Mirror};
 use berth_core::IpRange;
 use berth_ledger::{Ledger, LedgerMetrics};
@@ -173,7 +174,7 @@ impl Reconciler {
             term.directory.follow(cluster, &self.options.webhook_config).boxed_local(),
             term.events.send(cluster, "berth-reconciler").boxed_local(),
             term.clusters
-                .follow(cluster, Resource::CLUSTER.into(), |meta, json| Some(WorkloadCluster::read(meta, json)))
+                .follow(cluster, capi::CLUSTER.into(), |meta, json| Some(WorkloadCluster::read(meta, json)))
                 .boxed_local(),
             informed.boxed_local(),
         ])

@@ -4,11 +4,13 @@ use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::sync::Arc;
 
-use berth_api::adapter::report::{self, Shown};
-use berth_api::adapter::{ADAPTERS, Adapter, CLOUD_STACK, MACHINE, Seen, VM, VMI};
-use berth_api::attempt::{self, Attempt};
-use berth_api::follower::Follower;
-use berth_api::{Meta, Resource};
+use berth_api::attempt::Attempt;
+use berth_api::kinds::capi::MACHINE;
+use berth_api::kinds::capi::linked_machine::Follower;
+use berth_api::kinds::kubevirt::report::Shown;
+use berth_api::kinds::kubevirt::{VM, VMI, report};
+use berth_api::kinds::{ADAPTERS, Adapter, Seen, cloudstack};
+use berth_api::{Meta, Resource, attempt};
 use berth_cluster::{Event, Mirror, Subject, follow};
 use berth_core::Text;
 use tokio::sync::watch;
@@ -63,7 +65,7 @@ fn share(term: &Term<'_>, adapter: &Adapter, event: Event<(&Meta, &str)>, zoned:
     } else if adapter.resource == MACHINE.resource {
         term.guests.followers.observe(event, |meta, json| Follower::read(meta, json).map(Arc::new));
         term.attempts.machines.observe(event, |meta, json| Attempt::of_machine(meta, json).map(Arc::new));
-    } else if adapter.resource == CLOUD_STACK.resource {
+    } else if adapter.resource == cloudstack::MACHINE.resource {
         term.attempts.cloud_stack.observe(event, attempt::cloud_stack_state);
     }
 }

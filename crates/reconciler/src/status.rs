@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::time::Duration;
 
-use berth_api::pools::{self, Adopted, AnyPool, DAMAGED, DELIVERABLE, PoolObject, PoolStatus, READY};
+use berth_api::crds::pools::{self, Adopted, AnyPool, DAMAGED, DELIVERABLE, PoolObject, PoolStatus, READY};
 use berth_cluster::Pools;
 use berth_core::{PoolKey, PoolKind, Usage};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;

@@ -11,7 +11,8 @@ use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::post;
 use axum::{Extension, Json, Router};
-use berth_api::{adapter, pools};
+use berth_api::crds::pools;
+use berth_api::kinds;
 use berth_core::{Cause, Refusal, bounded, quote};
 use futures::FutureExt;
 use tokio::time::Instant;
@@ -107,7 +108,7 @@ async fn in_turn(
 
 /// The kind as one of a fixed set, since the request's own text could be anything.
 fn kind_label(request: &Request<'_>) -> &'static str {
-    let workload = adapter::find(&request.kind.group, &request.kind.kind).map(|adapter| adapter.holder.as_str());
+    let workload = kinds::find(&request.kind.group, &request.kind.kind).map(|adapter| adapter.holder.as_str());
     workload.or_else(|| pools::kind_named(&request.kind.kind).map(|kind| kind.as_str())).unwrap_or("other")
 }
 

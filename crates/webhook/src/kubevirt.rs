@@ -1,8 +1,9 @@
 //! The VMIs and launcher pods that KubeVirt makes. Their values are their VM's, so they wait for the ledger only
 //! if an instancetype or a preference has added some.
 
-use berth_api::adapter::launcher::{Guest, owning_vm, owning_vmi};
-use berth_api::adapter::{Review, VM, VMI};
+use berth_api::kinds::Review;
+use berth_api::kinds::kubevirt::launcher::{Guest, owning_vm, owning_vmi};
+use berth_api::kinds::kubevirt::{VM, VMI};
 use berth_api::{Meta, Owner};
 use berth_cluster::{ApiError, Scope};
 use berth_core::{Cause, Holder, Kind, Refusal, Role, Workload};

@@ -19,7 +19,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use berth_api::KubeMacPool;
+use berth_api::kinds::kubemacpool::KubeMacPool;
 use berth_cluster::{Cluster, Directory, Events, Lanes, Metrics};
 use berth_ledger::{Ledger, LedgerMetrics};
 pub use door::{Door, Visitor};

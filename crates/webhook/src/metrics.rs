@@ -1,6 +1,7 @@
 //! The webhook's metrics.
 
-use berth_api::adapter::{POD, VM};
+use berth_api::kinds::kubevirt::VM;
+use berth_api::kinds::pod::POD;
 use berth_cluster::Metrics;
 use prometheus::{Gauge, GaugeVec, HistogramVec, IntCounterVec};
 

@@ -3,8 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use berth_api::adapter::{self, Review};
-use berth_api::names;
+use berth_api::kinds::{self, Review, cni, kubemacpool};
 use berth_cluster::{ApiError, Subject};
 use berth_core::{
     Catalog, Cause, Interface, IpWant, Kind, Lineage, Link, Network, NetworkPattern, Plan, Refusal, Text, Workload,
@@ -34,7 +33,7 @@ pub(crate) async fn read_by<T>(
 
 /// Whether a pod came only for a network plugin's own annotation, with nothing in it that Berth would record.
 fn is_plugins_affair(Review { meta, new, .. }: &Review, catalog: &Catalog) -> bool {
-    let asks = |key: &String| key.starts_with("berth.dev/") || [names::MULTUS, names::MULTUS_DEFAULT].contains(&&**key);
+    let asks = |key: &String| key.starts_with("berth.dev/") || [cni::MULTUS, cni::MULTUS_DEFAULT].contains(&&**key);
     let is_unserved = |own: &Interface| own.mac.get().is_none() && !catalog.may_serve(&own.link);
     new.holder.key().kind == Kind::POD
         && meta.check_whole().is_ok()
@@ -47,7 +46,7 @@ fn is_plugins_affair(Review { meta, new, .. }: &Review, catalog: &Catalog) -> bo
 impl Webhook {
     pub(crate) async fn mutate(&self, request: &Request<'_>, deadline: Instant) -> Answer {
         let (Some((new, old)), Some(adapter)) =
-            (request.objects()?, adapter::find(&request.kind.group, &request.kind.kind))
+            (request.objects()?, kinds::find(&request.kind.group, &request.kind.kind))
         else {
             return Ok(Allowed::default());
         };
@@ -100,7 +99,7 @@ impl Webhook {
             false => None,
         };
         let namespace =
-            &berth_api::namespace(labels.unwrap_or_default(), &new.holder.key().kind, self.options.kubemacpool);
+            &kubemacpool::namespace(labels.unwrap_or_default(), &new.holder.key().kind, self.options.kubemacpool);
         for workload in [Some(&mut *new), old.as_mut()].into_iter().flatten() {
             if !self.directory.pools().catalog.macs.is_empty() {
                 read_by(deadline, "the networks", self.directory.mark_unfit(&self.cluster, workload)).await?;
@@ -158,7 +157,7 @@ impl Webhook {
             let uid = self.directory.pools().get(key).map(|object| object.meta.uid.clone());
             self.events.warn(Subject::pool(key, uid), "Exhausted", "", format!("a workload was refused: {refusal}"));
         }
-        if refusal.cause == Cause::Held && adapter::launcher::owning_vmi(&review.meta).is_some() {
+        if refusal.cause == Cause::Held && kinds::kubevirt::launcher::owning_vmi(&review.meta).is_some() {
             refusal.message += ". If KubeVirt made this pod, its user is missing from Berth's --kubevirt-user";
         }
         if refusal.cause == Cause::Held && review.new.lineage == Lineage::Clone {

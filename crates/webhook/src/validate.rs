@@ -1,6 +1,6 @@
 //! Refuses a bad pool when it is applied.
 
-use berth_api::pools::{self, AnyPool, PoolObject};
+use berth_api::crds::pools::{self, AnyPool, PoolObject};
 use berth_core::{Cause, FieldError, Refusal};
 
 use crate::Webhook;

@@ -4,12 +4,11 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use berth_api::block::Stored;
+use berth_api::crds::block::Stored;
 use berth_cluster::{ApiError, Event};
 use berth_core::{Action, Block, BlockId, Catalog, HolderKey, Kind, Labels, Reason, Sighting, Version};
 use berth_ledger::{Store, StoreError};
 use berth_reconciler::engine::{Engine, World};
-
 use tokio::time::{sleep, sleep_until, timeout};
 
 use super::Process;

@@ -6,8 +6,9 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use berth_api::adapter::{POD, VM, VMI};
-use berth_api::block;
+use berth_api::crds::block;
+use berth_api::kinds::kubevirt::{VM, VMI};
+use berth_api::kinds::pod::POD;
 use berth_core::limits::{MAX_NAME, MAX_STORED_VALUES, MAX_VALUES};
 use berth_core::*;
 use nix::time::ClockId;

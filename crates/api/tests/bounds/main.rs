@@ -33,7 +33,7 @@ fn check(recipes: &'static str, cases: u32, holds: fn(&str)) {
 #[test]
 fn any_annotation_costs_little_and_stays_text() {
     let recipes = include_str!("annotations.txt");
-    let missing = berth_api::adapter::places::keys().find(|key| !recipes.contains(key.trim_start_matches('*')));
+    let missing = berth_api::kinds::cni::places::keys().find(|key| !recipes.contains(key.trim_start_matches('*')));
     assert_eq!(missing, None);
     check(recipes, 96, checks::annotations);
 }

@@ -1,7 +1,9 @@
 //! `berth import`.
 
 use anyhow::{Context, Result, ensure};
-use berth_api::{Resource, names};
+use berth_api::Resource;
+use berth_api::kinds::kubemacpool;
+
 use berth_cluster::Scope;
 use berth_core::{Mac, Space, Value, quote};
 use k8s_openapi::api::admissionregistration::v1::MutatingWebhookConfiguration;
@@ -51,7 +53,7 @@ pub async fn kubemacpool(namespace: &str, flags: ClusterFlags) -> Result<()> {
         .transpose()?
         .unwrap_or_default();
     let setting = |(key, label)| Some(format!(" --set kubemacpool.{key}={}", mode(&config, label)?));
-    let labels = [("vms", names::KUBEMACPOOL_VMS), ("pods", names::KUBEMACPOOL_PODS)];
+    let labels = [("vms", kubemacpool::VMS), ("pods", kubemacpool::PODS)];
     let advice = match labels.into_iter().filter_map(setting).collect::<String>() {
         settings if settings.is_empty() => {
             format!("{MUTATOR} does not tell KubeMacPool's modes; see kubemacpool.* in the chart's values.")

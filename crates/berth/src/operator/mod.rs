@@ -7,7 +7,7 @@ mod status;
 
 use anyhow::{Context, Result, bail};
 pub use audit::audit;
-use berth_api::pools::{self, PoolObject};
+use berth_api::crds::pools::{self, PoolObject};
 use berth_cluster::Cluster;
 use berth_core::{Catalog, Index, PoolKind};
 pub use entries::{list, who};

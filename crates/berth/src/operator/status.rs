@@ -1,7 +1,7 @@
 //! `berth status`.
 
 use anyhow::Result;
-use berth_api::pools::PoolObject;
+use berth_api::crds::pools::PoolObject;
 use berth_core::{Text, Usage};
 use serde::Serialize;
 use serde_json::json;

@@ -3,8 +3,8 @@
 use std::convert::Infallible;
 use std::time::Duration;
 
-use berth_api::adapter::MACHINE;
-use berth_api::follower::Follower;
+use berth_api::kinds::capi::MACHINE;
+use berth_api::kinds::capi::linked_machine::Follower;
 use berth_api::{Head, Resource};
 use berth_cluster::{ApiError, Mirror, Scope, Subject, Wakeups};
 use berth_core::{Record, Text, quote};

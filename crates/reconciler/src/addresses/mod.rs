@@ -11,8 +11,8 @@ use std::convert::Infallible;
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use berth_api::adapter::report::Shown;
-use berth_api::follower::Follower;
+use berth_api::kinds::capi::linked_machine::Follower;
+use berth_api::kinds::kubevirt::report::Shown;
 use berth_cluster::Mirror;
 use berth_core::{Report, Text};
 

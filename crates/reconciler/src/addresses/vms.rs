@@ -3,8 +3,8 @@
 use std::convert::Infallible;
 use std::time::Duration;
 
-use berth_api::adapter::report::{self, Shown};
-use berth_api::adapter::{VM, VMI};
+use berth_api::kinds::kubevirt::report::Shown;
+use berth_api::kinds::kubevirt::{VM, VMI, report};
 use berth_api::{Head, Meta};
 use berth_cluster::{ApiError, Scope, Wakeups};
 use berth_core::{Kind, Record, is_dns_subdomain};

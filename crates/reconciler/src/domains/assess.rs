@@ -5,8 +5,8 @@ use std::convert::Infallible;
 use std::sync::Arc;
 
 use berth_api::Resource;
-use berth_api::adapter::CLOUD_STACK;
 use berth_api::attempt::{Attempt, CloudStackError, Failure, Progress};
+use berth_api::kinds::cloudstack;
 use berth_cluster::{Cluster, Mirror, Scope};
 use berth_core::{Catalog, Cooling, Domains, FailurePolicy, Kind, Pool, PoolKey, Text};
 
@@ -27,7 +27,7 @@ impl Attempts {
     pub(super) async fn follow_errors(&self, cluster: &Cluster) -> Infallible {
         let _ = self.cloud_stack.changes().wait_for(|machines| !machines.items.is_empty()).await;
         let scope = Scope::from(Resource::EVENT)
-            .field("involvedObject.kind", CLOUD_STACK.resource.kind)
+            .field("involvedObject.kind", cloudstack::MACHINE.resource.kind)
             .field("type", "Warning");
         self.errors.follow(cluster, scope, CloudStackError::read).await
     }

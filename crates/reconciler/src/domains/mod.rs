@@ -14,7 +14,7 @@ use std::time::Duration;
 
 pub(crate) use assess::Attempts;
 use berth_api::attempt::{Attempt, Failure};
-use berth_api::pools::{self, HealthStatus, PoolObject};
+use berth_api::crds::pools::{self, HealthStatus, PoolObject};
 use berth_cluster::{ApiError, Round, Subject, Wakeups};
 use berth_core::{Domains, Health, OnFailure, Pool, Text, Usage, quote};
 pub(crate) use metrics::DomainMetrics;

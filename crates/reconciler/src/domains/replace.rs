@@ -3,10 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use berth_api::adapter::{MACHINE, Review, VM, VMI};
+use berth_api::Meta;
 use berth_api::attempt::{Attempt, Failure};
-use berth_api::pools::PoolObject;
-use berth_api::{Meta, names};
+use berth_api::crds::pools::PoolObject;
+use berth_api::kinds::capi::MACHINE;
+use berth_api::kinds::kubevirt::{VM, VMI};
+use berth_api::kinds::{Review, capi, kubemacpool};
 use berth_cluster::{ApiError, Backoff, PatchKind, Round, Scope, Subject};
 use berth_core::{Domains, Kind, Namespace, OnFailure, Plan, Pool, Text, quote};
 use berth_ledger::Admission;
@@ -154,7 +156,7 @@ impl Job<'_> {
             ));
         }
         cluster
-            .edit(MACHINE.resource, &review.meta, json!({"metadata": {"annotations": {names::REMEDIATE: ""}}}))
+            .edit(MACHINE.resource, &review.meta, json!({"metadata": {"annotations": {capi::REMEDIATE: ""}}}))
             .await?;
         Ok(("Remediated", "marked for replacement, which takes a MachineHealthCheck that selects it".to_owned()))
     }
@@ -193,7 +195,7 @@ impl Job<'_> {
             (workload.placement.open, workload.placement.ahead) = (true, ahead);
         }
         let labels = term.directory.namespace(&workload.holder.namespace).unwrap_or_default();
-        let namespace: &Namespace = &berth_api::namespace(labels, &workload.holder.kind, Default::default());
+        let namespace: &Namespace = &kubemacpool::namespace(labels, &workload.holder.kind, Default::default());
         term.directory.survey(term.cluster, &mut workload, &namespace.labels).await?;
         guard(workload.placement.open, "a volume or a constraint of its own ties it there")?;
         let (new, catalog, deadline) = (&workload, &*pools.catalog, Instant::now() + ASSIGN_LIMIT);

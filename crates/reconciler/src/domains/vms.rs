@@ -4,8 +4,8 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use berth_api::adapter::{VM, VMI};
 use berth_api::attempt::{Attempt, Progress};
+use berth_api::kinds::kubevirt::{VM, VMI};
 use berth_api::{Head, Meta, names};
 use berth_cluster::{ApiError, PatchKind, Scope, Wakeups};
 use berth_core::{Kind, Text};

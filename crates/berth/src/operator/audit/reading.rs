@@ -3,8 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result};
-use berth_api::adapter::{ADAPTERS, Adapter, POD, Seen, VMI, report};
-use berth_api::{Head, Meta, Resource, block, limits, names};
+use berth_api::crds::block;
+use berth_api::kinds::kubevirt::{VMI, report};
+use berth_api::kinds::pod::POD;
+use berth_api::kinds::{ADAPTERS, Adapter, Seen, cni};
+use berth_api::{Head, Meta, Resource, limits};
 use berth_cluster::{Cluster, Scope};
 use berth_core::limits::MAX_STORED_VALUES;
 use berth_core::{Address, Carried, HolderKey, Labels, Link, Network, Report, Sighting, Text, Thing, quote};
@@ -41,7 +44,7 @@ fn network_status(pod: &Meta) -> serde_json::Result<Vec<Carried>> {
         ips: Option<Vec<String>>,
         default: Option<bool>,
     }
-    let Some(text) = pod.annotation(names::MULTUS_STATUS).filter(|text| !text.trim().is_empty()) else {
+    let Some(text) = pod.annotation(cni::MULTUS_STATUS).filter(|text| !text.trim().is_empty()) else {
         return Ok(Vec::new());
     };
     limits::check(text).map_err(serde::de::Error::custom)?;
@@ -50,7 +53,7 @@ fn network_status(pod: &Meta) -> serde_json::Result<Vec<Carried>> {
         serde_json::from_str::<Option<Vec<Status>>>(text)?.into_iter().flatten()
     {
         let link = match name {
-            Some(name) if default != Some(true) || pod.annotation(names::MULTUS_DEFAULT).is_some() => {
+            Some(name) if default != Some(true) || pod.annotation(cni::MULTUS_DEFAULT).is_some() => {
                 Link::Network(Network::new(&name, &pod.namespace))
             }
             _ => Link::Primary,
@@ -102,7 +105,7 @@ impl Reading {
         let wired = if adapter.resource == POD.resource { network_status(&meta) } else { Ok(Vec::new()) };
         let wired = wired.unwrap_or_else(|_| {
             self.unreadable
-                .insert(Finding::unreadable(&name, format!("{} is not a list of interfaces", names::MULTUS_STATUS)));
+                .insert(Finding::unreadable(&name, format!("{} is not a list of interfaces", cni::MULTUS_STATUS)));
             Vec::new()
         });
         self.reports.extend((adapter.resource == VMI.resource).then(|| report::read(json)).flatten());

@@ -1,0 +1,36 @@
+//! Released paths that Berth itself no longer uses.
+
+use crate::Resource;
+use crate::kinds::{capi, cni};
+
+pub mod released {
+    pub use crate::crds::{block, pools};
+    pub use crate::kinds::capi::{WorkloadCluster, ipam as claim, linked_machine as follower};
+    pub use crate::kinds::cni::definition as network;
+    pub use crate::kinds::kubemacpool::{KubeMacPool, Mode, namespace};
+    pub use crate::kinds::pod::volume;
+
+    pub mod adapter {
+        pub use crate::kinds::capi::MACHINE;
+        pub use crate::kinds::cloudstack::MACHINE as CLOUD_STACK;
+        pub use crate::kinds::kubevirt::{VM, VMI, launcher, report};
+        pub use crate::kinds::pod::{POD, STATEFUL_SET};
+        pub use crate::kinds::{ADAPTERS, Adapter, Review, Seen, find, resource_of};
+    }
+}
+
+pub mod names {
+    pub use crate::kinds::capi::{CLUSTER_NAME, CONTROL_PLANE, MACHINE_POOL, PAUSED, REMEDIATE, VM_CREATE_FAILED};
+    pub use crate::kinds::cni::{CALICO, KUBE_OVN, MULTUS, MULTUS_DEFAULT, MULTUS_STATUS};
+    pub use crate::kinds::kubemacpool::{
+        FINALIZER as KUBEMACPOOL_FINALIZER, PODS as KUBEMACPOOL_PODS, VMS as KUBEMACPOOL_VMS,
+    };
+    pub use crate::kinds::kubevirt::LAUNCHER;
+}
+
+impl Resource {
+    pub const NETWORK: Self = cni::NETWORK;
+    pub const CLUSTER: Self = capi::CLUSTER;
+    pub const CLAIM: Self = capi::CLAIM;
+    pub const IP_ADDRESS: Self = capi::IP_ADDRESS.resource;
+}

@@ -1,0 +1,198 @@
+//! The three kinds of pool, and how a stored one becomes a pool that decisions can use.
+
+mod convert;
+mod health;
+mod spec;
+mod status;
+
+use std::collections::BTreeMap;
+
+use berth_core::{Addresses, Catalog, Coverage, Domains, FieldError, Pool, PoolKey, PoolKind};
+pub use health::{DomainPoolStatus, HealthStatus, time};
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use serde_json::value::RawValue;
+pub use spec::*;
+pub use status::{Adopted, DAMAGED, DELIVERABLE, PoolStatus, READY};
+
+use crate::Resource;
+use crate::meta::{Head, Meta};
+
+pub const fn resource(kind: PoolKind) -> Resource {
+    match kind {
+        PoolKind::Mac => Resource::v1("berth.dev", "MacPool", "macpools"),
+        PoolKind::Ip => Resource::v1("berth.dev", "IpPool", "ippools"),
+        PoolKind::Domain => Resource::v1("berth.dev", "DomainPool", "domainpools"),
+    }
+}
+
+pub fn kind_named(name: &str) -> Option<PoolKind> {
+    PoolKind::ALL.into_iter().find(|kind| kind.as_str() == name)
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum AnyPool {
+    Addresses(Box<Pool<Addresses>>),
+    Domains(Box<Pool<Domains>>),
+}
+
+impl AnyPool {
+    fn read(kind: PoolKind, meta: &Meta, spec: &str, health: HealthStatus) -> Result<Self, FieldError> {
+        match kind {
+            PoolKind::Mac => convert::macs(meta, &parse(spec)?).map(Box::new).map(Self::Addresses),
+            PoolKind::Ip => convert::ips(meta, &parse(spec)?).map(Box::new).map(Self::Addresses),
+            PoolKind::Domain => convert::domains(meta, &parse(spec)?, health.into()).map(Box::new).map(Self::Domains),
+        }
+    }
+
+    fn coverage(&self) -> Coverage {
+        match self {
+            Self::Addresses(pool) => Coverage::of_addresses(pool),
+            Self::Domains(pool) => Coverage::of_domains(pool),
+        }
+    }
+}
+
+/// A pool as it is stored, or as it is being applied.
+#[derive(Clone, Debug, PartialEq)]
+pub struct PoolObject {
+    pub key: PoolKey,
+    pub meta: Meta,
+    pub status: PoolStatus,
+    pub pool: Result<AnyPool, FieldError>,
+    /// In JSON.
+    pub spec: String,
+    /// The installation for which it was Ready before an edit, and what every spec since then has covered.
+    pub edited: Option<(String, Coverage)>,
+}
+
+fn parse<'a, T: Deserialize<'a>>(json: &'a str) -> Result<T, FieldError> {
+    serde_json::from_str(json).map_err(|error| FieldError::new("spec", error))
+}
+
+fn status<S: DeserializeOwned + Default>(json: &str) -> S {
+    #[derive(Deserialize)]
+    struct Object<S> {
+        status: S,
+    }
+    serde_json::from_str::<Object<S>>(json).map(|object| object.status).unwrap_or_default()
+}
+
+impl PoolObject {
+    /// Never fails: a pool that cannot be read is one whose `pool` says why.
+    pub fn read(kind: PoolKind, json: &str) -> Self {
+        #[derive(Deserialize)]
+        struct Object<'a> {
+            #[serde(borrow)]
+            spec: &'a RawValue,
+        }
+        let meta = serde_json::from_str::<Head>(json).unwrap_or_default().metadata;
+        let spec = parse::<Object<'_>>(json).map(|object| object.spec.get());
+        let health = if kind == PoolKind::Domain { status(json) } else { HealthStatus::default() };
+        let pool = spec.clone().and_then(|spec| AnyPool::read(kind, &meta, spec, health));
+        let (key, spec) = (PoolKey { kind, name: meta.name.clone() }, spec.unwrap_or_default().to_owned());
+        let mut object = Self { key, meta, status: status(json), pool, spec, edited: None };
+        // Of the specs in between, the status tells nothing.
+        let adopted = object.status.adopted.as_ref().filter(|own| own.generation == object.meta.generation - 1);
+        let before = adopted.and_then(|own| {
+            let pool = AnyPool::read(kind, &object.meta, &own.spec, HealthStatus::default()).ok()?;
+            Some((own.installation.clone(), pool.coverage()))
+        });
+        object.edited = object.narrow(before);
+        object
+    }
+
+    /// Takes in the version that a watch showed last, so that several edits in a row leave the pool serving too.
+    pub fn following(mut self, last: &Self) -> Self {
+        let is_next =
+            last.meta.uid == self.meta.uid && (0..=1).contains(&(self.meta.generation - last.meta.generation));
+        let was_ready = |object: &Self| object.is_ready(object.status.installation.as_deref().unwrap_or_default());
+        if is_next && self.edited.is_none() && !was_ready(&self) {
+            let ready = last.pool.as_ref().ok().filter(|_| was_ready(last));
+            let ready = ready.map(|pool| (last.status.installation.clone().unwrap_or_default(), pool.coverage()));
+            self.edited = self.narrow(ready.or_else(|| last.edited.clone()));
+        }
+        self
+    }
+
+    fn narrow(&self, before: Option<(String, Coverage)>) -> Option<(String, Coverage)> {
+        let (installation, coverage) = before?;
+        Some((installation, coverage.and(&self.pool.as_ref().ok()?.coverage())))
+    }
+
+    /// Whether it was Ready for this installation, and has been edited only in ways that cover nothing new.
+    pub fn adds_nothing(&self, installation: &str) -> bool {
+        let whole =
+            self.pool.as_ref().ok().map(|pool| (installation.to_owned(), pool.coverage().and(&pool.coverage())));
+        self.edited.is_some() && self.edited == whole
+    }
+
+    /// Ready holds for one generation of the pool and one installation of Berth.
+    pub fn is_ready(&self, installation: &str) -> bool {
+        let ready = self.status.condition(READY).filter(|ready| ready.status == "True");
+        ready.is_some_and(|ready| ready.observed_generation == Some(self.meta.generation))
+            && self.status.installation.as_deref().unwrap_or_default() == installation
+    }
+}
+
+pub fn catalog<'a>(objects: impl IntoIterator<Item = &'a PoolObject>, installation: &str) -> Catalog {
+    let (mut addresses, mut domains, mut broken) = (Vec::new(), Vec::new(), BTreeMap::new());
+    let mut edited = BTreeMap::new();
+    for object in objects {
+        let ready = object.is_ready(installation);
+        let covered = object.edited.as_ref().filter(|(own, _)| !ready && own == installation);
+        edited.extend(covered.map(|(_, coverage)| (object.key.clone(), coverage.clone())));
+        match object.pool.clone() {
+            Ok(AnyPool::Addresses(pool)) => addresses.push(Pool { ready, ..*pool }),
+            Ok(AnyPool::Domains(pool)) => domains.push(Pool { ready, ..*pool }),
+            Err(error) => drop(broken.insert(object.key.clone(), error.to_string())),
+        }
+    }
+    Catalog { edited, ..Catalog::new(addresses, domains, broken) }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    /// A pool whose generation 1 was Ready.
+    fn version(generation: i64) -> PoolObject {
+        let spec = json!({"ranges": ["02:00:00:00:00:01"]});
+        let status = json!({"adopted": {"generation": 1, "installation": "first", "spec": spec.to_string()}});
+        let metadata = json!({"name": "macs", "uid": "1", "generation": generation});
+        PoolObject::read(PoolKind::Mac, &json!({"metadata": metadata, "spec": spec, "status": status}).to_string())
+    }
+
+    #[test]
+    fn only_an_edit_that_brings_more_objects_in_reach_adds_anything() {
+        let before = json!({"kinds": ["VirtualMachine"], "domains": [{"name": "a"}, {"name": "b"}]});
+        for (field, value, adds) in [
+            ("priority", json!(5), false),
+            ("domains", json!([{"name": "a", "capacity": 3}]), false),
+            ("domains", json!([{"name": "a"}, {"name": "c"}]), true),
+            ("kinds", json!(["VirtualMachine", "Pod"]), true),
+        ] {
+            let mut spec = before.clone();
+            spec[field] = value;
+            let status = json!({"adopted": {"generation": 1, "installation": "first", "spec": before.to_string()}});
+            let object = json!({"metadata": {"name": "zones", "generation": 2}, "spec": spec, "status": status});
+            let pool = PoolObject::read(PoolKind::Domain, &object.to_string());
+            assert_eq!((pool.adds_nothing("first"), pool.adds_nothing("second")), (!adds, false), "{spec}");
+        }
+    }
+
+    #[test]
+    fn an_edited_pool_serves_only_where_every_spec_since_it_was_ready_is_known() {
+        for (case, pool, installation, serves) in [
+            ("a new replica, after one edit", version(2), "first", true),
+            ("a new replica, after two", version(3), "first", false),
+            ("one that saw both", version(3).following(&version(2)), "first", true),
+            ("one whose watch skipped an edit", version(4).following(&version(2)), "first", false),
+            ("another installation", version(2), "second", false),
+        ] {
+            assert_eq!(catalog([&pool], installation).edited.contains_key(&pool.key), serves, "{case}");
+        }
+    }
+}

@@ -1,0 +1,82 @@
+//! What Berth uses of a Cluster API Cluster, in v1beta1 and v1beta2.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use berth_core::{MAX_DOMAIN_LENGTH, Text};
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+
+use crate::kinds::capi;
+use crate::limits::small;
+use crate::meta::Meta;
+
+/// As many as a DomainPool can list. Cluster API allows 100.
+const MAX_DOMAINS: usize = 256;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct WorkloadCluster {
+    pub paused: bool,
+    /// Its failure domains. One that suits the control plane takes workers too.
+    pub domains: Vec<Text>,
+    /// The address of its control plane, which moves between that plane's machines.
+    pub endpoint: Option<IpAddr>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Object {
+    spec: Spec,
+    status: Status,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Spec {
+    paused: Option<bool>,
+    control_plane_endpoint: Endpoint,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Endpoint {
+    host: String,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Status {
+    #[serde(deserialize_with = "small")]
+    failure_domains: Option<FailureDomains>,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum FailureDomains {
+    V1beta1(BTreeMap<Text, IgnoredAny>),
+    V1beta2(Vec<Named>),
+}
+
+#[derive(Deserialize)]
+struct Named {
+    name: Text,
+}
+
+impl WorkloadCluster {
+    /// One that cannot be read counts as paused.
+    pub fn read(meta: &Meta, json: &str) -> Self {
+        let Ok(Object { spec, status }) = serde_json::from_str(json) else {
+            return Self { paused: true, ..Self::default() };
+        };
+        let mut domains: Vec<Text> = match status.failure_domains {
+            Some(FailureDomains::V1beta1(map)) => map.into_keys().collect(),
+            Some(FailureDomains::V1beta2(list)) => list.into_iter().map(|domain| domain.name).collect(),
+            None => Vec::new(),
+        };
+        domains.retain(|name| (1..=MAX_DOMAIN_LENGTH).contains(&name.len()));
+        domains.truncate(MAX_DOMAINS);
+        domains.shrink_to_fit();
+        let endpoint = spec.control_plane_endpoint.host.trim_matches(['[', ']']).parse().ok();
+        Self { paused: spec.paused == Some(true) || meta.annotation(capi::PAUSED).is_some(), domains, endpoint }
+    }
+}

@@ -1,0 +1,21 @@
+//! KubeVirt: the VirtualMachine, the VirtualMachineInstance that runs it, and the launcher pod that runs that.
+
+pub mod launcher;
+pub mod report;
+pub(super) mod spec;
+mod vm;
+mod vmi;
+
+use super::Adapter;
+
+pub static VM: Adapter = Adapter::of::<vm::Vm>();
+pub static VMI: Adapter = Adapter::of::<vmi::Vmi>();
+
+/// On a guest: addresses by interface, which OVN-Kubernetes gives it on a primary network.
+pub const ADDRESSES: &str = "network.kubevirt.io/addresses";
+/// On a VM: the name and UID of the KubeVirt restore that last wrote it. A clone is made by one too.
+pub const LAST_RESTORE: &str = "restore.kubevirt.io/lastRestoreUID";
+/// A label on whatever Velero has restored.
+pub const VELERO_RESTORE: &str = "velero.io/restore-name";
+/// Selects KubeVirt's launcher pods.
+pub const LAUNCHER: (&str, &str) = ("kubevirt.io", "virt-launcher");

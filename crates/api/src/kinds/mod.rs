@@ -1,0 +1,46 @@
+//! Other projects' objects, with one folder for each project.
+//!
+//! Each kind of workload has an [`Adapter`], which reads its JSON into Berth's types and writes a patch back. To support
+//! another kind, implement `Object` in its project's folder and list the adapter in [`ADAPTERS`].
+
+mod adapter;
+pub mod capi;
+pub mod cloudstack;
+pub mod cni;
+pub mod kubemacpool;
+pub mod kubevirt;
+mod neonvm;
+pub(crate) mod node;
+pub mod pod;
+#[cfg(test)]
+mod tests;
+mod values;
+
+pub use adapter::{Adapter, Review, Seen};
+use adapter::{Object, read};
+use berth_core::Kind;
+use values::{hidden_flaw, read_address, read_addresses, read_mac};
+
+use crate::Resource;
+
+/// In the order in which values pass from one object to the next, which is the order to read them in.
+pub static ADAPTERS: [&Adapter; 8] = [
+    &kubevirt::VM,
+    &kubevirt::VMI,
+    &pod::POD,
+    &pod::STATEFUL_SET,
+    &capi::IP_ADDRESS,
+    &capi::MACHINE,
+    &cloudstack::MACHINE,
+    &neonvm::VM,
+];
+
+pub fn find(group: &str, kind: &str) -> Option<&'static Adapter> {
+    ADAPTERS.iter().copied().find(|adapter| adapter.resource.group == group && adapter.resource.kind == kind)
+}
+
+/// The kind of object that a holder's name and UID are those of.
+pub fn resource_of(holder: &Kind) -> Option<Resource> {
+    let holder = if *holder == Kind::STATEFUL_SET { &Kind::POD } else { holder };
+    ADAPTERS.iter().find(|adapter| adapter.holder == *holder).map(|adapter| adapter.resource)
+}

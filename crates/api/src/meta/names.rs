@@ -1,0 +1,32 @@
+//! Berth's own annotations and labels, and Kubernetes' zone labels. Those that name pools are in `PoolKind::annotation`.
+
+pub use crate::compat::names::*;
+
+/// On a VM: the addresses that it asks for, by interface.
+pub const REQUEST_IPS: &str = "berth.dev/request-ips";
+/// On a VM's template, or a VMI: the addresses that it was given, by interface.
+pub const IPS: &str = "berth.dev/ips";
+/// On a workload: the zone that Berth chose for it.
+pub const PLACED: &str = "berth.dev/placed";
+/// On a workload: why Berth chose that zone.
+pub const PLACED_BECAUSE: &str = "berth.dev/placed-because";
+/// On a VM that Berth placed, until it is seen running. If the mark is lost, the VM only stays where it is.
+pub const MOVABLE: &str = "berth.dev/movable";
+/// On a VM: the addresses that its guest reports, the UID of the VMI that reported them, and that it reports none now.
+pub const ADDRESSES: &str = "berth.dev/addresses";
+pub const ADDRESSES_FROM: &str = "berth.dev/addresses-from";
+pub const ADDRESSES_WAITING: &str = "berth.dev/addresses-waiting";
+/// On a VM: the same addresses, by interface.
+pub const ADDRESSES_BY_INTERFACE: &str = "berth.dev/addresses-by-interface";
+/// On a Block: the generation that Berth's last write gave it, the digest of what that wrote, and its UID.
+pub const SEAL: &str = "berth.dev/seal";
+/// On a Machine: the VM in its namespace whose addresses it is to show, and that VM's state.
+pub const VM: &str = "berth.dev/vm";
+pub const VM_STATE: &str = "berth.dev/vm-state";
+/// On a namespace: `disabled` or `required`.
+pub const ALLOCATE: &str = "berth.dev/allocate";
+/// On a namespace: `allocate` gives its pods MACs from pools that name no network.
+pub const POD_MACS: &str = "berth.dev/pod-macs";
+
+pub const ZONE: &str = "topology.kubernetes.io/zone";
+pub const OLD_ZONE: &str = "failure-domain.beta.kubernetes.io/zone";
