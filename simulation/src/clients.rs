@@ -52,13 +52,13 @@ pub const FORGED: &str = "db-7";
 
 pub async fn request(server: Arc<Server>, webhook: Arc<Process>) {
     // A VMI and its launcher pods are KubeVirt's to delete.
-    let is_users = |object: &&Arc<Object>| object.sighting.kind != Kind::VMI && !object.is_launcher();
+    let is_users = |object: &&Arc<Object>| object.observed.kind != Kind::VMI && !object.is_launcher();
     let live: Vec<_> = server.state.lock().objects.values().filter(is_users).cloned().collect();
     let some = (!live.is_empty()).then(|| server.any(&live).clone());
-    let has_set = live.iter().any(|object| matches!(object.sighting.role, Role::Set(_)));
+    let has_set = live.iter().any(|object| matches!(object.observed.role, Role::Set(_)));
     let (new, old) = match (server.draw(0..12), some) {
         (0..3, Some(object)) => return server.state.lock().delete(&object.key()),
-        (3..7, Some(object)) if object.sighting.kind == Kind::VM => (object.workload.holder.clone(), Some(object)),
+        (3..7, Some(object)) if object.observed.kind == Kind::VM => (object.workload.holder.clone(), Some(object)),
         (7, _) => (holder(Kind::VM, "vm-*"), None),
         (8, _) => (holder(Kind::POD, "pod-*"), None),
         (9, _) if has_set => (holder(Kind::STATEFUL_SET, server.any::<&str>(&["db-0", "db-1", FORGED])), None),
@@ -105,14 +105,14 @@ async fn admit(server: &Server, webhook: &Process, mut new: Workload, old: Optio
 /// A create needs its name to be free, and an update its old object to be current.
 fn store(server: &Server, mut workload: Workload, old: Option<&Object>) {
     let state = &mut *server.state.lock();
-    let mut generate_name = old.and_then(|old| old.sighting.generate_name.clone());
+    let mut generate_name = old.and_then(|old| old.observed.generate_name.clone());
     if let Name::Prefix(prefix) = workload.holder.name.clone() {
         (workload.holder.name, generate_name) =
             (Name::Exact(format!("{prefix}{}", state.version.0).into()), Some(prefix));
     }
     let kind = workload.holder.key().kind;
-    let role = old.map_or(if kind == Kind::POD { Role::Pod } else { Role::Spec }, |old| old.sighting.role.clone());
-    if state.get(&kind, &workload.holder).map(|now| now.sighting.version) == old.map(|old| old.sighting.version) {
-        state.store(kind, role, workload, |sighting| sighting.generate_name = generate_name);
+    let role = old.map_or(if kind == Kind::POD { Role::Pod } else { Role::Spec }, |old| old.observed.role.clone());
+    if state.get(&kind, &workload.holder).map(|now| now.observed.version) == old.map(|old| old.observed.version) {
+        state.store(kind, role, workload, |observed| observed.generate_name = generate_name);
     }
 }

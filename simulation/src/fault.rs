@@ -1,6 +1,6 @@
 //! Faults that can be put into Berth, to show that the checks would notice.
 
-use berth_core::{Carried, Flaw, Kind, Link, Role, Sighting, Thing, Workload};
+use berth_core::{HeldValue, Kind, Link, MacOrIp, Malformed, Observed, Role, Workload};
 
 use crate::pools;
 
@@ -70,7 +70,7 @@ pub fn read(fault: Option<Fault>, mut workload: Workload) -> Workload {
         Some(Fault::TemplateUnread) => workload.interfaces.retain(|own| !own.is_stated()),
         Some(Fault::NullAnnotation) if workload.holder.name.to_string() == NULLED && workload.holder.uid.is_some() => {
             workload.interfaces.clear();
-            workload.flaws.push(Flaw { message: "unreadable".into(), text: String::new(), hides_values: true });
+            workload.flaws.push(Malformed { message: "unreadable".into(), text: String::new(), hides_values: true });
         }
         Some(Fault::DefaultNetwork) => {
             workload.interfaces.iter_mut().filter(|own| own.slot == DEFAULT).for_each(|own| own.link = pools::link(0));
@@ -81,19 +81,21 @@ pub fn read(fault: Option<Fault>, mut workload: Workload) -> Workload {
 }
 
 /// A sighting as the reconciler takes it.
-pub fn sight(fault: Option<Fault>, mut sighting: Sighting) -> Sighting {
+pub fn sight(fault: Option<Fault>, mut observed: Observed) -> Observed {
     match fault {
         Some(Fault::SpaceIgnored) => {
-            let elsewhere = |carried: &Carried, link: Link| match carried.thing {
-                Thing::Ip(ip, _) => Some(Carried { thing: Thing::Ip(ip, link), adoptable: false, ..carried.clone() }),
-                Thing::Mac(_) => None,
+            let elsewhere = |carried: &HeldValue, link: Link| match carried.thing {
+                MacOrIp::Ip(ip, _) => {
+                    Some(HeldValue { thing: MacOrIp::Ip(ip, link), adoptable: false, ..carried.clone() })
+                }
+                MacOrIp::Mac(_) => None,
             };
-            let twins = sighting.carried.iter().flat_map(|own| [0, 1].map(|nth| elsewhere(own, pools::link(nth))));
-            sighting.carried = sighting.carried.iter().cloned().chain(twins.flatten()).collect();
+            let twins = observed.carried.iter().flat_map(|own| [0, 1].map(|nth| elsewhere(own, pools::link(nth))));
+            observed.carried = observed.carried.iter().cloned().chain(twins.flatten()).collect();
         }
-        Some(Fault::LaunchersWord) => sighting.unproven = None,
-        Some(Fault::OwnersWord) if matches!(sighting.role, Role::Set(_)) => sighting.role = Role::Set(0..u32::MAX),
+        Some(Fault::LaunchersWord) => observed.unproven = None,
+        Some(Fault::OwnersWord) if matches!(observed.role, Role::Set(_)) => observed.role = Role::Set(0..u32::MAX),
         _ => {}
     }
-    sighting
+    observed
 }

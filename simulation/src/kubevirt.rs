@@ -14,7 +14,7 @@ use crate::{Fault, fault, pools};
 
 /// Takes one VM a step further. KubeVirt works on a VM one step at a time.
 pub async fn step(server: Arc<Server>) {
-    let is_guest = |object: &&Arc<Object>| object.sighting.key().kind == Kind::VM;
+    let is_guest = |object: &&Arc<Object>| object.observed.key().kind == Kind::VM;
     let all: Vec<_> =
         server.state.lock().objects.values().filter(is_guest).map(|own| own.workload.holder.clone()).collect();
     let Some(name) = (!all.is_empty()).then(|| server.any(&all).clone()) else { return };
@@ -35,14 +35,14 @@ pub async fn step(server: Arc<Server>) {
 }
 
 fn set_role(state: &mut State, name: &Holder, role: Role) {
-    if let Some(vm) = state.get(&Kind::VM, name).filter(|vm| vm.workload.holder == *name && vm.sighting.role != role) {
-        state.store(Kind::VM, role, vm.workload.clone(), |own| own.generate_name = vm.sighting.generate_name.clone());
+    if let Some(vm) = state.get(&Kind::VM, name).filter(|vm| vm.workload.holder == *name && vm.observed.role != role) {
+        state.store(Kind::VM, role, vm.workload.clone(), |own| own.generate_name = vm.observed.generate_name.clone());
     }
 }
 
 /// Whether the VM is still there. KubeVirt's finalizers keep an owner until what it makes has been stored.
 fn exists(state: &State, kind: &Kind, object: &Object) -> bool {
-    state.get(kind, &object.workload.holder).is_some_and(|now| now.sighting.uid == object.sighting.uid)
+    state.get(kind, &object.workload.holder).is_some_and(|now| now.observed.uid == object.observed.uid)
 }
 
 /// The VMI is made from the VM as it was asked to run, whatever that says by the time the VMI is stored.
@@ -72,7 +72,7 @@ async fn launch(server: &Server, vmi: &Object) {
     interfaces.iter_mut().for_each(|own| own.slot = format!("pod-{}", own.slot).into());
     if in_flight(server, Instant::now() + LIFETIME).await {
         let sources = launchers(&server.state.lock(), &vmi.workload.holder);
-        pod_of(&mut server.state.lock(), "launcher", &vmi.workload.holder, &vmi.sighting.uid, interfaces);
+        pod_of(&mut server.state.lock(), "launcher", &vmi.workload.holder, &vmi.observed.uid, interfaces);
         sleep(server.pause(3000)).await;
         sources.iter().for_each(|source| server.state.lock().delete(&source.key()));
     }
@@ -81,11 +81,11 @@ async fn launch(server: &Server, vmi: &Object) {
 fn pod_of(state: &mut State, prefix: &str, guest: &Holder, uid: &str, interfaces: Vec<Interface>) {
     let pod = Workload { interfaces, ..Workload::new(holder(Kind::POD, &format!("{prefix}-{}", state.version.0))) };
     let role = Role::Launcher(guest.name.to_string().into());
-    state.store(Kind::POD, role, pod, |sighting| sighting.unproven = Some(Box::new(uid.into())));
+    state.store(Kind::POD, role, pod, |observed| observed.unproven = Some(Box::new(uid.into())));
 }
 
 fn launchers(state: &State, guest: &Holder) -> Vec<Arc<Object>> {
-    let runs = |pod: &&Arc<Object>| pod.is_launcher() && pod.sighting.guest_key() == Some(guest.key());
+    let runs = |pod: &&Arc<Object>| pod.is_launcher() && pod.observed.guest_key() == Some(guest.key());
     state.objects.values().filter(runs).cloned().collect()
 }
 

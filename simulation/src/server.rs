@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use berth_api::crds::block::Stored;
 use berth_cluster::Event;
-use berth_core::{Block, BlockId, Catalog, Holder, HolderKey, Kind, Role, Sighting, Version, Workload};
+use berth_core::{Block, BlockId, Catalog, Holder, HolderKey, Kind, Observed, Role, Version, Workload};
 use berth_ledger::StoreError;
 use berth_reconciler::engine::ObjectKey;
 use fastrand::Rng;
@@ -26,12 +26,12 @@ pub struct Object {
     /// What it really has.
     pub workload: Workload,
     /// What the reconciler makes of that.
-    pub sighting: Sighting,
+    pub observed: Observed,
 }
 
 impl Object {
     pub fn key(&self) -> ObjectKey {
-        ObjectKey { holder: self.sighting.key(), kind: self.sighting.kind.clone() }
+        ObjectKey { holder: self.observed.key(), kind: self.observed.kind.clone() }
     }
 
     /// Whether KubeVirt made this pod, which Berth cannot know.
@@ -41,7 +41,7 @@ impl Object {
 
     /// Whose its values really are.
     pub fn owner(&self) -> HolderKey {
-        self.sighting.guest_key().filter(|_| self.is_launcher()).unwrap_or_else(|| self.sighting.key())
+        self.observed.guest_key().filter(|_| self.is_launcher()).unwrap_or_else(|| self.observed.key())
     }
 }
 
@@ -133,22 +133,22 @@ impl State {
         kind: Kind,
         role: Role,
         mut workload: Workload,
-        more: impl FnOnce(&mut Sighting),
+        more: impl FnOnce(&mut Observed),
     ) -> Arc<Object> {
         let version = self.advance();
         let uid = self
             .get(&kind, &workload.holder)
-            .map_or_else(|| format!("u{}", version.0).into(), |old| old.sighting.uid.clone());
+            .map_or_else(|| format!("u{}", version.0).into(), |old| old.observed.uid.clone());
         workload.holder.uid.get_or_insert(uid.clone());
-        let mut sighting =
-            Sighting { role, ..Sighting::new(kind, uid, version, fault::read(self.fault, workload.clone())) };
-        more(&mut sighting);
-        let object = Arc::new(Object { workload, sighting: fault::sight(self.fault, sighting) });
+        let mut observed =
+            Observed { role, ..Observed::new(kind, uid, version, fault::read(self.fault, workload.clone())) };
+        more(&mut observed);
+        let object = Arc::new(Object { workload, observed: fault::sight(self.fault, observed) });
         self.objects.insert(object.key(), object.clone());
         self.object_watches.tell(Event::Applied(object.clone()));
         let shown = object.clone();
         self.note(move || {
-            let Sighting { kind, role, .. } = &shown.sighting;
+            let Observed { kind, role, .. } = &shown.observed;
             format!("stored at {}: {kind} {role:?} {}", version.0, check::show_object(&shown.workload))
         });
         self.counts.stored += 1;
@@ -160,7 +160,7 @@ impl State {
         if let Some(last) = self.objects.remove(key) {
             self.advance();
             self.object_watches.tell(Event::Deleted(last.clone()));
-            self.note(move || format!("deleted: {} {}", last.sighting.kind, last.sighting.key()));
+            self.note(move || format!("deleted: {} {}", last.observed.kind, last.observed.key()));
         }
     }
 

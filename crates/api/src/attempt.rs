@@ -161,7 +161,7 @@ impl Attempt {
             #[serde(deserialize_with = "small")]
             conditions: Vec<Condition>,
         }
-        let attempt = Self::new(meta, Kind::VM, VM.sight(json).ok()?.sighting?.placed?.zone)?;
+        let attempt = Self::new(meta, Kind::VM, VM.parse(json).ok()?.sighting?.placed?.zone)?;
         let Vm { spec, status } = serde_json::from_str(json).ok()?;
         let stopped = spec.running == Some(false) || spec.run_strategy == "Halted";
         let progress = match status.printable_status.as_str() {

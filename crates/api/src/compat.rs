@@ -5,17 +5,29 @@ use crate::kinds::{capi, cni};
 
 pub mod released {
     pub use crate::crds::{block, pools};
-    pub use crate::kinds::capi::{WorkloadCluster, ipam as claim, linked_machine as follower};
-    pub use crate::kinds::cni::definition as network;
+    pub use crate::kinds::capi::{WorkloadCluster, ipam as claim};
+
     pub use crate::kinds::kubemacpool::{KubeMacPool, Mode, namespace};
     pub use crate::kinds::pod::volume;
+
+    pub mod follower {
+        pub use crate::kinds::capi::linked_machine::{Fields, LinkedMachine as Follower};
+    }
+
+    pub mod network {
+        pub use crate::kinds::cni::definition::{Undeliverable as Obstacle, check};
+    }
 
     pub mod adapter {
         pub use crate::kinds::capi::MACHINE;
         pub use crate::kinds::cloudstack::MACHINE as CLOUD_STACK;
-        pub use crate::kinds::kubevirt::{VM, VMI, launcher, report};
+        pub use crate::kinds::kubevirt::{VM, VMI, launcher};
         pub use crate::kinds::pod::{POD, STATEFUL_SET};
-        pub use crate::kinds::{ADAPTERS, Adapter, Review, Seen, find, resource_of};
+        pub use crate::kinds::{ADAPTERS, Adapter, Parsed as Seen, Review, find, resource_of};
+
+        pub mod report {
+            pub use crate::kinds::kubevirt::report::{VmAddresses as Shown, patch, read};
+        }
     }
 }
 
@@ -33,4 +45,10 @@ impl Resource {
     pub const CLUSTER: Self = capi::CLUSTER;
     pub const CLAIM: Self = capi::CLAIM;
     pub const IP_ADDRESS: Self = capi::IP_ADDRESS.resource;
+}
+
+impl crate::kinds::Adapter {
+    pub fn sight(&self, json: &str) -> serde_json::Result<crate::kinds::Parsed> {
+        self.parse(json)
+    }
 }

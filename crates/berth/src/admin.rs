@@ -10,7 +10,7 @@ use axum::middleware::{Next, from_fn};
 use axum::routing::get;
 use axum::{Extension, Router};
 use berth_cluster::Metrics;
-use berth_webhook::{Door, Visitor};
+use berth_webhook::{Connection, ConnectionLimit};
 
 const MAX_CONNECTIONS: usize = 64;
 
@@ -37,10 +37,10 @@ pub async fn serve(
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(ready))
         .route("/metrics", get(scrape));
-    let server =
-        Door::listen(listen, Door::new(MAX_CONNECTIONS)).with_context(|| format!("cannot listen on {listen}"))?;
-    let visit = async |Extension(visitor): Extension<Visitor>, request: Request, next: Next| {
-        visitor.serve(next.run(request)).await
+    let server = ConnectionLimit::listen(listen, ConnectionLimit::new(MAX_CONNECTIONS))
+        .with_context(|| format!("cannot listen on {listen}"))?;
+    let visit = async |Extension(connection): Extension<Connection>, request: Request, next: Next| {
+        connection.serve(next.run(request)).await
     };
     tokio::spawn(server.serve(router.layer(from_fn(visit)).into_make_service()));
     Ok(())

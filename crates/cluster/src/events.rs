@@ -14,9 +14,7 @@ use serde_json::json;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
-use crate::client::Cluster;
-use crate::fair::FairQueue;
-use crate::scope::Scope;
+use crate::{Cluster, FairQueue, Scope};
 
 const QUEUE: usize = 1024;
 const PACE: Duration = Duration::from_millis(20);

@@ -56,39 +56,40 @@ impl<T> FairQueue<T> {
 
 /// Lets each namespace do only so many things at once. The rest wait in order.
 #[derive(Debug)]
-pub struct Lanes {
+pub struct NamespaceLimit {
     width: usize,
-    lanes: Mutex<BTreeMap<Text, Arc<Semaphore>>>,
+    semaphores: Mutex<BTreeMap<Text, Arc<Semaphore>>>,
 }
 
 /// A place in a lane, or in the line for one.
-pub struct Turn<'a> {
-    lanes: &'a Lanes,
+pub struct Permit<'a> {
+    semaphores: &'a NamespaceLimit,
     namespace: Text,
-    lane: Option<Arc<Semaphore>>,
+    semaphore: Option<Arc<Semaphore>>,
     permit: Option<OwnedSemaphorePermit>,
 }
 
-impl Lanes {
+impl NamespaceLimit {
     pub fn new(width: usize) -> Self {
-        Self { width, lanes: Mutex::default() }
+        Self { width, semaphores: Mutex::default() }
     }
 
-    pub async fn enter(&self, namespace: &Text) -> Turn<'_> {
+    pub async fn enter(&self, namespace: &Text) -> Permit<'_> {
         let new = || Arc::new(Semaphore::new(self.width));
-        let lane = self.lanes.lock().entry(namespace.clone()).or_insert_with(new).clone();
-        let mut turn = Turn { lanes: self, namespace: namespace.clone(), lane: Some(lane.clone()), permit: None };
-        turn.permit = lane.acquire_owned().await.ok();
-        turn
+        let semaphore = self.semaphores.lock().entry(namespace.clone()).or_insert_with(new).clone();
+        let mut permit =
+            Permit { semaphores: self, namespace: namespace.clone(), semaphore: Some(semaphore.clone()), permit: None };
+        permit.permit = semaphore.acquire_owned().await.ok();
+        permit
     }
 }
 
-impl Drop for Turn<'_> {
+impl Drop for Permit<'_> {
     fn drop(&mut self) {
-        let mut lanes = self.lanes.lanes.lock();
-        (self.lane, self.permit) = (None, None);
-        if lanes.get(&self.namespace).is_some_and(|lane| Arc::strong_count(lane) == 1) {
-            lanes.remove(&self.namespace);
+        let mut semaphores = self.semaphores.semaphores.lock();
+        (self.semaphore, self.permit) = (None, None);
+        if semaphores.get(&self.namespace).is_some_and(|semaphore| Arc::strong_count(semaphore) == 1) {
+            semaphores.remove(&self.namespace);
         }
     }
 }
@@ -152,10 +153,10 @@ mod tests {
 
     #[test]
     fn a_full_lane_holds_up_no_other_and_is_forgotten_once_empty() {
-        let lanes = Lanes::new(2);
-        let turns = ["noisy", "noisy", "noisy", "quiet"].map(|name| lanes.enter(&name.into()).now_or_never());
+        let semaphores = NamespaceLimit::new(2);
+        let turns = ["noisy", "noisy", "noisy", "quiet"].map(|name| semaphores.enter(&name.into()).now_or_never());
         assert_eq!(turns.each_ref().map(Option::is_some), [true, true, false, true]);
         drop(turns);
-        assert!(lanes.lanes.lock().is_empty());
+        assert!(semaphores.semaphores.lock().is_empty());
     }
 }

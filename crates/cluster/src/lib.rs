@@ -2,29 +2,26 @@
 //!
 //! A [`Cluster`] makes single calls, each with a deadline and no hidden retry. Objects travel as JSON text, so that
 //! one that cannot be decoded fails alone. [`follow`] turns a list and a watch into a stream of [`Event`]s, a
-//! [`Mirror`] keeps a map of them, and the [`Directory`] is the mirrors that decisions consult.
+//! [`Cache`] keeps a map of them, and the [`Caches`] is the mirrors that decisions consult.
 
+mod cache;
+mod caches;
 mod client;
-mod directory;
-mod edit;
-mod error;
+mod compat;
 mod events;
 mod fair;
 mod metrics;
-mod mirror;
-mod page;
-mod scope;
-mod site;
-mod wakeups;
+mod triggers;
 mod watch;
 
+pub use cache::{Cache, CacheState};
+pub use caches::{Caches, Pools};
+pub use client::error::ApiError;
+pub use client::scope::Scope;
 pub use client::{Cluster, PatchKind};
-pub use directory::{Directory, Pools};
-pub use error::ApiError;
+pub use compat::*;
 pub use events::{Events, Subject};
-pub use fair::{FairQueue, Lanes, Round};
+pub use fair::{FairQueue, NamespaceLimit, Round};
 pub use metrics::{Described, Metrics};
-pub use mirror::{Mirror, Mirrored};
-pub use scope::Scope;
-pub use wakeups::Wakeups;
+pub use triggers::Triggers;
 pub use watch::{Backoff, Event, follow};

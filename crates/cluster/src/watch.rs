@@ -10,8 +10,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use crate::client::{Cluster, next_bytes};
-use crate::error::ApiError;
-use crate::scope::Scope;
+use crate::{ApiError, Scope};
 
 /// How long one watch request lasts. A connection that died silently is noticed a few seconds after that.
 const WATCH_SECONDS: u64 = 30;

@@ -5,7 +5,7 @@
 //! holds the pools, which only say what may be given to whom.
 //!
 //! There are two decisions. [`plan()`] takes a [`Workload`] being admitted and says what it gets, and which entries
-//! must be stored first. [`judge()`] takes a holder's entries and the [`Sighting`]s of its objects, and says what to
+//! must be stored first. [`reconcile()`] takes a holder's entries and the [`Observed`]s of its objects, and says what to
 //! confirm, adopt or free. Both yield [`Change`]s, which are checked again against the Block that they are written to.
 
 mod admission;
@@ -24,19 +24,20 @@ mod value;
 use admission::all_seats;
 pub use admission::refusal::{Cause, Refusal};
 pub use admission::workload::{
-    Allocate, Assignment, Choice, Choices, Flaw, Given, Interface, IpWant, Lineage, Link, MacField, MacPolicy, MacWant,
-    Namespace, Network, Placement, Spelled, Workload, Zone,
+    Allocate, Assignment, Choice, Choices, Given, Interface, IpWant, Lineage, Link, MacField, MacPolicy, MacWant,
+    Malformed, Namespace, Network, Placement, Spelled, Workload, Zone,
 };
 pub use admission::{Backlog, Claim, Cursors, Plan, Request, check_pending, plan};
+pub use compat::*;
 pub use domain::health::{Cooling, Health, Replacement};
-pub use guest::report::{Record, Report, Reported, Surprise};
+pub use guest::report::{Record, Report, Reported, UnexpectedAddress};
 pub use ledger::block::{BLOCK_SIZE, Block, BlockId, MAX_ENTRIES, Seal};
 pub use ledger::change::{Change, Outcome, Terms};
 pub use ledger::entry::{Entry, Nonce, Note, Origin, State};
 use ledger::holder::kept_of;
 pub use ledger::holder::{Holder, HolderKey, Kind, Name};
 use ledger::index::Seats;
-pub use ledger::index::{Index, Line, Mark, Moment, Stamp, Version};
+pub use ledger::index::{FirstSeen, Index, ReadStart, StoredEntry, Uptime, Version};
 pub use limits::MAX_INTERFACES;
 pub use pool::Catalog;
 pub use pool::Usage;
@@ -46,8 +47,8 @@ pub use pool::{
 };
 pub use pool::{Labels, Operator, Requirement, Selector};
 pub use reconcile::locator::Locator;
-pub use reconcile::observed::{Carried, Placed, Role, Sighting, Thing};
-pub use reconcile::{Action, Case, Reason, Verdict, judge, judge_again};
+pub use reconcile::observed::{HeldValue, MacOrIp, Observed, Placed, Role};
+pub use reconcile::{Action, Reason, ReconcileInput, ReconcileOutput, reconcile, reconcile_since};
 use text::digest;
 pub use text::{Text, bounded, escape, is_dns_label, is_dns_subdomain, is_label_value, quote};
 use value::ip_number;

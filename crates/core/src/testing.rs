@@ -44,18 +44,18 @@ pub(crate) fn wired(name: &str, interfaces: &str) -> Workload {
 }
 
 #[derive(Default)]
-pub(crate) struct Desk {
+pub(crate) struct Fixture {
     pub catalog: Catalog,
     pub index: Index,
     pub namespace: Namespace,
-    pub now: Moment,
+    pub now: Uptime,
     pub bounds_pending: bool,
     cursors: Cursors,
     /// Numbers nonces and versions alike.
     serial: u64,
 }
 
-impl Desk {
+impl Fixture {
     pub fn new(pools: impl IntoIterator<Item = Pool<Addresses>>) -> Self {
         Self { catalog: Catalog::new(pools.into_iter().collect(), Vec::new(), BTreeMap::new()), ..Self::default() }
     }

@@ -35,9 +35,9 @@ pub struct Admission<'a> {
 }
 
 /// A place among the admissions that wait for the ledger.
-struct Place<'a>(&'a Ledger, Text);
+struct Waiting<'a>(&'a Ledger, Text);
 
-impl Drop for Place<'_> {
+impl Drop for Waiting<'_> {
     fn drop(&mut self) {
         let admissions = &mut self.0.state.lock().admissions;
         if let Some(count) = admissions.remove(&self.1).filter(|count| *count > 1) {
@@ -47,13 +47,13 @@ impl Drop for Place<'_> {
     }
 }
 
-struct Attempt<'a> {
+struct Assigning<'a> {
     ledger: &'a Ledger,
     admission: Admission<'a>,
     request: Request<'a>,
     /// Claims end a little before the answer is due, to leave time for taking them back.
     claim_by: Instant,
-    place: Option<Place<'a>>,
+    place: Option<Waiting<'a>>,
     /// Values that were claimed and not refused, so their entries may be stored.
     tried: BTreeSet<Value>,
     granted: BTreeSet<Value>,
@@ -77,7 +77,7 @@ impl Ledger {
     pub async fn assign(&self, admission: Admission<'_>) -> Result<Plan, Refusal> {
         let Admission { new, old, namespace, deadline, .. } = admission;
         let ((nonce, time), now) = (self.nonce(), Instant::now());
-        let mut attempt = Attempt {
+        let mut assigning = Assigning {
             ledger: self,
             admission,
             request: Request { new, old, namespace, nonce, time },
@@ -88,19 +88,19 @@ impl Ledger {
             reread: BTreeSet::new(),
         };
         let result = loop {
-            if let Some(result) = attempt.round().await.transpose() {
+            if let Some(result) = assigning.round().await.transpose() {
                 break result;
             }
         };
         for claim in result.iter().flat_map(|plan| &plan.claims) {
-            attempt.tried.remove(&claim.value());
+            assigning.tried.remove(&claim.value());
         }
         let limit = Instant::now() + TAKE_BACK_LIMIT;
         let take_back = |value: &Value| {
             let (place, number) = ((BlockId::of(value), new.holder.namespace.clone()), value.number);
             self.enqueue(&mut self.state.lock(), place, Change::TakeBack { number, nonce }, Some(limit))
         };
-        let _ = tokio::time::timeout_at(deadline, join_all(attempt.tried.iter().map(take_back))).await;
+        let _ = tokio::time::timeout_at(deadline, join_all(assigning.tried.iter().map(take_back))).await;
         result
     }
 }
@@ -109,7 +109,7 @@ fn busy(error: &StoreError) -> Refusal {
     Refusal::new(Cause::Busy, format!("Berth cannot record the values: {error}; retry in a moment"))
 }
 
-impl Attempt<'_> {
+impl Assigning<'_> {
     /// Plans, and stores the claims that are new. `None` if the Blocks were not as the plan assumed.
     async fn round(&mut self) -> Result<Option<Plan>, Refusal> {
         let began = Instant::now();
@@ -120,7 +120,7 @@ impl Attempt<'_> {
                 if now + BACKLOG_PAUSE >= end {
                     return Err(refusal);
                 }
-                self.wait_in_line(&mut self.ledger.state.lock())?;
+                self.start_waiting(&mut self.ledger.state.lock())?;
                 let waiting = self.ledger.state.lock().admissions.get(self.namespace()).copied().unwrap_or(1);
                 let pause = BACKLOG_PAUSE.max((now - began) * BACKLOG_REST * waiting as u32);
                 tokio::time::sleep_until((now + pause).min(end - BACKLOG_PAUSE)).await;
@@ -130,7 +130,7 @@ impl Attempt<'_> {
                 let Some(id) = refusal.doubt.as_deref().filter(|id| self.reread.insert((*id).clone())) else {
                     return Err(refusal);
                 };
-                self.wait_in_line(&mut self.ledger.state.lock())?;
+                self.start_waiting(&mut self.ledger.state.lock())?;
                 let place = (id.clone(), self.namespace().clone());
                 let read =
                     self.ledger.enqueue(&mut self.ledger.state.lock(), place, Change::Refresh, Some(self.claim_by));
@@ -175,7 +175,7 @@ impl Attempt<'_> {
         for claim in &plan.claims {
             let (value, terms) = (claim.value(), claim.terms);
             if !self.granted.contains(&value) {
-                self.wait_in_line(state)?;
+                self.start_waiting(state)?;
                 let change = Change::Claim { entry: claim.entry.clone(), terms };
                 queued.push((
                     value.clone(),
@@ -192,7 +192,7 @@ impl Attempt<'_> {
         &self.request.new.holder.namespace
     }
 
-    fn wait_in_line(&mut self, state: &mut State) -> Result<(), Refusal> {
+    fn start_waiting(&mut self, state: &mut State) -> Result<(), Refusal> {
         let admissions = &mut state.admissions;
         if self.place.is_some() {
             return Ok(());
@@ -209,7 +209,7 @@ impl Attempt<'_> {
         admissions.insert(self.namespace().clone(), own + 1);
         state.note_waiting(self.namespace(), own + 1);
         self.ledger.metrics.waiting.inc();
-        self.place = Some(Place(self.ledger, self.namespace().clone()));
+        self.place = Some(Waiting(self.ledger, self.namespace().clone()));
         Ok(())
     }
 }

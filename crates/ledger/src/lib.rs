@@ -15,7 +15,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 pub use assign::Admission;
 use berth_cluster::FairQueue;
-use berth_core::{BlockId, Change, Cursors, Entry, HolderKey, Index, Moment, Nonce, Outcome, Text, Value, Version};
+use berth_core::{BlockId, Change, Cursors, Entry, HolderKey, Index, Nonce, Outcome, Text, Uptime, Value, Version};
 pub use metrics::LedgerMetrics;
 use parking_lot::Mutex;
 pub use store::{Store, StoreError, read_all};
@@ -116,11 +116,11 @@ impl Ledger {
         }
     }
 
-    pub fn now(&self) -> Moment {
-        Moment(0) + self.started.elapsed()
+    pub fn now(&self) -> Uptime {
+        Uptime(0) + self.started.elapsed()
     }
 
-    pub fn instant(&self, moment: Moment) -> Instant {
+    pub fn instant(&self, moment: Uptime) -> Instant {
         self.started + Duration::from_millis(moment.0)
     }
 

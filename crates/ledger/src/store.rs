@@ -5,7 +5,7 @@ use std::time::Duration;
 use berth_api::crds::block::{self, Stored};
 use berth_api::{Head, Resource};
 use berth_cluster::{ApiError, Cluster, Scope};
-use berth_core::{Block, BlockId, Index, Moment, Version};
+use berth_core::{Block, BlockId, Index, Uptime, Version};
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum StoreError {
@@ -73,7 +73,7 @@ pub async fn read_all(cluster: &Cluster) -> Result<Index, ApiError> {
     let mut index = Index::default();
     let each = |json: &str| {
         if let Some(Stored { id, version, block }) = block::decode(json) {
-            index.put(&id, version, block, Moment(0));
+            index.put(&id, version, block, Uptime(0));
         }
     };
     cluster.list(&Resource::BLOCK.into(), each).await?;

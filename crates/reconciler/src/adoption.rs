@@ -70,9 +70,9 @@ impl Adoption {
 }
 
 pub(crate) async fn run(term: &Term<'_>) -> Infallible {
-    let (mut changes, mut resync_at) = (term.directory.pool_changes(), Instant::now());
+    let (mut changes, mut resync_at) = (term.caches.pool_changes(), Instant::now());
     loop {
-        let pools = term.directory.pools();
+        let pools = term.caches.pools();
         let survey = Survey::of(&pools);
         if Instant::now() >= resync_at || survey.reaches_beyond(&term.adoption.0.borrow(), &pools) {
             term.engine.full_pass(term.sources.list_afresh()).await;

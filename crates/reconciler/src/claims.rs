@@ -9,7 +9,7 @@ use std::time::Duration;
 use berth_api::Meta;
 use berth_api::kinds::capi;
 use berth_api::kinds::capi::ipam::{Ipam, PROTECT, RELEASE, Unserved};
-use berth_cluster::{ApiError, Backoff, Mirror, Mirrored, Pools, Round, Scope, Wakeups};
+use berth_cluster::{ApiError, Backoff, Cache, CacheState, Pools, Round, Scope, Triggers};
 use berth_core::{Cause, HolderKey, Kind, Namespace, PoolKey, PoolKind, Refusal, Text, quote};
 use berth_ledger::Admission;
 use futures::{StreamExt, stream};
@@ -22,59 +22,62 @@ const AT_ONCE: usize = 16;
 const RETRY_LIMIT: Duration = Duration::from_secs(10);
 
 pub(crate) async fn run(term: &Term<'_>) -> Infallible {
-    let (claims, addresses) = (Mirror::default(), Mirror::default());
+    let (ip_claims, addresses) = (Cache::default(), Cache::default());
     let ours = |_: &Meta, json: &str| Ipam::read(json).ok().filter(|object| object.pool().is_some()).map(Arc::new);
     tokio::select! {
-        never = claims.follow(term.cluster, capi::CLAIM.into(), ours) => never,
+        never = ip_claims.follow(term.cluster, capi::CLAIM.into(), ours) => never,
         never = addresses.follow(term.cluster, capi::IP_ADDRESS.resource.into(), ours) => never,
-        never = serve_all(term, &claims, &addresses) => never,
+        never = serve_all(term, &ip_claims, &addresses) => never,
     }
 }
 
-async fn serve_all(term: &Term<'_>, claims: &Mirror<Arc<Ipam>>, addresses: &Mirror<Arc<Ipam>>) -> Infallible {
-    tokio::join!(claims.synced(), addresses.synced(), term.clusters.synced());
-    let wakeups = Wakeups::paced(Duration::from_millis(200)).on(claims.changes()).on(addresses.changes());
-    let mut wakeups = wakeups.on(term.clusters.changes()).on(term.directory.pool_changes()).on(term.ledger.changes());
+async fn serve_all(term: &Term<'_>, ip_claims: &Cache<Arc<Ipam>>, addresses: &Cache<Arc<Ipam>>) -> Infallible {
+    tokio::join!(ip_claims.synced(), addresses.synced(), term.clusters.synced());
+    let triggers = Triggers::paced(Duration::from_millis(200)).on(ip_claims.changes()).on(addresses.changes());
+    let mut triggers = triggers.on(term.clusters.changes()).on(term.caches.pool_changes()).on(term.ledger.changes());
     // A try that fails has written the ledger, which wakes this loop. So each claim has a back-off of its own.
     let mut failing = BTreeMap::<Text, (Instant, Backoff)>::new();
     loop {
-        let (mut all, pools) = (claims.all(), &*term.directory.pools());
+        let (mut all, pools) = (ip_claims.all(), &*term.caches.pools());
         // Whoever has waited longest is first in line for a freed address.
-        all.sort_by_key(|claim| claim.metadata.creation_timestamp.clone());
+        all.sort_by_key(|ip_claim| ip_claim.metadata.creation_timestamp.clone());
         term.engine.set_addressed(machines_of(&all, &addresses.now()));
         let round = Round::default();
-        let step = async |claim: Arc<Ipam>| {
-            let (meta, before) = (&claim.metadata, failing.get(&claim.metadata.uid).copied());
+        let step = async |ip_claim: Arc<Ipam>| {
+            let (meta, before) = (&ip_claim.metadata, failing.get(&ip_claim.metadata.uid).copied());
             if let Some(waiting) = before.filter(|(next, _)| Instant::now() < *next) {
                 return Some((meta.uid.clone(), waiting));
             }
             let address = addresses.now().get(&meta.namespace, &meta.name).cloned();
             let (job, mut backoff) =
-                (Job { term, pools, claim: &claim }, before.map(|(_, backoff)| backoff).unwrap_or_default());
+                (Job { term, pools, ip_claim: &ip_claim }, before.map(|(_, backoff)| backoff).unwrap_or_default());
             let Some(result) = round.run(&meta.namespace, job.run(address.as_deref())).await else {
                 return before.map(|before| (meta.uid.clone(), before));
             };
-            let failed = term.went_wrong("serve a claim", meta, result);
+            let failed = term.should_retry("serve a claim", meta, result);
             failed.then(|| (meta.uid.clone(), (Instant::now() + backoff.next(RETRY_LIMIT), backoff)))
         };
         failing = stream::iter(all).map(step).buffered(AT_ONCE).filter_map(async |retry| retry).collect().await;
         let mut failed = !failing.is_empty();
         for Ipam { metadata, .. } in addresses.all().iter().map(|address| &**address) {
-            if metadata.deletion_timestamp.is_some() && claims.now().get(&metadata.namespace, &metadata.name).is_none()
+            if metadata.deletion_timestamp.is_some()
+                && ip_claims.now().get(&metadata.namespace, &metadata.name).is_none()
             {
                 let result = round.run(&metadata.namespace, let_go(term, metadata)).await;
-                failed |= term.went_wrong("let an address go", metadata, result.unwrap_or(Ok(())));
+                failed |= term.should_retry("let an address go", metadata, result.unwrap_or(Ok(())));
             }
         }
         // No watch here tells of a namespace's new labels, which may let a refused claim in.
-        wakeups.wait(failed, round.pause(Duration::from_secs(10))).await;
+        triggers.wait(failed, round.pause(Duration::from_secs(10))).await;
     }
 }
 
 /// The Machines whose claims have addresses. A claim's owner is the Machine, or a provider's object of the same name.
-fn machines_of(claims: &[Arc<Ipam>], addresses: &Mirrored<Arc<Ipam>>) -> BTreeSet<HolderKey> {
-    let served =
-        claims.iter().map(|claim| &claim.metadata).filter(|meta| addresses.get(&meta.namespace, &meta.name).is_some());
+fn machines_of(ip_claims: &[Arc<Ipam>], addresses: &CacheState<Arc<Ipam>>) -> BTreeSet<HolderKey> {
+    let served = ip_claims
+        .iter()
+        .map(|ip_claim| &ip_claim.metadata)
+        .filter(|meta| addresses.get(&meta.namespace, &meta.name).is_some());
     let owners =
         served.flat_map(|meta| meta.owner_references.iter().flatten().map(move |owner| (&meta.namespace, &owner.name)));
     owners.map(|(namespace, name)| HolderKey::new(Kind::MACHINE, namespace, name)).collect()
@@ -100,32 +103,32 @@ fn unserved(refusal: Refusal) -> Unserved {
 struct Job<'a> {
     term: &'a Term<'a>,
     pools: &'a Pools,
-    claim: &'a Ipam,
+    ip_claim: &'a Ipam,
 }
 
 impl Job<'_> {
     fn scope(&self) -> Scope {
-        Scope::within(capi::IP_ADDRESS.resource, &self.claim.metadata.namespace)
+        Scope::within(capi::IP_ADDRESS.resource, &self.ip_claim.metadata.namespace)
     }
 
     fn key(&self) -> PoolKey {
-        PoolKey { kind: PoolKind::Ip, name: self.claim.pool().cloned().unwrap_or_default() }
+        PoolKey { kind: PoolKind::Ip, name: self.ip_claim.pool().cloned().unwrap_or_default() }
     }
 
     async fn read_address(&self) -> Result<Option<Ipam>, ApiError> {
         Ok(self
             .term
             .cluster
-            .get(self.scope(), &self.claim.metadata.name)
+            .get(self.scope(), &self.ip_claim.metadata.name)
             .await?
             .map(|json| Ipam::read(&json))
             .transpose()?)
     }
 
     async fn run(&self, address: Option<&Ipam>) -> Result<(), ApiError> {
-        let (cluster, meta) = (self.term.cluster, &self.claim.metadata);
+        let (cluster, meta) = (self.term.cluster, &self.ip_claim.metadata);
         let paused = |name| self.term.clusters.now().get(&meta.namespace, name).map(|cluster| cluster.paused);
-        let paused = self.claim.cluster().map_or(Some(false), paused);
+        let paused = self.ip_claim.cluster().map_or(Some(false), paused);
         if paused == Some(true) || meta.annotation(capi::PAUSED).is_some() {
             return Ok(());
         }
@@ -149,7 +152,7 @@ impl Job<'_> {
             }
             Err(error) => return Err(error.clone()),
         };
-        if let Some(patch) = self.claim.status_patch(&shown) {
+        if let Some(patch) = self.ip_claim.status_patch(&shown) {
             cluster.edit(capi::CLAIM, &meta, patch).await?;
         }
         outcome.map(drop)
@@ -157,17 +160,17 @@ impl Job<'_> {
 
     /// A stale claim must not take the address of its successor. A restored address has no owner to tell by.
     async fn owns(&self, address: &Ipam) -> Result<bool, ApiError> {
-        let meta = &self.claim.metadata;
+        let meta = &self.ip_claim.metadata;
         if let Some(owner) = address.metadata.controller() {
             return Ok(owner.uid == meta.uid);
         }
         let now = self.term.cluster.get(Scope::within(capi::CLAIM, &meta.namespace), &meta.name).await?;
         let is_current = now.map(|json| Ipam::read(&json)).transpose()?.is_some_and(|now| now.metadata.uid == meta.uid);
-        Ok(is_current && address.pool() == self.claim.pool())
+        Ok(is_current && address.pool() == self.ip_claim.pool())
     }
 
     async fn release(&self) -> Result<(), ApiError> {
-        let (cluster, meta) = (self.term.cluster, &self.claim.metadata);
+        let (cluster, meta) = (self.term.cluster, &self.ip_claim.metadata);
         if !meta.has_finalizer(RELEASE) {
             return Ok(());
         }
@@ -184,7 +187,7 @@ impl Job<'_> {
 
     /// Takes up an address that exists, which after a move or a restore has other owners, or none.
     async fn keep(&self, address: &Ipam) -> Result<Result<(), Unserved>, ApiError> {
-        if address.pool() != self.claim.pool() {
+        if address.pool() != self.ip_claim.pool() {
             return Ok(Err(("AllocationFailed", "an IPAddress of this name exists, from another pool".to_owned())));
         }
         let (cluster, mut meta) = (self.term.cluster, address.metadata.clone());
@@ -194,12 +197,12 @@ impl Job<'_> {
             .filter(|pool| pool.meta.deletion_timestamp.is_none())
             .map(|pool| &pool.meta.uid);
         let owns = |uid: &Text| address.metadata.owner_references.iter().flatten().any(|owner| owner.uid == *uid);
-        if !owns(&self.claim.metadata.uid) || pool.is_some_and(|uid| !owns(uid)) {
+        if !owns(&self.ip_claim.metadata.uid) || pool.is_some_and(|uid| !owns(uid)) {
             meta = cluster
                 .edit(
                     capi::IP_ADDRESS.resource,
                     &meta,
-                    json!({"metadata": {"ownerReferences": self.claim.owners(pool)}}),
+                    json!({"metadata": {"ownerReferences": self.ip_claim.owners(pool)}}),
                 )
                 .await?;
         }
@@ -214,9 +217,9 @@ impl Job<'_> {
         let Some((pool, object)) = catalog.ips.iter().find(|pool| pool.key == key).zip(self.pools.get(&key)) else {
             return Ok(Err(("PoolNotReady", format!("{key} does not exist, or is invalid"))));
         };
-        let labels = term.directory.namespace(&self.claim.metadata.namespace).unwrap_or_default();
+        let labels = term.caches.namespace(&self.ip_claim.metadata.namespace).unwrap_or_default();
         // A claim names its pool, so the namespace's say about unasked picks does not apply.
-        let (new, namespace) = (&self.claim.workload(pool), &Namespace { labels, ..Namespace::default() });
+        let (new, namespace) = (&self.ip_claim.workload(pool), &Namespace { labels, ..Namespace::default() });
         let deadline = Instant::now() + ASSIGN_LIMIT;
         let admission =
             Admission { new, old: None, namespace, catalog, dry_run: true, deadline, max_waiting: usize::MAX };
@@ -226,14 +229,14 @@ impl Job<'_> {
             let unselected = || {
                 (
                     "AllocationFailed",
-                    format!("the selector of {key} does not match the claim {}", quote(&self.claim.metadata.name)),
+                    format!("the selector of {key} does not match the claim {}", quote(&self.ip_claim.metadata.name)),
                 )
             };
             given.map(|address| address.value).ok_or_else(unselected)
         };
         // A claim that goes on waiting costs no call. Anything else rests on a read, as the watch may be behind.
         let forecast = address(true).await.map(drop);
-        if forecast.is_err() && self.claim.status_patch(&forecast).is_none() {
+        if forecast.is_err() && self.ip_claim.status_patch(&forecast).is_none() {
             return Ok(forecast);
         }
         if let Some(existing) = self.read_address().await? {
@@ -244,7 +247,7 @@ impl Job<'_> {
             Ok(_) if Instant::now() > deadline => Err(ApiError::Timeout(ASSIGN_LIMIT)),
             Ok(address) => term
                 .cluster
-                .create(self.scope(), &self.claim.answer(address, pool, &object.meta.uid))
+                .create(self.scope(), &self.ip_claim.answer(address, pool, &object.meta.uid))
                 .await
                 .map(|_| Ok(())),
             Err(why) => Ok(Err(why)),

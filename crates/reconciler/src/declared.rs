@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use berth_api::crds::pools::{self, PoolObject};
 use berth_api::{Head, Resource};
-use berth_cluster::{ApiError, Mirror, PatchKind, Scope, Subject, Wakeups};
+use berth_cluster::{ApiError, Cache, PatchKind, Scope, Subject, Triggers};
 use berth_core::{PoolKey, Text};
 use k8s_openapi::api::core::v1::ConfigMap;
 use serde_json::{Value, json};
@@ -40,13 +40,13 @@ fn specs(json: &str) -> Result<BTreeMap<PoolKey, Value>, String> {
 
 pub(crate) async fn run(term: &Term<'_>) -> Infallible {
     let Some(name) = &term.options.pools_config_map else { return std::future::pending().await };
-    let (mirror, scope) = (Mirror::default(), Scope::within(Resource::CONFIG_MAP, &term.options.namespace).named(name));
+    let (cache, scope) = (Cache::default(), Scope::within(Resource::CONFIG_MAP, &term.options.namespace).named(name));
     let steps = async {
-        let mut wakeups =
-            Wakeups::paced(Duration::from_millis(100)).on(mirror.changes()).on(term.directory.pool_changes());
+        let mut triggers =
+            Triggers::paced(Duration::from_millis(100)).on(cache.changes()).on(term.caches.pool_changes());
         let mut applied = Applied::new();
         loop {
-            let (declared, mut failed): (Option<Declared>, _) = (mirror.now().items.values().next().cloned(), false);
+            let (declared, mut failed): (Option<Declared>, _) = (cache.now().items.values().next().cloned(), false);
             if let Some(declared) = &declared {
                 for problem in converge(term, declared, &mut applied).await {
                     tracing::warn!(problem, "cannot apply the declared pools; retrying");
@@ -54,13 +54,13 @@ pub(crate) async fn run(term: &Term<'_>) -> Infallible {
                     failed = true;
                 }
             }
-            wakeups.wait(failed, term.options.resync).await;
+            triggers.wait(failed, term.options.resync).await;
         }
     };
     let read =
         |meta: &_, json: &str| Some(Declared { source: Subject::of(Resource::CONFIG_MAP, meta), specs: specs(json) });
     tokio::select! {
-        never = mirror.follow(term.cluster, scope, read) => never,
+        never = cache.follow(term.cluster, scope, read) => never,
         never = steps => never,
     }
 }
@@ -71,7 +71,7 @@ async fn converge(term: &Term<'_>, Declared { source, specs }: &Declared, applie
         Ok(specs) => specs,
         Err(why) => return vec![format!("{KEY}: {why}")],
     };
-    let (pools, mut problems) = (term.directory.pools(), Vec::new());
+    let (pools, mut problems) = (term.caches.pools(), Vec::new());
     for (key, spec) in specs {
         let object = json!({
             "apiVersion": "berth.dev/v1", "kind": key.kind.as_str(),

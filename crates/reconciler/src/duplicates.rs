@@ -5,7 +5,7 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use berth_cluster::Subject;
-use berth_core::{Entry, Holder, Kind, Locator, Role, Sighting, Text, Value};
+use berth_core::{Entry, Holder, Kind, Locator, Observed, Role, Text, Value};
 
 use crate::Term;
 use crate::engine::World;
@@ -34,14 +34,14 @@ impl Carrier {
 /// `all` are the value's entries. A pod that has one of them does not also carry the value for a VM.
 fn carrier(term: &Term<'_>, value: &Value, entry: &Entry, all: &[Entry]) -> Option<Carrier> {
     let (key, catalog, namespace) = (entry.holder.key(), term.catalog(), term.namespace(&entry.holder.namespace));
-    term.engine.sightings(&key, |sightings| {
-        let locator = Locator::new(&catalog, &namespace, &key, sightings);
+    term.engine.observations(&key, |observations| {
+        let locator = Locator::new(&catalog, &namespace, &key, observations);
         let is_own =
-            |object: &&Sighting| object.key() == key || all.iter().all(|other| !other.holder.is(&object.holder));
-        let carries = |object: &&Sighting| locator.find(object, value, &entry.slot).is_some();
-        let carrying: Vec<&Sighting> = sightings.iter().copied().filter(is_own).filter(carries).collect();
-        let running = carrying.iter().any(|sighting| sighting.role != Role::Spec && sighting.kind != Kind::VM);
-        let migrations = sightings.iter().flat_map(|sighting| sighting.migrations.iter().cloned()).collect();
+            |object: &&Observed| object.key() == key || all.iter().all(|other| !other.holder.is(&object.holder));
+        let carries = |object: &&Observed| locator.find(object, value, &entry.slot).is_some();
+        let carrying: Vec<&Observed> = observations.iter().copied().filter(is_own).filter(carries).collect();
+        let running = carrying.iter().any(|observed| observed.role != Role::Spec && observed.kind != Kind::VM);
+        let migrations = observations.iter().flat_map(|observed| observed.migrations.iter().cloned()).collect();
         (!carrying.is_empty()).then(|| Carrier { entry: entry.clone(), running, migrations })
     })
 }

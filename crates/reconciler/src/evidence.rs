@@ -8,7 +8,8 @@ use berth_api::kinds::pod::{POD, STATEFUL_SET};
 use berth_api::kinds::{ADAPTERS, Adapter, kubevirt};
 use berth_cluster::{ApiError, Scope, Subject};
 use berth_core::{
-    Action, Catalog, Holder, HolderKey, Kind, Labels, Line, Locator, Origin, Reason, Sighting, Space, State, Value,
+    Action, Catalog, Holder, HolderKey, Kind, Labels, Locator, Observed, Origin, Reason, Space, State, StoredEntry,
+    Value,
 };
 use futures::{StreamExt, stream};
 
@@ -30,17 +31,17 @@ fn own_adapters(holder: &Kind) -> impl Iterator<Item = &'static Adapter> {
 }
 
 impl Term<'_> {
-    async fn get(&self, adapter: &Adapter, key: &HolderKey) -> Result<Option<Sighting>, ApiError> {
+    async fn get(&self, adapter: &Adapter, key: &HolderKey) -> Result<Option<Observed>, ApiError> {
         let Some(name) = key.name.exact() else { return Ok(None) };
         let json = self.cluster.get(Scope::within(adapter.resource, &key.namespace), name).await?;
         Ok(json.map(|json| adapter.sight(&json)).transpose()?.and_then(|seen| seen.sighting))
     }
 
     /// Whether the object is new, and has all that was picked for it. It then only confirms, and nothing else bears on that.
-    fn is_newcomer(&self, key: &HolderKey, object: &Sighting) -> bool {
+    fn is_newcomer(&self, key: &HolderKey, object: &Observed) -> bool {
         let (catalog, namespace) = (self.catalog(), self.namespace(&key.namespace));
         let locator = Locator::new(&catalog, &namespace, key, &[object]);
-        let confirms = |line: &Line<'_>| {
+        let confirms = |line: &StoredEntry<'_>| {
             line.entry.state == State::Pending(Origin::Picked)
                 && locator.find(object, &line.value(), &line.entry.slot).is_some()
         };
@@ -54,30 +55,30 @@ impl Term<'_> {
     }
 
     /// The objects that the holder's name leads to, and whether they are all that needs to be read.
-    async fn named(&self, key: HolderKey) -> Result<(Vec<Sighting>, bool), ApiError> {
-        let mut sightings = Vec::new();
+    async fn named(&self, key: HolderKey) -> Result<(Vec<Observed>, bool), ApiError> {
+        let mut observations = Vec::new();
         for adapter in own_adapters(&key.kind) {
-            sightings.extend(self.get(adapter, &key).await?);
-            if matches!(&sightings[..], [object] if self.is_newcomer(&key, object)) {
-                return Ok((sightings, true));
+            observations.extend(self.get(adapter, &key).await?);
+            if matches!(&observations[..], [object] if self.is_newcomer(&key, object)) {
+                return Ok((observations, true));
             }
         }
-        if let Some(guest) = sightings.iter().find_map(Sighting::guest_key) {
-            sightings.extend(self.get(&VMI, &guest).await?);
+        if let Some(guest) = observations.iter().find_map(Observed::guest_key) {
+            observations.extend(self.get(&VMI, &guest).await?);
         }
-        let sticky = sightings.iter().any(|pod| pod.holder.kind == Kind::STATEFUL_SET)
+        let sticky = observations.iter().any(|pod| pod.holder.kind == Kind::STATEFUL_SET)
             || self.ledger.read(|index| index.lines_of(&key).any(|line| line.entry.holder.kind == Kind::STATEFUL_SET));
         if let Some((set, _)) = key.ordinal().filter(|_| sticky) {
-            sightings.extend(self.get(&STATEFUL_SET, &set).await?);
+            observations.extend(self.get(&STATEFUL_SET, &set).await?);
         }
-        Ok((sightings, false))
+        Ok((observations, false))
     }
 
     /// Tells why Berth chose a confirmed seat's domain. At admission there was no object yet to tell it of.
     fn explain(&self, value: &Value, holder: &Holder) {
         let Space::Seat { pool, domain } = &value.space else { return };
-        let why = self.engine.sightings(&holder.key(), |sightings| {
-            let mut placed = sightings.iter().filter_map(|sighting| sighting.placed.as_deref());
+        let why = self.engine.observations(&holder.key(), |observations| {
+            let mut placed = observations.iter().filter_map(|observed| observed.placed.as_deref());
             placed.find(|placed| placed.zone == *domain && !placed.why.is_empty()).map(|placed| placed.why.to_string())
         });
         if let Some((subject, why)) = Subject::holder(holder).zip(why) {
@@ -87,7 +88,7 @@ impl Term<'_> {
     }
 
     /// What no name leads to: the objects of nameless holders, and launcher pods.
-    async fn unnamed(&self, keys: &[HolderKey]) -> Result<Vec<Sighting>, ApiError> {
+    async fn unnamed(&self, keys: &[HolderKey]) -> Result<Vec<Observed>, ApiError> {
         let Some(HolderKey { kind, namespace, .. }) = keys.first() else { return Ok(Vec::new()) };
         let scope = |adapter: &'static Adapter| (adapter, Scope::within(adapter.resource, namespace));
         let mut lists = Vec::new();
@@ -97,26 +98,26 @@ impl Term<'_> {
         if *kind == Kind::VM {
             lists.push((&POD, scope(&POD).1.labelled(kubevirt::LAUNCHER)));
         }
-        let (mut sightings, mut unreadable) = (Vec::new(), None);
+        let (mut observations, mut unreadable) = (Vec::new(), None);
         for (adapter, scope) in lists {
-            let wanted = |sighting: &Sighting| keys.iter().any(|key| sighting.also_bears_on(key));
+            let wanted = |observed: &Observed| keys.iter().any(|key| observed.also_bears_on(key));
             let each = |json: &str| match adapter.sight(json) {
-                Ok(seen) => sightings.extend(seen.sighting.filter(wanted)),
+                Ok(seen) => observations.extend(seen.sighting.filter(wanted)),
                 Err(error) => unreadable = Some(error),
             };
             self.cluster.list(&scope, each).await?;
         }
-        unreadable.map_or(Ok(sightings), |error| Err(error.into()))
+        unreadable.map_or(Ok(observations), |error| Err(error.into()))
     }
 }
 
 impl World for Term<'_> {
     fn catalog(&self) -> Arc<Catalog> {
-        self.directory.pools().catalog.clone()
+        self.caches.pools().catalog.clone()
     }
 
     fn namespace(&self, name: &str) -> Labels {
-        self.directory.namespace(name).unwrap_or_default()
+        self.caches.namespace(name).unwrap_or_default()
     }
 
     fn knows(&self, holder: &Kind) -> bool {
@@ -125,13 +126,13 @@ impl World for Term<'_> {
         own_adapters(holder).next().is_some() && adapters.all(|adapter| self.sources.has_listed(adapter))
     }
 
-    async fn read(&self, keys: &[HolderKey]) -> Vec<Result<Vec<Sighting>, ApiError>> {
+    async fn read(&self, keys: &[HolderKey]) -> Vec<Result<Vec<Observed>, ApiError>> {
         let named: Vec<_> = stream::iter(keys.to_vec()).map(|key| self.named(key)).buffered(READERS).collect().await;
         // Launcher pods come last, as values pass to them last.
         let open = keys.iter().zip(&named).filter(|(_, named)| matches!(named, Ok((_, false))));
         let unnamed = self.unnamed(&Vec::from_iter(open.map(|(key, _)| key.clone()))).await;
-        let join = |(key, named): (&HolderKey, Result<(Vec<Sighting>, bool), ApiError>)| {
-            let bears = |sighting: &&Sighting| sighting.also_bears_on(key);
+        let join = |(key, named): (&HolderKey, Result<(Vec<Observed>, bool), ApiError>)| {
+            let bears = |observed: &&Observed| observed.also_bears_on(key);
             Ok(named?
                 .0
                 .into_iter()

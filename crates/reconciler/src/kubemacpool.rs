@@ -6,7 +6,7 @@ use std::time::Duration;
 use berth_api::Meta;
 use berth_api::kinds::kubemacpool::FINALIZER;
 use berth_api::kinds::kubevirt::VM;
-use berth_cluster::Wakeups;
+use berth_cluster::Triggers;
 
 use crate::Term;
 
@@ -15,13 +15,13 @@ pub(crate) fn stranded(vm: &Meta, _: &str) -> Option<Meta> {
 }
 
 pub(crate) async fn run(term: &Term<'_>) -> Infallible {
-    let mut wakeups = Wakeups::paced(Duration::from_millis(200)).on(term.stranded.changes());
+    let mut triggers = Triggers::paced(Duration::from_millis(200)).on(term.stranded.changes());
     loop {
         let mut failed = false;
         for vm in term.stranded.all() {
             let removed = term.cluster.set_finalizer(VM.resource, &vm, FINALIZER, false).await;
-            failed |= term.went_wrong("remove KubeMacPool's finalizer", &vm, removed);
+            failed |= term.should_retry("remove KubeMacPool's finalizer", &vm, removed);
         }
-        wakeups.wait(failed, term.options.resync).await;
+        triggers.wait(failed, term.options.resync).await;
     }
 }

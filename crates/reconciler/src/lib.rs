@@ -9,6 +9,7 @@
 mod addresses;
 mod adoption;
 mod claims;
+mod compat;
 mod declared;
 mod domains;
 mod duplicates;
@@ -27,7 +28,7 @@ use std::time::Duration;
 
 use berth_api::Meta;
 use berth_api::kinds::capi::{self, WorkloadCluster};
-use berth_cluster::{ApiError, Cluster, Directory, Events, Metrics, Mirror};
+use berth_cluster::{ApiError, Cache, Caches, Cluster, Events, Metrics};
 use berth_core::IpRange;
 use berth_ledger::{Ledger, LedgerMetrics};
 use futures::FutureExt;
@@ -73,20 +74,20 @@ struct Term<'a> {
     metrics: &'a ReconcilerMetrics,
     ledger: Arc<Ledger>,
     engine: Engine,
-    directory: Directory,
+    caches: Caches,
     sources: Sources,
     adoption: Adoption,
     events: Events,
-    clusters: Mirror<WorkloadCluster>,
+    clusters: Cache<WorkloadCluster>,
     attempts: Attempts,
     guests: Guests,
     /// VMs that are being deleted and still have KubeMacPool's finalizer.
-    stranded: Mirror<Meta>,
+    stranded: Cache<Meta>,
 }
 
 impl Term<'_> {
     /// Whether a step on an object is to be tried again. A conflict is no cause for a warning.
-    fn went_wrong<T>(&self, step: &str, object: &Meta, result: Result<T, ApiError>) -> bool {
+    fn should_retry<T>(&self, step: &str, object: &Meta, result: Result<T, ApiError>) -> bool {
         let Err(error) = result else { return false };
         if !error.is_conflict_on(&object.name) {
             self.metrics.errors.inc();
@@ -143,17 +144,17 @@ impl Reconciler {
             metrics: &self.metrics,
             engine: Engine::new(ledger.clone(), self.options.hold),
             ledger,
-            directory: Directory::default(),
+            caches: Caches::default(),
             sources: Sources::default(),
             adoption: Adoption::default(),
             events: Events::default(),
-            clusters: Mirror::default(),
+            clusters: Cache::default(),
             attempts: Attempts::default(),
             guests: Guests::default(),
-            stranded: Mirror::default(),
+            stranded: Cache::default(),
         };
         let informed = async {
-            term.directory.synced().await;
+            term.caches.synced().await;
             let _ = term.ledger.changes().wait_for(|synced| *synced).await;
             run_all(vec![
                 term.engine.run(term).boxed_local(),
@@ -171,7 +172,7 @@ impl Reconciler {
         };
         run_all(vec![
             term.ledger.run(cluster).boxed_local(),
-            term.directory.follow(cluster, &self.options.webhook_config).boxed_local(),
+            term.caches.follow(cluster, &self.options.webhook_config).boxed_local(),
             term.events.send(cluster, "berth-reconciler").boxed_local(),
             term.clusters
                 .follow(cluster, capi::CLUSTER.into(), |meta, json| Some(WorkloadCluster::read(meta, json)))

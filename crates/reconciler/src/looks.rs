@@ -63,7 +63,7 @@ impl<T: PartialEq> Looks<T> {
             let Some(result) = round.run(&key.0, look(&key)).await else {
                 return (key, Look { cause, next: None, put_off: true, backoff });
             };
-            let failed = term.went_wrong(step, &meta, result);
+            let failed = term.should_retry(step, &meta, result);
             let next = Some(Instant::now() + backoff.next(if failed { AFTER_ERROR } else { term.options.resync }));
             (key, Look { cause, next, put_off: false, backoff })
         };

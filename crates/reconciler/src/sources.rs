@@ -6,12 +6,12 @@ use std::sync::Arc;
 
 use berth_api::attempt::Attempt;
 use berth_api::kinds::capi::MACHINE;
-use berth_api::kinds::capi::linked_machine::Follower;
-use berth_api::kinds::kubevirt::report::Shown;
+use berth_api::kinds::capi::linked_machine::LinkedMachine;
+use berth_api::kinds::kubevirt::report::VmAddresses;
 use berth_api::kinds::kubevirt::{VM, VMI, report};
-use berth_api::kinds::{ADAPTERS, Adapter, Seen, cloudstack};
+use berth_api::kinds::{ADAPTERS, Adapter, Parsed, cloudstack};
 use berth_api::{Meta, Resource, attempt};
-use berth_cluster::{Event, Mirror, Subject, follow};
+use berth_cluster::{Cache, Event, Subject, follow};
 use berth_core::Text;
 use tokio::sync::watch;
 
@@ -57,13 +57,13 @@ fn share(term: &Term<'_>, adapter: &Adapter, event: Event<(&Meta, &str)>, zoned:
     if adapter.resource == VM.resource {
         term.stranded.observe(event, kubemacpool::stranded);
         term.attempts.vms.observe(event, |meta, json| zoned.then(|| Attempt::of_vm(meta, json))?.map(Arc::new));
-        term.guests.vms.observe(event, |meta, json| Some(Shown::read(meta, json)));
+        term.guests.vms.observe(event, |meta, json| Some(VmAddresses::read(meta, json)));
         term.guests.touched.observe(event);
     } else if adapter.resource == VMI.resource {
         term.guests.reports.observe(event, |_, json| report::read(json).map(Arc::new));
         term.guests.touched.observe(event);
     } else if adapter.resource == MACHINE.resource {
-        term.guests.followers.observe(event, |meta, json| Follower::read(meta, json).map(Arc::new));
+        term.guests.linked_machines.observe(event, |meta, json| LinkedMachine::read(meta, json).map(Arc::new));
         term.attempts.machines.observe(event, |meta, json| Attempt::of_machine(meta, json).map(Arc::new));
     } else if adapter.resource == cloudstack::MACHINE.resource {
         term.attempts.cloud_stack.observe(event, attempt::cloud_stack_state);
@@ -71,10 +71,10 @@ fn share(term: &Term<'_>, adapter: &Adapter, event: Event<(&Meta, &str)>, zoned:
 }
 
 /// Raises one Event for each object that may hide values. `told` has the UIDs of those that have had theirs.
-fn tell_unread(term: &Term<'_>, adapter: &Adapter, told: &Mirror<Text>, event: Event<&Seen>) {
+fn tell_unread(term: &Term<'_>, adapter: &Adapter, told: &Cache<Text>, event: Event<&Parsed>) {
     let (mut uid, key) = (None, event.view(|seen| (&seen.meta, "")));
-    if let Event::Listed(Seen { meta, unread: Some(why), .. }) | Event::Applied(Seen { meta, unread: Some(why), .. }) =
-        event
+    if let Event::Listed(Parsed { meta, unread: Some(why), .. })
+    | Event::Applied(Parsed { meta, unread: Some(why), .. }) = event
     {
         uid = Some(&meta.uid);
         if told.now().get(&meta.namespace, &meta.name) != uid {
@@ -88,7 +88,7 @@ fn tell_unread(term: &Term<'_>, adapter: &Adapter, told: &Mirror<Text>, event: E
 async fn feed(term: &Term<'_>, adapter: &'static Adapter) -> Infallible {
     let (kind, scope) = (&adapter.holder, adapter.resource.into());
     let warn = |error: &_| tracing::warn!(%kind, %error, "skipping an object whose metadata cannot be read");
-    let (mut wanted, unread) = (term.sources.wanted.subscribe(), Mirror::default());
+    let (mut wanted, unread) = (term.sources.wanted.subscribe(), Cache::default());
     let _ = wanted.wait_for(|request| *request > 0).await;
     loop {
         let request = *wanted.borrow_and_update();
@@ -97,11 +97,11 @@ async fn feed(term: &Term<'_>, adapter: &'static Adapter) -> Infallible {
                 return;
             };
             tell_unread(term, adapter, &unread, seen.view(|(seen, _)| seen));
-            let has_zone = |(seen, _): &(Seen, &str)| seen.sighting.as_ref().is_some_and(|own| own.placed.is_some());
+            let has_zone = |(seen, _): &(Parsed, &str)| seen.sighting.as_ref().is_some_and(|own| own.placed.is_some());
             let zoned = matches!(seen.view(has_zone), Event::Listed(true) | Event::Applied(true));
             share(term, adapter, seen.view(|(seen, json)| (&seen.meta, *json)), zoned);
-            let keyed = |(Seen { meta, sighting, .. }, _)| {
-                Some((ObjectKey::new(kind.clone(), &meta.namespace, &meta.name), sighting))
+            let keyed = |(Parsed { meta, sighting: observed, .. }, _)| {
+                Some((ObjectKey::new(kind.clone(), &meta.namespace, &meta.name), observed))
             };
             seen.read(keyed).into_iter().for_each(|event| term.engine.observe(kind, event));
             if let Event::ListEnds(_) = event {

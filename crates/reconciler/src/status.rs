@@ -20,7 +20,7 @@ pub(crate) async fn run(term: &Term<'_>) -> Infallible {
     let (mut reported, mut usages) = (BTreeSet::<PoolKey>::new(), Vec::new());
     let (mut counted, mut oldest, mut seats) = (None, None, Default::default());
     loop {
-        let pools = term.directory.pools();
+        let pools = term.caches.pools();
         // Counting reads every entry, so an idle ledger is not counted again.
         if entries.borrow_and_update().has_changed()
             || counted.as_ref() != Some(&pools.catalog)
@@ -95,7 +95,7 @@ fn deliverability(term: &Term<'_>, object: &PoolObject) -> Option<Condition> {
     let Ok(AnyPool::Addresses(pool)) = &object.pool else { return None };
     let networks =
         Some(&pool.gives.networks).filter(|networks| object.key.kind == PoolKind::Ip && !networks.is_empty())?;
-    match term.directory.obstacle(networks) {
+    match term.caches.undeliverable(networks) {
         Some(Ok(())) => {
             let route = if pool.gives.default_route { "; defaultRoute fails in Multus 4.2.2 to 4.3.0" } else { "" };
             Some(condition(object, DELIVERABLE, true, "Static", format!("its networks take a static address{route}")))
@@ -147,5 +147,5 @@ async fn report(
         return false;
     }
     let written = term.cluster.edit(pools::resource(object.key.kind), &object.meta, json!({"status": status})).await;
-    term.went_wrong("write a pool's status", &object.meta, written)
+    term.should_retry("write a pool's status", &object.meta, written)
 }

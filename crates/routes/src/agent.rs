@@ -5,7 +5,7 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use berth_api::{Head, Resource};
-use berth_cluster::{ApiError, Cluster, Events, Metrics, Mirror, Wakeups};
+use berth_cluster::{ApiError, Cache, Cluster, Events, Metrics, Triggers};
 use berth_core::quote;
 use ipnet::IpNet;
 use parking_lot::Mutex;
@@ -90,7 +90,7 @@ impl Agent {
 
     /// Dropping the future leaves the routes as they are.
     pub async fn run(&self, cluster: &Cluster, table: &impl Table) -> Infallible {
-        let (nodes, events, condition) = (Mirror::default(), Events::default(), watch::Sender::default());
+        let (nodes, events, condition) = (Cache::default(), Events::default(), watch::Sender::default());
         tokio::select! {
             never = nodes.follow(cluster, Resource::NODE.into(), Peer::read) => never,
             never = events.send(cluster, "berth-routes") => never,
@@ -102,12 +102,12 @@ impl Agent {
     async fn passes(
         &self,
         table: &impl Table,
-        nodes: &Mirror<Peer>,
+        nodes: &Cache<Peer>,
         events: &Events,
         condition: &watch::Sender<Condition>,
     ) -> Infallible {
         nodes.synced().await;
-        let mut wakeups = Wakeups::paced(PACE).on(nodes.changes()).on(table.changes());
+        let mut triggers = Triggers::paced(PACE).on(nodes.changes()).on(table.changes());
         let (mut retries, mut reporter) =
             (Retries::default(), Reporter { metrics: &self.metrics, events, known: BTreeSet::new() });
         loop {
@@ -128,7 +128,7 @@ impl Agent {
             };
             let result: Result<bool, AgentError> = pass.await;
             let due = retries.next().map_or(self.options.resync, |next| next.saturating_duration_since(Instant::now()));
-            wakeups
+            triggers
                 .wait(self.note(&result), if matches!(result, Ok(true)) { PACE } else { due.min(self.options.resync) })
                 .await;
         }
@@ -150,7 +150,7 @@ impl Agent {
 
     /// Apart from the passes, so that a slow API server delays no route.
     async fn keep_condition(&self, cluster: &Cluster, condition: &watch::Sender<Condition>) -> Infallible {
-        let mut wakeups = Wakeups::paced(PACE).on(condition.subscribe());
+        let mut triggers = Triggers::paced(PACE).on(condition.subscribe());
         loop {
             let (now, mut failed) = (condition.borrow().clone().filter(|_| self.options.node_condition), false);
             if let Some((_, outage)) = now.filter(|(shown, outage)| *shown != Some(outage.is_some()))
@@ -159,7 +159,7 @@ impl Agent {
                 tracing::warn!(%error, "cannot set the node's condition; retrying");
                 failed = true;
             }
-            wakeups.wait(failed, self.options.resync).await;
+            triggers.wait(failed, self.options.resync).await;
         }
     }
 }

@@ -19,7 +19,7 @@ use tokio::time::Instant;
 use tracing::Instrument;
 
 use crate::Webhook;
-use crate::door::Visitor;
+use crate::connections::Connection;
 use crate::review::{Answer, Request, response};
 use crate::upload::too_slow;
 
@@ -33,8 +33,10 @@ pub(crate) fn router(webhook: Arc<Webhook>) -> Router {
     // In a task of its own, an admission runs on to its take-back even if the caller hangs up.
     let handler = |route| {
         post(
-            move |State(webhook): State<Arc<Webhook>>, Extension(visitor): Extension<Visitor>, request: HttpRequest| async move {
-                let handled = tokio::spawn(async move { handle(&webhook, route, &visitor, request).await }).await;
+            move |State(webhook): State<Arc<Webhook>>,
+                  Extension(connection): Extension<Connection>,
+                  request: HttpRequest| async move {
+                let handled = tokio::spawn(async move { handle(&webhook, route, &connection, request).await }).await;
                 handled.unwrap_or_else(|_| StatusCode::INTERNAL_SERVER_ERROR.into_response())
             },
         )
@@ -53,11 +55,11 @@ fn budget(query: Option<&str>) -> Duration {
     timeout.saturating_sub(Duration::from_millis(1250)).max(timeout / 2)
 }
 
-async fn handle(webhook: &Webhook, route: Route, visitor: &Visitor, request: HttpRequest) -> Response {
+async fn handle(webhook: &Webhook, route: Route, connection: &Connection, request: HttpRequest) -> Response {
     let started = Instant::now();
     let deadline = started + budget(request.uri().query());
-    visitor.arrive();
-    let body = tokio::time::timeout_at(deadline, webhook.uploads.read(visitor.peer, request.into_body())).await;
+    connection.arrive();
+    let body = tokio::time::timeout_at(deadline, webhook.uploads.read(connection.peer, request.into_body())).await;
     let body = body.unwrap_or_else(|_| Err(too_slow()));
     let request = body
         .as_ref()
@@ -66,7 +68,7 @@ async fn handle(webhook: &Webhook, route: Route, visitor: &Visitor, request: Htt
     let (status, uid, kind, answer) = match &request {
         Ok(request) => {
             let answer =
-                visitor.serve(in_turn(webhook, request, deadline, review(webhook, route, request, deadline))).await;
+                connection.serve(in_turn(webhook, request, deadline, review(webhook, route, request, deadline))).await;
             (StatusCode::OK, request.uid.as_str(), kind_label(request), answer)
         }
         Err((status, refusal)) => {

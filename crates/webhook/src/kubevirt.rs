@@ -76,7 +76,7 @@ impl Webhook {
             });
         };
         let patch = guest
-            .patch_launcher(pod, &self.directory.pools().catalog)
+            .patch_launcher(pod, &self.caches.pools().catalog)
             .map_err(|why| Refusal::new(Cause::Malformed, why))?;
         Ok(Allowed { patch, warnings: Vec::new() })
     }
@@ -87,7 +87,7 @@ impl Webhook {
             && let Some(vm) =
                 self.cluster.get(Scope::within(VM.resource, &guest.meta().namespace), &guest.meta().name).await?
         {
-            guest.inherit_within(&vm, &self.directory.pools().catalog)?;
+            guest.inherit_within(&vm, &self.caches.pools().catalog)?;
         }
         Ok(guest)
     }

@@ -1,10 +1,10 @@
 //! The admission webhook.
 //!
-//! `door` and `upload` bound what callers can take. `http` turns requests into reviews and answers into responses. `mutate` decides on a workload, through the ledger;
+//! `connections` and `upload` bound what callers can take. `http` turns requests into reviews and answers into responses. `mutate` decides on a workload, through the ledger;
 //! `kubevirt` serves the objects that KubeVirt makes from a VM, without it; `validate` checks a pool. `tls` keeps a
 //! certificate current. Replicas share nothing but the cluster, and all are active.
 
-mod door;
+mod connections;
 mod http;
 mod kubevirt;
 mod metrics;
@@ -20,9 +20,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use berth_api::kinds::kubemacpool::KubeMacPool;
-use berth_cluster::{Cluster, Directory, Events, Lanes, Metrics};
+use berth_cluster::{Caches, Cluster, Events, Metrics, NamespaceLimit};
 use berth_ledger::{Ledger, LedgerMetrics};
-pub use door::{Door, Visitor};
+pub use connections::{Connection, ConnectionLimit};
 pub use tls::{Certificate, TlsError, TlsOptions, TlsVersion};
 
 use crate::metrics::WebhookMetrics;
@@ -57,13 +57,13 @@ pub struct Webhook {
     options: Options,
     cluster: Cluster,
     ledger: Ledger,
-    directory: Directory,
+    caches: Caches,
     events: Events,
     tls: Tls,
     metrics: WebhookMetrics,
     uploads: Uploads,
-    reviews: Lanes,
-    turns: Lanes,
+    reviews: NamespaceLimit,
+    turns: NamespaceLimit,
     draining: AtomicBool,
 }
 
@@ -80,18 +80,18 @@ impl Webhook {
             options,
             cluster,
             ledger: Ledger::new(seed, LedgerMetrics::new(metrics)),
-            directory: Directory::default(),
+            caches: Caches::default(),
             events: Events::default(),
             metrics: own,
             uploads: Uploads::default(),
-            reviews: Lanes::new(MAX_REVIEWS),
-            turns: Lanes::new(1),
+            reviews: NamespaceLimit::new(MAX_REVIEWS),
+            turns: NamespaceLimit::new(1),
             draining: AtomicBool::new(false),
         }))
     }
 
     fn is_synced(&self) -> bool {
-        self.ledger.is_synced() && self.directory.is_synced()
+        self.ledger.is_synced() && self.caches.is_synced()
     }
 
     /// Also updates the gauge that says the same.
@@ -115,9 +115,10 @@ impl Webhook {
     /// Serves until `stop`, then drains.
     pub async fn serve(self: &Arc<Self>, listen: SocketAddr, stop: impl Future<Output = ()>) -> Result<(), ServeError> {
         let handle = axum_server::Handle::new();
-        let acceptor = self.tls.acceptor().acceptor(Door::new(MAX_CONNECTIONS));
-        let server =
-            Door::listen(listen, acceptor).map_err(|error| ServeError::Listen(listen, error))?.handle(handle.clone());
+        let acceptor = self.tls.acceptor().acceptor(ConnectionLimit::new(MAX_CONNECTIONS));
+        let server = ConnectionLimit::listen(listen, acceptor)
+            .map_err(|error| ServeError::Listen(listen, error))?
+            .handle(handle.clone());
         let drain = async {
             stop.await;
             tracing::info!(drain = ?self.options.drain, "draining");
@@ -135,7 +136,7 @@ impl Webhook {
             served = server.serve(http::router(self.clone()).into_make_service()) => served.map_err(|error| ServeError::Listen(listen, error)),
             never = drain => never,
             Some(Err(panic)) = ledger.join_next() => std::panic::resume_unwind(panic.into_panic()),
-            never = self.directory.follow(cluster, config) => match never {},
+            never = self.caches.follow(cluster, config) => match never {},
             never = self.events.send(cluster, "berth-webhook") => match never {},
             never = self.tls.run(cluster, config, listen.ip()) => match never {},
         }

@@ -58,7 +58,7 @@ impl Webhook {
         if let Some(answer) = self.serve_kubevirt(request, &review, new, deadline).await {
             return answer;
         }
-        if is_plugins_affair(&review, &self.directory.pools().catalog) {
+        if is_plugins_affair(&review, &self.caches.pools().catalog) {
             return Ok(Allowed::default());
         }
         // A clone keeps its mark, and shows it again when it is restored from a backup.
@@ -77,10 +77,10 @@ impl Webhook {
         {
             plan.warnings.append(&mut plan.deferred);
         }
-        let obstacles = self.obstacles(&review.new, &plan);
+        let undeliverable_networks = self.undeliverable_networks(&review.new, &plan);
         Ok(Allowed {
             patch: review.patch(&plan.assignment),
-            warnings: plan.warnings.into_iter().chain(obstacles).collect(),
+            warnings: plan.warnings.into_iter().chain(undeliverable_networks).collect(),
         })
     }
 
@@ -93,7 +93,7 @@ impl Webhook {
     ) -> Result<Plan, Refusal> {
         let labels = match new.holder.is_valid() {
             true => {
-                read_by(deadline, "the namespace", self.directory.find_namespace(&self.cluster, &request.namespace))
+                read_by(deadline, "the namespace", self.caches.find_namespace(&self.cluster, &request.namespace))
                     .await?
             }
             false => None,
@@ -101,11 +101,11 @@ impl Webhook {
         let namespace =
             &kubemacpool::namespace(labels.unwrap_or_default(), &new.holder.key().kind, self.options.kubemacpool);
         for workload in [Some(&mut *new), old.as_mut()].into_iter().flatten() {
-            if !self.directory.pools().catalog.macs.is_empty() {
-                read_by(deadline, "the networks", self.directory.mark_unfit(&self.cluster, workload)).await?;
+            if !self.caches.pools().catalog.macs.is_empty() {
+                read_by(deadline, "the networks", self.caches.mark_unfit(&self.cluster, workload)).await?;
             }
         }
-        let (mut changes, began) = (self.directory.pool_changes(), Instant::now());
+        let (mut changes, began) = (self.caches.pool_changes(), Instant::now());
         let (dry_run, max_waiting) = (request.dry_run == Some(true), self.options.max_waiting);
         loop {
             let catalog = &changes.borrow_and_update().catalog.clone();
@@ -114,7 +114,7 @@ impl Webhook {
                 read_by(
                     deadline,
                     "where the workload could run",
-                    self.directory.survey(&self.cluster, new, &namespace.labels),
+                    self.caches.complete_placement(&self.cluster, new, &namespace.labels),
                 )
                 .await?;
             }
@@ -136,17 +136,17 @@ impl Webhook {
     }
 
     /// A warning for each Multus network that would not honour an address that it is newly given.
-    fn obstacles(&self, workload: &Workload, plan: &Plan) -> BTreeSet<String> {
+    fn undeliverable_networks(&self, workload: &Workload, plan: &Plan) -> BTreeSet<String> {
         let addresses = plan.claims.iter().filter(|claim| claim.value().as_ip().is_some());
-        let obstacle = |slot: &Text| {
+        let undeliverable = |slot: &Text| {
             let interface = workload.interface(slot).filter(|own| own.ip_want == IpWant::EachFamily)?;
             let Link::Network(Network { namespace, name }) = interface.link.clone() else { return None };
             let (network, why) =
-                self.directory.obstacle(&[NetworkPattern { namespace: Some(namespace), name }])?.err()?;
+                self.caches.undeliverable(&[NetworkPattern { namespace: Some(namespace), name }])?.err()?;
             Some(format!("the network {} {why}", quote(&network)))
         };
         let slots: BTreeSet<_> = addresses.map(|claim| &claim.entry.slot).collect();
-        slots.into_iter().filter_map(obstacle).collect()
+        slots.into_iter().filter_map(undeliverable).collect()
     }
 
     /// Tells the operator of a full pool, and the user of a likely cause that the decision cannot know.
@@ -154,7 +154,7 @@ impl Webhook {
         if let Some(key) =
             refusal.pool.as_ref().filter(|_| refusal.cause == Cause::Full && request.dry_run != Some(true))
         {
-            let uid = self.directory.pools().get(key).map(|object| object.meta.uid.clone());
+            let uid = self.caches.pools().get(key).map(|object| object.meta.uid.clone());
             self.events.warn(Subject::pool(key, uid), "Exhausted", "", format!("a workload was refused: {refusal}"));
         }
         if refusal.cause == Cause::Held && kinds::kubevirt::launcher::owning_vmi(&review.meta).is_some() {

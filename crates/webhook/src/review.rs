@@ -93,12 +93,12 @@ pub(crate) fn response(uid: &str, answer: &Answer) -> Value {
             // Not 409 for a held value: clients take that for a stale read, and retry at once.
             let (code, reason) = match cause {
                 Cause::Malformed => (400, "BadRequest"),
-                _ if cause.is_passing() => (429, "TooManyRequests"),
+                _ if cause.is_transient() => (429, "TooManyRequests"),
                 _ => (403, "Forbidden"),
             };
             response["status"] =
                 json!({"status": "Failure", "code": code, "reason": reason, "message": escape(message)});
-            if cause.is_passing() {
+            if cause.is_transient() {
                 response["status"]["details"] = json!({"retryAfterSeconds": 1});
             }
         }

@@ -35,13 +35,13 @@ struct Upload {
 }
 
 #[derive(Default)]
-struct Line {
+struct Queue {
     /// In order of arrival.
     uploads: BTreeMap<u64, Upload>,
     count: u64,
 }
 
-impl Line {
+impl Queue {
     /// The peer that holds the least goes first, and of its namespaces the one that wants the least. Of equals the
     /// newest does, so that a crowd of stalled uploads is not waited for one by one. A body keeps its memory until it is
     /// answered, so a namespace gets a second only within half of what the others leave.
@@ -71,16 +71,16 @@ impl Line {
 }
 
 #[derive(Default)]
-pub(crate) struct Uploads(watch::Sender<Line>);
+pub(crate) struct Uploads(watch::Sender<Queue>);
 
 /// A place in the line, and then the memory.
 pub(crate) struct Share<'a>(&'a Uploads, u64);
 
 impl Drop for Share<'_> {
     fn drop(&mut self) {
-        self.0.0.send_modify(|line| {
-            line.uploads.remove(&self.1);
-            line.grant();
+        self.0.0.send_modify(|queue| {
+            queue.uploads.remove(&self.1);
+            queue.grant();
         });
     }
 }
@@ -95,19 +95,19 @@ fn namespace_of(start: &[u8]) -> Text {
 impl Uploads {
     async fn share(&self, peer: IpAddr, namespace: Text, size: usize) -> Share<'_> {
         let mut share = Share(self, 0);
-        self.0.send_modify(|line| {
-            line.count += 1;
-            share.1 = line.count;
-            line.uploads.insert(line.count, Upload { peer, namespace, size, granted: false });
-            line.grant();
+        self.0.send_modify(|queue| {
+            queue.count += 1;
+            share.1 = queue.count;
+            queue.uploads.insert(queue.count, Upload { peer, namespace, size, granted: false });
+            queue.grant();
         });
-        let _ = self.0.subscribe().wait_for(|line| line.uploads.get(&share.1).is_some_and(|own| own.granted)).await;
+        let _ = self.0.subscribe().wait_for(|queue| queue.uploads.get(&share.1).is_some_and(|own| own.granted)).await;
         share
     }
 
     async fn outstayed(&self) {
         tokio::time::sleep(PATIENCE).await;
-        let _ = self.0.subscribe().wait_for(|line| line.uploads.values().any(|own| !own.granted)).await;
+        let _ = self.0.subscribe().wait_for(|queue| queue.uploads.values().any(|own| !own.granted)).await;
     }
 
     pub async fn read(&self, peer: IpAddr, body: Body) -> Result<(Vec<u8>, Option<Share<'_>>), Unread> {
@@ -186,13 +186,13 @@ mod tests {
 
     #[test]
     fn reviews_that_wait_for_their_answers_leave_memory_for_other_namespaces() {
-        let mut line = Line::default();
+        let mut queue = Queue::default();
         for (id, namespace) in (0..).zip(["a", "b", "c"].into_iter().flat_map(|name| [name; 20])) {
             let (peer, namespace) = ([192, 0, 2, id as u8 % 3].into(), namespace.into());
-            line.uploads.insert(id, Upload { peer, namespace, size: 1 << 20, granted: false });
-            line.grant();
+            queue.uploads.insert(id, Upload { peer, namespace, size: 1 << 20, granted: false });
+            queue.grant();
         }
-        let granted = |name| line.uploads.values().filter(|own| own.granted && own.namespace == name).count();
+        let granted = |name| queue.uploads.values().filter(|own| own.granted && own.namespace == name).count();
         assert_eq!(["a", "b", "c"].map(granted), [8, 4, 2]);
     }
 

@@ -20,7 +20,7 @@ impl Webhook {
         let mut warnings = Vec::new();
         if let AnyPool::Addresses(pool) = object.pool.as_ref().map_err(invalid)? {
             if kind == berth_core::PoolKind::Ip {
-                self.directory.pools().catalog.check_space(pool).map_err(|error| invalid(&error))?;
+                self.caches.pools().catalog.check_space(pool).map_err(|error| invalid(&error))?;
             }
             if pool.gives.default_route {
                 warnings

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use berth_api::crds::block::Stored;
 use berth_cluster::{ApiError, Event};
-use berth_core::{Action, Block, BlockId, Catalog, HolderKey, Kind, Labels, Reason, Sighting, Version};
+use berth_core::{Action, Block, BlockId, Catalog, HolderKey, Kind, Labels, Observed, Reason, Version};
 use berth_ledger::{Store, StoreError};
 use berth_reconciler::engine::{Engine, World};
 use tokio::time::{sleep, sleep_until, timeout};
@@ -124,25 +124,25 @@ impl World for Evidence<'_> {
     }
 
     /// One read for each holder and kind, so they are of different moments.
-    async fn read(&self, keys: &[HolderKey]) -> Vec<Result<Vec<Sighting>, ApiError>> {
+    async fn read(&self, keys: &[HolderKey]) -> Vec<Result<Vec<Observed>, ApiError>> {
         let one = async |key: HolderKey| {
             if self.link.0.server.lacks(Rule::FreshEvidence) && key.name.exact().is_some() {
-                return Ok(self.engine.sightings(&key, |cached| cached.iter().copied().cloned().collect()));
+                return Ok(self.engine.observations(&key, |cached| cached.iter().copied().cloned().collect()));
             }
             // The objects are read in the order in which values pass from one to the next.
-            let mut found = Vec::<Sighting>::new();
+            let mut found = Vec::<Observed>::new();
             for kind in if key.kind == Kind::VM {
                 [Kind::VM, Kind::VMI, Kind::POD]
             } else {
                 [Kind::POD, Kind::VMI, Kind::STATEFUL_SET]
             } {
                 let set = key.ordinal().map(|(set, _)| set);
-                let keys = [Some(key.clone()), found.iter().find_map(Sighting::guest_key), set];
-                let bears = move |own: &&Sighting| {
+                let keys = [Some(key.clone()), found.iter().find_map(Observed::guest_key), set];
+                let bears = move |own: &&Observed| {
                     own.kind == kind && keys.iter().flatten().any(|key| own.key() == *key || own.also_bears_on(key))
                 };
                 let read = move |state: &mut State| {
-                    state.objects.values().map(|object| &object.sighting).filter(bears).cloned().collect::<Vec<_>>()
+                    state.objects.values().map(|object| &object.observed).filter(bears).cloned().collect::<Vec<_>>()
                 };
                 found.extend(self.link.call(CALL_LIMIT, read).await?);
             }

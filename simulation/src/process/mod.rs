@@ -151,7 +151,7 @@ impl Process {
             }
             for kind in [Kind::VM, Kind::VMI, Kind::POD, Kind::STATEFUL_SET] {
                 let own = event.view(|object| object).read(|object| {
-                    (object.sighting.kind == kind).then(|| (object.key(), Some(object.sighting.clone())))
+                    (object.observed.kind == kind).then(|| (object.key(), Some(object.observed.clone())))
                 });
                 own.into_iter().for_each(|event| engine.observe(&kind, event));
             }
@@ -187,7 +187,7 @@ impl Process {
                 let _ = timeout_at(resync_at, pass).await;
             }
         };
-        let judge = async {
+        let run = async {
             first_list.notified().await;
             engine.run(&Evidence { link: Link(self), engine }).await
         };
@@ -195,7 +195,7 @@ impl Process {
             biased;
             never = passes => never,
             never = sources => never,
-            never = judge => never,
+            never = run => never,
         }
     }
 }

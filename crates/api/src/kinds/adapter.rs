@@ -1,11 +1,11 @@
 //! What Berth needs of a kind of workload, and the part of reading one that is the same for all kinds.
 
 use berth_core::limits::MAX_STORED_VALUES;
-use berth_core::{Assignment, Kind, Note, Sighting, Workload, quote};
+use berth_core::{Assignment, Kind, Note, Observed, Workload, quote};
 use json_patch::PatchOperation;
 use serde::de::DeserializeOwned;
 
-use super::values::hidden_flaw;
+use super::values::note_unreadable;
 use crate::Resource;
 use crate::limits::at_most;
 use crate::meta::patch::Patch;
@@ -34,8 +34,8 @@ pub(super) trait Object: DeserializeOwned + Send + Sync + 'static {
     fn patch(&self, _old: Option<&Self>, _assignment: &Assignment, _patch: &mut Patch) {}
 
     /// Adds what matters only once it is stored. `None` if it no longer holds anything.
-    fn sight(&self, sighting: Sighting) -> Option<Sighting> {
-        Some(sighting)
+    fn observe(&self, observed: Observed) -> Option<Observed> {
+        Some(observed)
     }
 }
 
@@ -56,9 +56,9 @@ impl Review {
 }
 
 /// One version of a stored object.
-pub struct Seen {
+pub struct Parsed {
     pub meta: Meta,
-    pub sighting: Option<Sighting>,
+    pub sighting: Option<Observed>,
     /// What of it cannot be read, if that may hide values.
     pub unread: Option<String>,
 }
@@ -68,12 +68,12 @@ pub struct Adapter {
     /// Berth's name for the kind, which no other has. Its values are recorded under it.
     pub holder: Kind,
     review: fn(&str, Option<&str>, &str) -> serde_json::Result<Review>,
-    sight: fn(&str) -> serde_json::Result<Seen>,
+    parse: fn(&str) -> serde_json::Result<Parsed>,
 }
 
 impl Adapter {
     pub(super) const fn of<T: Object>() -> Self {
-        Self { resource: T::RESOURCE, holder: T::HOLDER, review: review::<T>, sight: sight::<T> }
+        Self { resource: T::RESOURCE, holder: T::HOLDER, review: review::<T>, parse: parse::<T> }
     }
 
     /// Fails only if the metadata is unreadable. Anything else unreadable is a flaw of the workload.
@@ -81,8 +81,8 @@ impl Adapter {
         (self.review)(new, old, namespace)
     }
 
-    pub fn sight(&self, json: &str) -> serde_json::Result<Seen> {
-        (self.sight)(json)
+    pub fn parse(&self, json: &str) -> serde_json::Result<Parsed> {
+        (self.parse)(json)
     }
 }
 
@@ -114,7 +114,7 @@ pub(super) fn read<T: Object>(json: &str, namespace: Option<&str>) -> serde_json
     });
     if let Err(why) = &object {
         (workload.interfaces, workload.flaws) = Default::default();
-        hidden_flaw(&mut workload, format!("the {} cannot be read: {why}", T::RESOURCE.kind), why);
+        note_unreadable(&mut workload, format!("the {} cannot be read: {why}", T::RESOURCE.kind), why);
     }
     if meta.deletion_timestamp.is_some() {
         workload.placement.note = Note::Leaving;
@@ -142,17 +142,17 @@ fn review<T: Object>(new: &str, old: Option<&str>, namespace: &str) -> serde_jso
     Ok(Review { meta, new, old, patcher })
 }
 
-fn sight<T: Object>(json: &str) -> serde_json::Result<Seen> {
+fn parse<T: Object>(json: &str) -> serde_json::Result<Parsed> {
     let (meta, object, workload) = read::<T>(json, None)?;
     let unread = workload.flaws.iter().find(|flaw| flaw.hides_values).map(|flaw| flaw.message.clone());
-    let sighting = Sighting {
+    let observed = Observed {
         generate_name: Some(meta.generate_name.clone()).filter(|prefix| !prefix.is_empty()),
-        ..Sighting::new(T::HOLDER, meta.uid.clone(), meta.version(), workload)
+        ..Observed::new(T::HOLDER, meta.uid.clone(), meta.version(), workload)
     };
     // One that is too large to be described may still tell whether it runs.
-    let sighting = match object.or_else(|| serde_json::from_str(json).ok()) {
-        Some(object) => object.sight(sighting),
-        None => Some(sighting),
+    let observed = match object.or_else(|| serde_json::from_str(json).ok()) {
+        Some(object) => object.observe(observed),
+        None => Some(observed),
     };
-    Ok(Seen { meta, unread: unread.filter(|_| sighting.is_some()), sighting })
+    Ok(Parsed { meta, unread: unread.filter(|_| observed.is_some()), sighting: observed })
 }

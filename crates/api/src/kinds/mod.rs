@@ -16,10 +16,10 @@ pub mod pod;
 mod tests;
 mod values;
 
-pub use adapter::{Adapter, Review, Seen};
+pub use adapter::{Adapter, Parsed, Review};
 use adapter::{Object, read};
 use berth_core::Kind;
-use values::{hidden_flaw, read_address, read_addresses, read_mac};
+use values::{note_unreadable, read_address, read_addresses, read_mac};
 
 use crate::Resource;
 

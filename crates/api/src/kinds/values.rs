@@ -1,16 +1,16 @@
 //! Reads the MACs and addresses that users type, and notes those that are malformed.
 
 use berth_core::limits::{MAX_ADDRESSES, MAX_WORD};
-use berth_core::{Address, Flaw, MacField, Spelled, Workload, bounded, quote};
+use berth_core::{Address, MacField, Malformed, Spelled, Workload, bounded, quote};
 
 use crate::limits::at_most;
 
 const MAX_MESSAGE: usize = 512;
 
-pub(super) fn hidden_flaw(workload: &mut Workload, message: String, text: &str) {
+pub(super) fn note_unreadable(workload: &mut Workload, message: String, text: &str) {
     // A parser's error can repeat the text that it stumbled on.
     let message = message.chars().take(MAX_MESSAGE).collect();
-    workload.flaws.push(Flaw { message, text: bounded(text, MAX_WORD).into(), hides_values: true });
+    workload.flaws.push(Malformed { message, text: bounded(text, MAX_WORD).into(), hides_values: true });
 }
 
 fn read_value<T: std::str::FromStr<Err: std::fmt::Display>>(
@@ -20,10 +20,10 @@ fn read_value<T: std::str::FromStr<Err: std::fmt::Display>>(
 ) -> Option<Spelled<T>> {
     if text.len() > MAX_WORD {
         let message = format!("interface {}: {} is longer than the {MAX_WORD} bytes allowed", quote(slot), quote(text));
-        hidden_flaw(workload, message, &text[..text.floor_char_boundary(MAX_WORD)]);
+        note_unreadable(workload, message, &text[..text.floor_char_boundary(MAX_WORD)]);
         return None;
     }
-    let flaw = |error| Flaw {
+    let flaw = |error| Malformed {
         message: format!("interface {}: {error}", quote(slot)),
         text: text.to_owned(),
         hides_values: false,
@@ -47,7 +47,7 @@ pub(super) fn read_address(text: &str, slot: &str, workload: &mut Workload) -> O
 pub(super) fn read_addresses(texts: &[impl AsRef<str>], slot: &str, workload: &mut Workload) -> Vec<Spelled<Address>> {
     if let Err(why) = at_most(MAX_ADDRESSES, texts.len(), "addresses") {
         let first = texts[0].as_ref();
-        hidden_flaw(
+        note_unreadable(
             workload,
             format!("interface {}: {why}", quote(slot)),
             &first[..first.floor_char_boundary(MAX_WORD)],

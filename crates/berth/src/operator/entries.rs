@@ -3,11 +3,11 @@
 use std::process::ExitCode;
 
 use anyhow::{Result, bail, ensure};
-use berth_core::{Address, Line, Mac, Space, Text, Value, quote};
+use berth_core::{Address, Mac, Space, StoredEntry, Text, Value, quote};
 use serde::Serialize;
 use serde_json::json;
 
-use super::{Books, connect};
+use super::{Snapshot, connect};
 use crate::cli::{Format, ListFlags, ReaderFlags};
 use crate::output;
 
@@ -27,9 +27,9 @@ struct Row {
     time: String,
 }
 
-fn row(books: &Books, line: Line<'_>) -> Row {
+fn row(snapshot: &Snapshot, line: StoredEntry<'_>) -> Row {
     let (value, entry) = (line.value(), line.entry);
-    let mut pools: Vec<_> = books.catalog.covering(&value).map(|pool| pool.key.name.clone()).collect();
+    let mut pools: Vec<_> = snapshot.catalog.covering(&value).map(|pool| pool.key.name.clone()).collect();
     match &value.space {
         Space::Seat { pool, .. } => pools.push(pool.clone()),
         _ if pools.is_empty() && !entry.pool.is_empty() => pools.push(entry.pool.clone()),
@@ -64,11 +64,11 @@ fn print(rows: Vec<Row>, format: Format, if_none: &str) -> Result<()> {
 }
 
 pub async fn list(ListFlags { pool, namespace, state, reader }: ListFlags) -> Result<()> {
-    let books = Books::read(&connect(reader.cluster).await?).await?;
-    let mut rows: Vec<_> = books.index.lines().map(|line| row(&books, line)).collect();
+    let snapshot = Snapshot::read(&connect(reader.cluster).await?).await?;
+    let mut rows: Vec<_> = snapshot.index.lines().map(|line| row(&snapshot, line)).collect();
     if let Some(pool) = pool {
         rows.retain(|row| row.pools.iter().any(|own| *own == pool));
-        let exists = books.pools.iter().any(|object| object.key.name == pool);
+        let exists = snapshot.pools.iter().any(|object| object.key.name == pool);
         ensure!(exists || !rows.is_empty(), "there is no pool {}", quote(&pool));
     }
     rows.retain(|row| namespace.as_ref().is_none_or(|wanted| row.namespace == *wanted));
@@ -83,10 +83,11 @@ pub async fn who(text: &str, reader: ReaderFlags) -> Result<ExitCode> {
         (Ok(mac), _) => Value::mac(mac),
         _ => bail!("{} is neither a MAC nor an IP address", quote(text)),
     };
-    let books = Books::read(&connect(reader.cluster).await?).await?;
+    let snapshot = Snapshot::read(&connect(reader.cluster).await?).await?;
     let same = |value: Value| (value.as_mac(), value.as_ip()) == (wanted.as_mac(), wanted.as_ip());
-    let rows: Vec<_> = books.index.lines().filter(|line| same(line.value())).map(|line| row(&books, line)).collect();
-    let pools = books
+    let rows: Vec<_> =
+        snapshot.index.lines().filter(|line| same(line.value())).map(|line| row(&snapshot, line)).collect();
+    let pools = snapshot
         .catalog
         .addresses()
         .filter(|pool| same(pool.gives.space.value(wanted.number)) && pool.gives.ranges.contains(wanted.number));

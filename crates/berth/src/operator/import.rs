@@ -3,7 +3,6 @@
 use anyhow::{Context, Result, ensure};
 use berth_api::Resource;
 use berth_api::kinds::kubemacpool;
-
 use berth_cluster::Scope;
 use berth_core::{Mac, Space, Value, quote};
 use k8s_openapi::api::admissionregistration::v1::MutatingWebhookConfiguration;

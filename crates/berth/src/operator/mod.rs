@@ -21,13 +21,13 @@ async fn connect(flags: ClusterFlags) -> Result<Cluster> {
 }
 
 /// The pools and the ledger.
-struct Books {
+struct Snapshot {
     pools: Vec<PoolObject>,
     catalog: Catalog,
     index: Index,
 }
 
-impl Books {
+impl Snapshot {
     async fn read(cluster: &Cluster) -> Result<Self> {
         let mut objects = Vec::new();
         for kind in PoolKind::ALL {

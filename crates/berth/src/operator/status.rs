@@ -6,7 +6,7 @@ use berth_core::{Text, Usage};
 use serde::Serialize;
 use serde_json::json;
 
-use super::{Books, connect};
+use super::{Snapshot, connect};
 use crate::cli::{Format, ReaderFlags};
 use crate::output;
 
@@ -29,13 +29,13 @@ struct Row {
     used: Option<f64>,
 }
 
-fn row(books: &Books, object: &PoolObject) -> Row {
-    let Usage { size, free, pending, bound, outside } = Usage::of(&object.key, &books.catalog, &books.index);
+fn row(snapshot: &Snapshot, object: &PoolObject) -> Row {
+    let Usage { size, free, pending, bound, outside } = Usage::of(&object.key, &snapshot.catalog, &snapshot.index);
     Row {
         kind: object.key.kind.as_str(),
         name: object.key.name.clone(),
         ready: object.is_ready(object.status.installation.as_deref().unwrap_or_default()),
-        problem: books.catalog.broken.get(&object.key).cloned(),
+        problem: snapshot.catalog.broken.get(&object.key).cloned(),
         size: size.map(|size| size.to_string()),
         free: free.map(|free| free.to_string()),
         pending,
@@ -52,8 +52,8 @@ fn bar(used: f64) -> String {
 }
 
 pub async fn status(flags: ReaderFlags) -> Result<()> {
-    let books = Books::read(&connect(flags.cluster).await?).await?;
-    let rows: Vec<_> = books.pools.iter().map(|object| row(&books, object)).collect();
+    let snapshot = Snapshot::read(&connect(flags.cluster).await?).await?;
+    let rows: Vec<_> = snapshot.pools.iter().map(|object| row(&snapshot, object)).collect();
     if flags.output == Format::Json {
         return output::print(&output::json(&json!({"pools": rows}))?);
     }

@@ -25,7 +25,7 @@ impl Planner<'_> {
         let is_source = |entry: &Entry| {
             let key = entry.holder.key();
             (&key.namespace, &key.kind, &entry.slot) == (&own.namespace, &own.kind, &interface.slot)
-                && !self.index.claimants(mac).any(|other| other.holder.is(&entry.holder))
+                && !self.index.entries_for(mac).any(|other| other.holder.is(&entry.holder))
         };
         let mut values = interface.ips.iter().filter_map(|ip| self.value_of(interface, ip.value.ip));
         values.any(|value| self.rival(&value, interface).is_some_and(is_source))

@@ -178,7 +178,7 @@ impl<'a> Planner<'a> {
         for one in supplied {
             let interface = &self.new.interfaces[one.at];
             match self.supply_ip(&one) {
-                Err(refusal) if one.way == Way::Cloned && !refusal.cause.is_passing() => {
+                Err(refusal) if one.way == Way::Cloned && !refusal.cause.is_transient() => {
                     self.given(one.at).ips.retain(|own| *own != one.address);
                     let (place, ip) = (place(interface), one.address.value.ip);
                     self.warn(format!(
@@ -209,7 +209,7 @@ impl<'a> Planner<'a> {
             // On a network that no pool serves, an address is the user's own affair. A clone's would be a duplicate.
             return if supplied.way == Way::Kept { Ok(()) } else { Err(unserved()) };
         };
-        let pool = self.grantor(&value, &covering)?.ok_or_else(unserved)?;
+        let pool = self.source_pool(&value, &covering)?.ok_or_else(unserved)?;
         if let Some(conflict) = self.conflict(&value, interface).filter(|_| supplied.way == Way::Cloned) {
             return Err(conflict);
         }

@@ -66,13 +66,13 @@ impl<'a> Planner<'a> {
             ));
         }
         let value = Value::mac(mac);
-        let grantor = self.grantor(&value, &self.catalog.covering(&value).collect::<Vec<_>>())?;
+        let source_pool = self.source_pool(&value, &self.catalog.covering(&value).collect::<Vec<_>>())?;
         // The workload's own choice of pools has no say, or it could pick the laxest policy.
         let matches = |pool: &Source<'a>| {
             let on_network = pool.gives.networks.is_empty() || pool.gives.names(&interface.link);
             on_network && self.serves_namespace(pool) && pool.selector.matches(&self.new.labels)
         };
-        self.supply(&value, interface, grantor, grantor.or_else(|| self.catalog.macs.iter().find(matches)))
+        self.supply(&value, interface, source_pool, source_pool.or_else(|| self.catalog.macs.iter().find(matches)))
     }
 
     pub(super) fn pick_mac(&mut self, at: usize) -> Result<(), Refusal> {

@@ -28,7 +28,7 @@ pub(crate) use seats::all_seats;
 
 use crate::limits::{MAX_INTERFACES, MAX_NAMED_POOLS, MAX_VALUES};
 use crate::{
-    Allocate, Assignment, Catalog, Cause, Choice, Choices, Entry, Flaw, Given, Index, Interface, Namespace, Nonce,
+    Allocate, Assignment, Catalog, Cause, Choice, Choices, Entry, Given, Index, Interface, Malformed, Namespace, Nonce,
     Note, Origin, Pool, PoolKey, PoolKind, Refusal, Space, State, Terms, Value, Workload, quote,
 };
 
@@ -74,7 +74,7 @@ pub fn plan(request: Request<'_>, catalog: &Catalog, index: &Index, cursors: &mu
     let Request { new, old, .. } = request;
     let key = new.holder.key();
     let mine = |(_, entry): &(&Space, &Entry)| entry.holder.is(&new.holder) || entry.nonce == request.nonce;
-    let own: Vec<_> = index.claims_of(&key).filter(mine).collect();
+    let own: Vec<_> = index.entries_of(&key).filter(mine).collect();
     let owned = own.iter().map(|(space, entry)| space.value(entry.number)).collect();
     let (had, has) = (old.map(by_address).unwrap_or_default(), by_address(new));
     let (claimed, held, plan) = Default::default();
@@ -163,7 +163,7 @@ impl<'a> Planner<'a> {
         let before: BTreeSet<_> =
             self.old.iter().flat_map(|old| &old.flaws).map(|own| (&own.text, &own.message)).collect();
         let texts: BTreeSet<_> = before.iter().map(|(text, _)| *text).collect();
-        let inherited = |flaw: &Flaw| match self.old {
+        let inherited = |flaw: &Malformed| match self.old {
             // Text that hides values in one place may be a way to state them in another.
             Some(_) if flaw.hides_values => before.contains(&(&flaw.text, &flaw.message)),
             Some(old) => {

@@ -10,7 +10,7 @@ use crate::limits::{
     MAX_PENDING, MAX_PENDING_BLOCKS, MAX_PENDING_OF_CONTROLLER, MIN_OF_OBJECT, MIN_PENDING, OVERDUE, RECENT,
 };
 use crate::{
-    BlockId, Catalog, Cause, Entry, Index, Moment, Name, PoolKey, Refusal, Seats, Space, Values, Workload, kept_of,
+    BlockId, Catalog, Cause, Entry, Index, Name, PoolKey, Refusal, Seats, Space, Uptime, Values, Workload, kept_of,
     quote,
 };
 
@@ -21,58 +21,60 @@ const LEFT_BY_CONTROLLER: usize = 7;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Backlog {
     /// Until then they may well be.
-    pub until: Moment,
+    pub until: Uptime,
     /// The answer if they are not.
     pub refusal: Refusal,
 }
 
 /// Values that can run out: those that a pool picks from, or the seats of a domain that has a capacity.
-struct Stock<'a> {
+struct Supply<'a> {
     pool: &'a PoolKey,
     space: &'a Space,
-    supply: Supply<'a>,
+    capacity: Capacity<'a>,
     /// The pool says itself how much a namespace may have.
     has_quota: bool,
     /// How many the plan takes.
     taken: usize,
 }
 
-enum Supply<'a> {
+enum Capacity<'a> {
     Values(&'a Values),
     Seats(u32),
 }
 
-impl Stock<'_> {
+impl Supply<'_> {
     fn has(&self, space: &Space, entry: &Entry) -> bool {
-        space == self.space && !matches!(self.supply, Supply::Values(values) if !values.contains(entry.number))
+        space == self.space && !matches!(self.capacity, Capacity::Values(values) if !values.contains(entry.number))
     }
 
     /// How many the plan would leave. It counts no further than `enough`.
     fn left(&self, index: &Index, enough: usize) -> usize {
-        let free = match self.supply {
-            Supply::Values(values) => index.count_free_to(self.space, values, enough + self.taken),
-            Supply::Seats(capacity) => u64::from(capacity).saturating_sub(index.seats(self.space, Seats::All)) as usize,
+        let free = match self.capacity {
+            Capacity::Values(values) => index.count_free_to(self.space, values, enough + self.taken),
+            Capacity::Seats(capacity) => {
+                u64::from(capacity).saturating_sub(index.seats(self.space, Seats::All)) as usize
+            }
         };
         free.saturating_sub(self.taken)
     }
 }
 
-fn stocks<'a>(claims: &[&'a Claim], catalog: &'a Catalog) -> impl Iterator<Item = Stock<'a>> {
-    let mut stocks = BTreeMap::new();
+fn supplies<'a>(claims: &[&'a Claim], catalog: &'a Catalog) -> impl Iterator<Item = Supply<'a>> {
+    let mut supplies = BTreeMap::new();
     for Claim { space, entry, .. } in claims {
         let value = space.value(entry.number);
         let picking = catalog.covering(&value).filter(|pool| pool.gives.pickable.contains(entry.number));
         let seating = space.domain().into_iter().flat_map(|domain| {
             let pools = catalog.domains.iter().filter(move |pool| pool.space(domain) == *space);
-            pools.filter_map(|pool| Some((&pool.key, Supply::Seats(pool.capacity(domain)?), false)))
+            pools.filter_map(|pool| Some((&pool.key, Capacity::Seats(pool.capacity(domain)?), false)))
         });
         let picking = picking
-            .map(|pool| (&pool.key, Supply::Values(&pool.gives.pickable), pool.gives.max_per_namespace.is_some()));
-        for (pool, supply, has_quota) in picking.chain(seating) {
-            stocks.entry((pool, space)).or_insert(Stock { pool, space, supply, has_quota, taken: 0 }).taken += 1;
+            .map(|pool| (&pool.key, Capacity::Values(&pool.gives.pickable), pool.gives.max_per_namespace.is_some()));
+        for (pool, capacity, has_quota) in picking.chain(seating) {
+            supplies.entry((pool, space)).or_insert(Supply { pool, space, capacity, has_quota, taken: 0 }).taken += 1;
         }
     }
-    stocks.into_values()
+    supplies.into_values()
 }
 
 /// Whether an entry is for another object of this workload's controller, as far as an entry tells.
@@ -96,8 +98,8 @@ fn is_productive(new: &Workload, space: &Space, pending: usize, index: &Index) -
 /// One object with many interfaces could empty a pool as well as many objects can.
 fn check_alone(claims: &[&Claim], catalog: &Catalog, index: &Index) -> Result<(), Refusal> {
     let is_greedy =
-        |own: &Stock<'_>| !own.has_quota && own.taken > MIN_OF_OBJECT && own.left(index, own.taken) < own.taken;
-    let Some(Stock { pool, taken, .. }) = stocks(claims, catalog).find(is_greedy) else { return Ok(()) };
+        |own: &Supply<'_>| !own.has_quota && own.taken > MIN_OF_OBJECT && own.left(index, own.taken) < own.taken;
+    let Some(Supply { pool, taken, .. }) = supplies(claims, catalog).find(is_greedy) else { return Ok(()) };
     let message = format!(
         "its {taken} values are more than half of those that {pool} has free; widen the pool, or allow that many in its \
          spec.maxPerNamespace"
@@ -111,10 +113,10 @@ pub fn check_pending(
     plan: &Plan,
     catalog: &Catalog,
     index: &Index,
-    now: Moment,
+    now: Uptime,
 ) -> Result<(), Backlog> {
     let namespace = &new.holder.namespace;
-    let is_new = |claim: &&Claim| !index.claimants(&claim.value()).any(|entry| entry.holder.is(&new.holder));
+    let is_new = |claim: &&Claim| !index.entries_for(&claim.value()).any(|entry| entry.holder.is(&new.holder));
     let claims: Vec<_> = plan.claims.iter().filter(is_new).collect();
     if claims.len() > MIN_OF_OBJECT {
         check_alone(&claims, catalog, index).map_err(|refusal| Backlog { until: now, refusal })?;
@@ -123,11 +125,11 @@ pub fn check_pending(
     if pending == 0 {
         return Ok(());
     }
-    let ages = |counts: &dyn Fn(&Space, &Entry) -> bool| -> Vec<Moment> {
+    let ages = |counts: &dyn Fn(&Space, &Entry) -> bool| -> Vec<Uptime> {
         let counted = index.pending(namespace).filter(|(space, entry, _)| counts(space, entry));
         counted.map(|(.., since)| since.unwrap_or(now)).collect()
     };
-    let backlog = |who: String, what: String, ages: Vec<Moment>| {
+    let backlog = |who: String, what: String, ages: Vec<Uptime>| {
         // A client repeats a 429 for ten seconds, which would take a worker from a controller that all tenants share.
         let cause = if new.placement.group.is_empty() { Cause::Busy } else { Cause::Quota };
         let message = format!(
@@ -142,25 +144,28 @@ pub fn check_pending(
     if pending + claims.len() > MAX_PENDING || !more.is_empty() && blocks.len() + more.len() > MAX_PENDING_BLOCKS {
         return backlog(tenant(), format!("{pending} values in {} Blocks", blocks.len()), ages(&|_, _| true));
     }
-    for stock in stocks(&claims, catalog) {
-        let most = pending + stock.taken;
-        let left = stock.left(index, LEFT_BY_CONTROLLER * most);
+    for supply in supplies(&claims, catalog) {
+        let most = pending + supply.taken;
+        let left = supply.left(index, LEFT_BY_CONTROLLER * most);
         let of_controller = MAX_PENDING_OF_CONTROLLER.min(left / LEFT_BY_CONTROLLER);
-        let exceeds = |count: usize, limit: usize| count > 0 && count + stock.taken > limit.max(MIN_PENDING);
-        let what = |ages: &[Moment]| format!("{} values of {}", ages.len(), stock.pool);
+        let exceeds = |count: usize, limit: usize| count > 0 && count + supply.taken > limit.max(MIN_PENDING);
+        let what = |ages: &[Uptime]| format!("{} values of {}", ages.len(), supply.pool);
         if exceeds(pending, left) {
-            let all = ages(&|space, entry| stock.has(space, entry));
+            let all = ages(&|space, entry| supply.has(space, entry));
             let earned = || {
-                index.newly_bound(namespace, stock.space, RECENT, now).filter(|own| stock.has(stock.space, own)).count()
+                index
+                    .newly_bound(namespace, supply.space, RECENT, now)
+                    .filter(|own| supply.has(supply.space, own))
+                    .count()
             };
             if exceeds(all.len(), left) && exceeds(all.len(), left + earned()) {
                 return backlog(tenant(), what(&all), all);
             }
         }
         if exceeds(pending, of_controller) && !new.placement.group.is_empty() {
-            let own = ages(&|space, entry| stock.has(space, entry) && is_sibling(new, space, entry));
+            let own = ages(&|space, entry| supply.has(space, entry) && is_sibling(new, space, entry));
             let is_prompt = || own.iter().all(|since| now < *since + OVERDUE);
-            if exceeds(own.len(), of_controller) && !(is_prompt() && is_productive(new, stock.space, own.len(), index))
+            if exceeds(own.len(), of_controller) && !(is_prompt() && is_productive(new, supply.space, own.len(), index))
             {
                 return backlog(format!("the controller {}", quote(&new.placement.group)), what(&own), own);
             }
@@ -177,10 +182,10 @@ mod tests {
     use crate::testing::*;
     use crate::*;
 
-    fn desk(range: &str) -> Desk {
-        let mut desk = Desk::new([ips("blue", range)]);
-        desk.bounds_pending = true;
-        desk
+    fn fixture(range: &str) -> Fixture {
+        let mut fixture = Fixture::new([ips("blue", range)]);
+        fixture.bounds_pending = true;
+        fixture
     }
 
     fn of_controller(name: &str) -> Workload {
@@ -190,30 +195,34 @@ mod tests {
     }
 
     /// How many are admitted, and why the next is not.
-    fn fill(desk: &mut Desk, new: impl Fn(usize) -> Workload) -> (usize, Cause) {
-        (0..2000).find_map(|nth| Some((nth, desk.create(&new(nth)).err()?))).unwrap()
+    fn fill(fixture: &mut Fixture, new: impl Fn(usize) -> Workload) -> (usize, Cause) {
+        (0..2000).find_map(|nth| Some((nth, fixture.create(&new(nth)).err()?))).unwrap()
     }
 
     #[test]
     fn a_controller_that_stores_nothing_gets_an_eighth_and_its_namespace_half() {
         for (range, controller, namespace) in [("192.0.2.0/27", 4, 15), ("192.0.2.0/24", 31, 127)] {
-            let mut desk = desk(range);
-            assert_eq!(fill(&mut desk, |_| of_controller("web")), (controller, Cause::Quota), "{range}");
-            assert_eq!(fill(&mut desk, |nth| vm(&format!("n{nth}"))), (namespace - controller, Cause::Busy), "{range}");
+            let mut fixture = fixture(range);
+            assert_eq!(fill(&mut fixture, |_| of_controller("web")), (controller, Cause::Quota), "{range}");
+            assert_eq!(
+                fill(&mut fixture, |nth| vm(&format!("n{nth}"))),
+                (namespace - controller, Cause::Busy),
+                "{range}"
+            );
             let mut other = vm("other");
             other.holder.namespace = "other".into();
-            assert!(desk.create(&other).is_ok() && desk.create(&vm("n0")).is_ok(), "a repeat adds nothing");
+            assert!(fixture.create(&other).is_ok() && fixture.create(&vm("n0")).is_ok(), "a repeat adds nothing");
         }
     }
 
     #[test]
     fn a_controller_that_stores_its_objects_is_held_back_only_once_a_value_is_overdue() {
-        let mut desk = desk("10.0.0.0/16");
-        assert_eq!(fill(&mut desk, |_| of_controller("web")), (MAX_PENDING_OF_CONTROLLER, Cause::Quota));
-        desk.create(&vm("web-x7k2p")).unwrap();
-        assert!((0..50).all(|_| desk.create(&of_controller("web")).is_ok()));
-        desk.now = desk.now + OVERDUE;
-        assert_eq!(desk.create(&of_controller("web")), Err(Cause::Quota));
+        let mut fixture = fixture("10.0.0.0/16");
+        assert_eq!(fill(&mut fixture, |_| of_controller("web")), (MAX_PENDING_OF_CONTROLLER, Cause::Quota));
+        fixture.create(&vm("web-x7k2p")).unwrap();
+        assert!((0..50).all(|_| fixture.create(&of_controller("web")).is_ok()));
+        fixture.now = fixture.now + OVERDUE;
+        assert_eq!(fixture.create(&of_controller("web")), Err(Cause::Quota));
     }
 
     #[test]
@@ -224,13 +233,13 @@ mod tests {
             (4, Duration::ZERO, (15, Cause::Busy)),
             (15, RECENT, (7, Cause::Busy)),
         ] {
-            let mut desk = desk("192.0.2.0/27");
-            (0..confirmed).for_each(|nth| drop(desk.create(&vm(&format!("early-{nth}")))));
-            for (id, old) in Vec::from_iter(desk.index.lines().map(|line| (line.id.clone(), line.entry.clone()))) {
-                desk.write(&id, &Change::Replace { new: Some(Entry { state: State::Bound, ..old.clone() }), old });
+            let mut fixture = fixture("192.0.2.0/27");
+            (0..confirmed).for_each(|nth| drop(fixture.create(&vm(&format!("early-{nth}")))));
+            for (id, old) in Vec::from_iter(fixture.index.lines().map(|line| (line.id.clone(), line.entry.clone()))) {
+                fixture.write(&id, &Change::Replace { new: Some(Entry { state: State::Bound, ..old.clone() }), old });
             }
-            desk.now = desk.now + age;
-            assert_eq!(fill(&mut desk, |nth| vm(&format!("n{nth}"))), expected, "{confirmed}, {age:?} ago");
+            fixture.now = fixture.now + age;
+            assert_eq!(fill(&mut fixture, |nth| vm(&format!("n{nth}"))), expected, "{confirmed}, {age:?} ago");
         }
     }
 
@@ -243,10 +252,10 @@ mod tests {
             ("192.0.2.0/26", None, 32, Err(Cause::Quota)),
             ("192.0.2.0/27", Some(30), 30, Ok(())),
         ] {
-            let mut desk = desk(range);
-            desk.catalog.ips[0].gives.max_per_namespace = quota;
+            let mut fixture = fixture(range);
+            fixture.catalog.ips[0].gives.max_per_namespace = quota;
             let interfaces = Vec::from_iter((0..count).map(|nth| format!("n{nth} blue"))).join(", ");
-            assert_eq!(desk.create(&wired("wide", &interfaces)).map(drop), expected, "{count} of {range}");
+            assert_eq!(fixture.create(&wired("wide", &interfaces)).map(drop), expected, "{count} of {range}");
         }
     }
 
@@ -258,6 +267,6 @@ mod tests {
             (new.interfaces[0].mac, new.interfaces[0].ip_want) = (MacField::Set(mac.parse().unwrap()), IpWant::Never);
             new
         };
-        assert_eq!(fill(&mut desk("10.0.0.0/16"), scattered), (MAX_PENDING_BLOCKS, Cause::Busy));
+        assert_eq!(fill(&mut fixture("10.0.0.0/16"), scattered), (MAX_PENDING_BLOCKS, Cause::Busy));
     }
 }

@@ -37,7 +37,7 @@ impl<'a> Planner<'a> {
         let Some(limit) = pool.gives.max_per_namespace else { return Ok(()) };
         let (space, namespace) = (&pool.gives.space, &self.new.holder.namespace);
         let held = self.held.entry(space.clone()).or_insert_with(|| {
-            let stored = self.index.claims_in(namespace, space).map(|entry| space.value(entry.number));
+            let stored = self.index.entries_in(namespace, space).map(|entry| space.value(entry.number));
             let planned = self.claimed.iter().filter(|value| value.space == *space).cloned();
             let mut held = Held::default();
             stored.chain(planned).for_each(|value| held.add(&value, self.catalog));

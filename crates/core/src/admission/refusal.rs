@@ -47,7 +47,7 @@ impl Cause {
     }
 
     /// Whether the same request is likely to pass in a moment.
-    pub fn is_passing(self) -> bool {
+    pub fn is_transient(self) -> bool {
         matches!(self, Self::NotReady | Self::Busy)
     }
 }

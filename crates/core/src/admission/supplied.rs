@@ -9,12 +9,12 @@ impl<'a> Planner<'a> {
     pub(super) fn rival(&self, value: &Value, interface: &Interface) -> Option<&'a Entry> {
         let subnet = subnet_of(value, interface);
         self.index
-            .claimants(value)
+            .entries_for(value)
             .find(|entry| entry.rivals(&self.new.holder, subnet) && entry.nonce != self.request.nonce)
     }
 
     /// Of the pools that cover a value, the first that may give it to this workload.
-    pub(super) fn grantor(&self, value: &Value, covering: &[Source<'a>]) -> Result<Option<Source<'a>>, Refusal> {
+    pub(super) fn source_pool(&self, value: &Value, covering: &[Source<'a>]) -> Result<Option<Source<'a>>, Refusal> {
         let zone = self.plan.assignment.zone.as_ref().map(|zone| &zone.name);
         let objection = |pool: Source<'a>| match &pool.gives.domain {
             _ if !self.serves_namespace(pool) => {
@@ -41,30 +41,31 @@ impl<'a> Planner<'a> {
         }
     }
 
-    /// Claims a supplied value. `grantor` is the pool that has it, and `ruler` the one whose policy applies.
+    /// Claims a supplied value. `source_pool` is the pool that has it, and `policy_pool` the one whose policy applies.
     pub(super) fn supply(
         &mut self,
         value: &Value,
         interface: &Interface,
-        grantor: Option<Source<'a>>,
-        ruler: Option<Source<'a>>,
+        source_pool: Option<Source<'a>>,
+        policy_pool: Option<Source<'a>>,
     ) -> Result<(), Refusal> {
         // Two places can state one value for one interface.
         if self.claimed.contains(value) {
             return Ok(());
         }
-        let is_covered =
-            |own: &Coverage| grantor.is_none() || own.has_link(&interface.link) && own.values.contains(value.number);
-        ruler.map_or(Ok(()), |pool| self.check_ready(pool, is_covered))?;
-        let duplicates = ruler.map_or(Duplicates::Deny, |pool| pool.gives.duplicates);
+        let is_covered = |own: &Coverage| {
+            source_pool.is_none() || own.has_link(&interface.link) && own.values.contains(value.number)
+        };
+        policy_pool.map_or(Ok(()), |pool| self.check_ready(pool, is_covered))?;
+        let duplicates = policy_pool.map_or(Duplicates::Deny, |pool| pool.gives.duplicates);
         let conflict = self.conflict(value, interface);
         if let Some(conflict) = conflict.clone().filter(|_| duplicates == Duplicates::Deny) {
             return Err(conflict);
         }
         if !self.owned.contains(value) {
             // A workload chooses its labels and networks, so matching no pool gets it round no quota.
-            let payer = ruler.or_else(|| self.catalog.macs.iter().find(|pool| self.serves_namespace(pool)));
-            payer.map_or(Ok(()), |pool| self.check_quota(pool, grantor.is_none()))?;
+            let quota_pool = policy_pool.or_else(|| self.catalog.macs.iter().find(|pool| self.serves_namespace(pool)));
+            quota_pool.map_or(Ok(()), |pool| self.check_quota(pool, source_pool.is_none()))?;
             if self.index.get(&BlockId::of(value)).is_some_and(|(_, block)| !block.has_room_for(value.number)) {
                 let why = format!("{value} cannot be recorded: its Block has too many duplicates, or a newer format");
                 return Err(Refusal::new(Cause::Held, why));
@@ -75,7 +76,7 @@ impl<'a> Planner<'a> {
         if let Some(conflict) = conflict {
             self.warn(format!("{}: {conflict}", place(interface)));
         }
-        self.claim(value, Some(interface), grantor.map(|pool| &pool.key), terms);
+        self.claim(value, Some(interface), source_pool.map(|pool| &pool.key), terms);
         Ok(())
     }
 

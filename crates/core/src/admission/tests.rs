@@ -7,14 +7,14 @@ const B: &str = "02:00:00:00:00:0b";
 #[test]
 fn pools_serve_by_priority_and_only_a_full_one_spills() {
     let first = Pool { priority: 1, ..macs("z", A) };
-    let mut desk = Desk::new([macs("a", B), first.clone()]);
+    let mut fixture = Fixture::new([macs("a", B), first.clone()]);
     for (name, expected) in [("one", Ok(A)), ("two", Ok(B)), ("three", Err(Cause::Full)), ("one", Ok(A))] {
-        assert_eq!(desk.create(&vm(name)), expected.map(String::from), "{name}");
+        assert_eq!(fixture.create(&vm(name)), expected.map(String::from), "{name}");
     }
     for (pool, cause) in
         [(Pool { ready: false, ..first.clone() }, Cause::NotReady), (Pool { paused: true, ..first }, Cause::Paused)]
     {
-        assert_eq!(Desk::new([macs("a", B), pool]).create(&vm("one")), Err(cause));
+        assert_eq!(Fixture::new([macs("a", B), pool]).create(&vm("one")), Err(cause));
     }
 }
 
@@ -22,10 +22,10 @@ fn pools_serve_by_priority_and_only_a_full_one_spills() {
 fn a_namespace_stays_within_its_quota_however_it_asks() {
     let mut pool = macs("a", &format!("{A}-{B}"));
     pool.gives.max_per_namespace = Some(1);
-    let (mut desk, mut asking, mut other) = (Desk::new([pool]), vm("two"), vm("two"));
+    let (mut fixture, mut asking, mut other) = (Fixture::new([pool]), vm("two"), vm("two"));
     asking.interfaces[0].mac = MacField::Set(B.parse().unwrap());
     other.holder.namespace = "other".into();
-    let results = [vm("one"), vm("two"), asking, other].map(|new| desk.create(&new));
+    let results = [vm("one"), vm("two"), asking, other].map(|new| fixture.create(&new));
     assert_eq!(results, [Ok(A.into()), Err(Cause::Quota), Err(Cause::Quota), Ok(B.into())]);
 }
 
@@ -35,13 +35,13 @@ fn macs_outside_every_pool_have_a_quota_of_their_own_whatever_the_labels() {
     for selector in [Selector::default(), selector] {
         let mut pool = Pool { selector, ..macs("a", A) };
         pool.gives.max_per_namespace = Some(2);
-        let mut desk = Desk::new([pool]);
+        let mut fixture = Fixture::new([pool]);
         let results = [
             ("one", "n1 blue :10, n2 blue :11, n3 blue :12"),
             ("two", "n1 blue :10, n2 blue :11"),
             ("three", "n1 blue :12"),
         ]
-        .map(|(name, interfaces)| desk.create(&wired(name, interfaces)).map(drop));
+        .map(|(name, interfaces)| fixture.create(&wired(name, interfaces)).map(drop));
         assert_eq!(results, [Err(Cause::Quota), Ok(()), Err(Cause::Quota)]);
     }
 }
@@ -56,10 +56,10 @@ fn an_edited_pool_gives_only_what_every_spec_since_its_last_pass_has_covered() {
         ("it has shrunk and grown again", [&both, &one, &both], [Ok(A), waits, waits]),
         ("it was paused", [&both, &paused, &both], [waits; 3]),
     ] {
-        let mut desk = Desk::new([Pool { ready: false, ..both.clone() }]);
+        let mut fixture = Fixture::new([Pool { ready: false, ..both.clone() }]);
         let covered = specs.map(Coverage::of_addresses).into_iter().reduce(|all, next| all.and(&next));
-        desk.catalog.edited.insert(both.key.clone(), covered.unwrap());
-        let results = ["one", "two", "three"].map(|name| desk.create(&vm(name)));
+        fixture.catalog.edited.insert(both.key.clone(), covered.unwrap());
+        let results = ["one", "two", "three"].map(|name| fixture.create(&vm(name)));
         assert_eq!(results, expected.map(|own| own.map(String::from)), "{case}");
     }
 }
@@ -68,38 +68,38 @@ fn an_edited_pool_gives_only_what_every_spec_since_its_last_pass_has_covered() {
 fn duplicates_of_one_value_leave_room_for_its_neighbours() {
     let mut pool = macs("a", &format!("{A}-{B}"));
     pool.gives.duplicates = Duplicates::Warn;
-    let mut desk = Desk::new([pool]);
-    let refused = (0..2000).find(|nth| desk.create(&wired(&format!("n{nth}"), "n1 blue :0a")).is_err());
-    assert_eq!((refused, desk.create(&vm("other"))), (Some(960), Ok(B.into())));
+    let mut fixture = Fixture::new([pool]);
+    let refused = (0..2000).find(|nth| fixture.create(&wired(&format!("n{nth}"), "n1 blue :0a")).is_err());
+    assert_eq!((refused, fixture.create(&vm("other"))), (Some(960), Ok(B.into())));
 }
 
 #[test]
 fn a_request_only_address_is_given_when_asked_for_and_stays_when_the_request_goes() {
     let mut pool = ips("blue", "192.0.2.0/30");
     pool.gives.pickable = Values::default();
-    let (mut desk, mut asking) = (Desk::new([pool]), vm("web"));
-    assert_eq!(desk.create(&asking), Err(Cause::Full));
+    let (mut fixture, mut asking) = (Fixture::new([pool]), vm("web"));
+    assert_eq!(fixture.create(&asking), Err(Cause::Full));
     asking.interfaces[0].requested = vec!["192.0.2.2".parse().unwrap()];
-    let stored = desk.admit(&asking, None).unwrap();
+    let stored = fixture.admit(&asking, None).unwrap();
     assert_eq!(values(&stored), "192.0.2.2/30");
-    assert_eq!(values(&desk.admit(&vm("web"), Some(&stored)).unwrap()), "192.0.2.2/30");
+    assert_eq!(values(&fixture.admit(&vm("web"), Some(&stored)).unwrap()), "192.0.2.2/30");
 }
 
 #[test]
 fn an_address_does_not_follow_its_interface_to_another_network() {
-    let mut desk = Desk::new([macs("a", A), ips("blue", "192.0.2.7/32")]);
-    let stored = desk.admit(&vm("web"), None).unwrap();
+    let mut fixture = Fixture::new([macs("a", A), ips("blue", "192.0.2.7/32")]);
+    let stored = fixture.admit(&vm("web"), None).unwrap();
     let mut moved = stored.clone();
     moved.interfaces[0].link = Link::Network(Network::new("red", "default"));
-    assert_eq!(values(&desk.admit(&moved, Some(&stored)).unwrap()), A);
+    assert_eq!(values(&fixture.admit(&moved, Some(&stored)).unwrap()), A);
 }
 
 #[test]
 fn an_old_interface_is_filled_only_when_asked() {
-    let (mut desk, old, mut asking) = (Desk::new([macs("a", A)]), vm("web"), vm("web"));
-    assert_eq!(values(&desk.admit(&old, Some(&old)).unwrap()), "");
+    let (mut fixture, old, mut asking) = (Fixture::new([macs("a", A)]), vm("web"), vm("web"));
+    assert_eq!(values(&fixture.admit(&old, Some(&old)).unwrap()), "");
     asking.choices.mac = Choice::parse(Some("a"));
-    assert_eq!(values(&desk.admit(&asking, Some(&old)).unwrap()), A);
+    assert_eq!(values(&fixture.admit(&asking, Some(&old)).unwrap()), A);
 }
 
 #[test]
@@ -109,25 +109,25 @@ fn a_namespace_can_turn_picking_off_or_insist_on_it() {
         (Allocate::Enabled, vec![], Ok(String::new())),
         (Allocate::Required, vec![], Err(Cause::Forbidden)),
     ] {
-        let mut desk = Desk::new(pools);
-        desk.namespace.allocate = allocate;
-        assert_eq!(desk.create(&vm("web")), expected, "{allocate:?}");
+        let mut fixture = Fixture::new(pools);
+        fixture.namespace.allocate = allocate;
+        assert_eq!(fixture.create(&vm("web")), expected, "{allocate:?}");
     }
 }
 
 #[test]
 fn a_freed_value_rests_while_the_pool_has_others() {
-    let mut desk = Desk::new([macs("a", &format!("{A}-{B}"))]);
-    assert_eq!(desk.create(&vm("one")).unwrap(), A);
-    desk.index = Index::default();
-    assert_eq!([vm("two"), vm("three")].map(|new| desk.create(&new).unwrap()), [B, A]);
+    let mut fixture = Fixture::new([macs("a", &format!("{A}-{B}"))]);
+    assert_eq!(fixture.create(&vm("one")).unwrap(), A);
+    fixture.index = Index::default();
+    assert_eq!([vm("two"), vm("three")].map(|new| fixture.create(&new).unwrap()), [B, A]);
 }
 
 #[test]
 fn a_seat_past_the_capacity_is_no_way_into_a_full_zone() {
     let listed = vec![Domain { name: "a".into(), capacity: Some(1), cordoned: false }];
-    let mut desk = Desk::default();
-    desk.catalog.domains.push(Pool::new(
+    let mut fixture = Fixture::default();
+    fixture.catalog.domains.push(Pool::new(
         PoolKind::Domain,
         "zones",
         Domains { kinds: vec![Kind::VM], listed, ..Domains::default() },
@@ -135,13 +135,13 @@ fn a_seat_past_the_capacity_is_no_way_into_a_full_zone() {
     let mut insisting = vm("two");
     insisting.placement.zone = Some(Zone { name: "a".into(), ..Zone::default() });
     assert_eq!(
-        [vm("one"), insisting, vm("two")].map(|new| desk.create(&new)),
+        [vm("one"), insisting, vm("two")].map(|new| fixture.create(&new)),
         [Ok("a".into()), Ok("a".into()), Err(Cause::Full)]
     );
 }
 
-fn two_spaces() -> Desk {
-    Desk::new([
+fn two_spaces() -> Fixture {
+    Fixture::new([
         macs("a", &format!("{A}-02:00:00:00:00:0c")),
         ips("blue", "192.0.2.1-192.0.2.3"),
         ips_on("green", "lab", "192.0.2.1"),
@@ -162,9 +162,9 @@ fn no_edit_leaves_an_interface_without_its_values() {
         ("the same address is free in another space", "n1 blue, n2 green", ":0a :0b .1 .1"),
         ("it stays behind in its own", "n1 green .1, n2 blue", ":0a :0b .1 .2"),
     ] {
-        let mut desk = two_spaces();
-        let stored = desk.admit(&wired("web", "n1 blue .1 :0a, n2 blue .2 :0b"), None).unwrap();
-        assert_eq!(short(&desk.admit(&wired("web", edit), Some(&stored)).unwrap()), expected, "{case}");
+        let mut fixture = two_spaces();
+        let stored = fixture.admit(&wired("web", "n1 blue .1 :0a, n2 blue .2 :0b"), None).unwrap();
+        assert_eq!(short(&fixture.admit(&wired("web", edit), Some(&stored)).unwrap()), expected, "{case}");
     }
 }
 
@@ -176,10 +176,10 @@ fn a_mac_that_is_left_out_comes_back_unless_it_is_given_up() {
         (Choice::None, MacWant::Always, ""),
         (Choice::Any, MacWant::Unfit, ""),
     ] {
-        let (mut desk, mut edit) = (Desk::new([macs("a", A)]), vm("web"));
-        let stored = desk.admit(&edit, None).unwrap();
+        let (mut fixture, mut edit) = (Fixture::new([macs("a", A)]), vm("web"));
+        let stored = fixture.admit(&edit, None).unwrap();
         (edit.choices.mac, edit.interfaces[0].mac_want) = (choice, want);
-        assert_eq!(values(&desk.admit(&edit, Some(&stored)).unwrap()), expected, "{edit:?}");
+        assert_eq!(values(&fixture.admit(&edit, Some(&stored)).unwrap()), expected, "{edit:?}");
     }
 }
 
@@ -193,10 +193,10 @@ fn a_clone_gets_another_address_and_a_restore_is_refused() {
         ("a restore", Lineage::Restore, "n1 blue .1 :0c", false, Err(Cause::Held)),
         ("no copy of that interface", Lineage::Unknown, "n2 blue .1 :0c", false, Err(Cause::Held)),
     ] {
-        let (mut desk, mut copy) = (two_spaces(), Workload { lineage, ..wired("copy", interface) });
-        desk.admit(&wired("source", "n1 blue .1 :0a"), None).unwrap();
+        let (mut fixture, mut copy) = (two_spaces(), Workload { lineage, ..wired("copy", interface) });
+        fixture.admit(&wired("source", "n1 blue .1 :0a"), None).unwrap();
         copy.interfaces[0].requested.extend(requests.then(|| "192.0.2.1".parse().unwrap()));
-        let given = desk.create(&copy).map(|values| assert!(values.ends_with(".2/24"), "{case}: {values}"));
+        let given = fixture.create(&copy).map(|values| assert!(values.ends_with(".2/24"), "{case}: {values}"));
         assert_eq!(given, expected, "{case}");
     }
 }
@@ -214,11 +214,11 @@ fn a_stated_value_is_claimed_once_and_never_restored() {
         workload.interfaces.push(stated(text));
         workload
     };
-    let mut desk = two_spaces();
-    assert_eq!(desk.create(&with("n1 blue .1", "n2 blue .1")), Err(Cause::Malformed));
-    let stored = desk.admit(&with("n1 blue .1 :0a", "n1 blue .1 .2 :0a"), None).unwrap();
-    assert_eq!(desk.index.lines().count(), 3);
-    assert_eq!(short(&desk.admit(&with("n1 blue", "n1 blue"), Some(&stored)).unwrap()), ":0a .1");
+    let mut fixture = two_spaces();
+    assert_eq!(fixture.create(&with("n1 blue .1", "n2 blue .1")), Err(Cause::Malformed));
+    let stored = fixture.admit(&with("n1 blue .1 :0a", "n1 blue .1 .2 :0a"), None).unwrap();
+    assert_eq!(fixture.index.lines().count(), 3);
+    assert_eq!(short(&fixture.admit(&with("n1 blue", "n1 blue"), Some(&stored)).unwrap()), ":0a .1");
 }
 
 #[test]
@@ -228,16 +228,16 @@ fn pools_that_name_no_network_are_told_apart_by_the_namespaces_that_they_serve()
         pool.gives.networks.clear();
         Pool { namespaces: Selector(vec![Requirement { key: name.into(), operator: Operator::Exists }]), ..pool }
     };
-    let mut desk = Desk::new([tenant("a"), tenant("b")]);
+    let mut fixture = Fixture::new([tenant("a"), tenant("b")]);
     for name in ["a", "b"] {
-        desk.namespace.labels = [(name, "")].into_iter().collect();
-        assert_eq!(desk.create(&wired(name, "n1 blue .1")), Ok("192.0.2.1/24".into()));
+        fixture.namespace.labels = [(name, "")].into_iter().collect();
+        assert_eq!(fixture.create(&wired(name, "n1 blue .1")), Ok("192.0.2.1/24".into()));
     }
-    assert_eq!(Vec::from_iter(desk.index.lines().map(|line| line.id.space.to_string())), ["ipv4/a", "ipv4/b"]);
+    assert_eq!(Vec::from_iter(fixture.index.lines().map(|line| line.id.space.to_string())), ["ipv4/a", "ipv4/b"]);
 
     // Naming the other pool moves the address into its space, where it is taken.
-    desk.namespace.labels = [("a", ""), ("b", "")].into_iter().collect();
+    fixture.namespace.labels = [("a", ""), ("b", "")].into_iter().collect();
     let (stored, mut moved) = (wired("a", "n1 blue .1"), wired("a", "n1 blue .1"));
     moved.choices.ip = Choice::parse(Some("b"));
-    assert_eq!(desk.admit(&moved, Some(&stored)).unwrap_err().cause, Cause::Held);
+    assert_eq!(fixture.admit(&moved, Some(&stored)).unwrap_err().cause, Cause::Held);
 }

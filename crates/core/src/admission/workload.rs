@@ -82,7 +82,7 @@ pub enum IpWant {
 pub enum MacField {
     Empty,
     Set(Spelled<Mac>),
-    /// Something that is no 48-bit MAC: an InfiniBand address, or text about which the workload has a [`Flaw`].
+    /// Something that is no 48-bit MAC: an InfiniBand address, or text about which the workload has a [`Malformed`].
     Unreadable,
 }
 
@@ -221,7 +221,7 @@ pub enum Lineage {
 
 /// Something on an object that cannot be read.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Flaw {
+pub struct Malformed {
     pub message: String,
     /// The offending text, or its start and digest. An update that leaves it as it was is not refused for it.
     pub text: String,
@@ -239,7 +239,7 @@ pub struct Workload {
     /// Berth wrote the interfaces' `ips`, so on a new object they are a copy of another's.
     pub ips_are_record: bool,
     pub lineage: Lineage,
-    pub flaws: Vec<Flaw>,
+    pub flaws: Vec<Malformed>,
 }
 
 impl Workload {

@@ -57,7 +57,7 @@ mod tests {
 
     #[test]
     fn a_guest_takes_its_vms_addresses_only_for_new_interfaces_and_networks() {
-        let catalog = Desk::new([ips("blue", "192.0.2.0/24"), ips_on("green", "lab", "192.0.2.0/24")]).catalog;
+        let catalog = Fixture::new([ips("blue", "192.0.2.0/24"), ips_on("green", "lab", "192.0.2.0/24")]).catalog;
         // The stored VMI, the VMI as KubeVirt updates it, its VM, and what the VMI is to have.
         for (old, new, vm, expected) in [
             ("n1 blue .1", "n1 green .1", "n1 green .2", ".2"),

@@ -48,25 +48,25 @@ pub struct Report {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Surprise {
+pub enum UnexpectedAddress {
     Unassigned,
     Held(Holder),
 }
 
 impl Report {
     /// The addresses that are the guest's own, in the order of its interfaces. `shared` knows the virtual ones.
-    pub fn own(&self, shared: impl Fn(IpAddr) -> bool) -> impl Iterator<Item = &Reported> {
+    pub fn own_addresses(&self, shared: impl Fn(IpAddr) -> bool) -> impl Iterator<Item = &Reported> {
         self.addresses.iter().filter(move |address| !shared(address.ip)).take(MAX_ADDRESSES)
     }
 
     /// What is wrong with one of its addresses. Two holders that both have an entry are a duplicate, and no surprise.
-    pub fn surprise(&self, address: &Reported, catalog: &Catalog, index: &Index) -> Option<Surprise> {
+    pub fn unexpected(&self, address: &Reported, catalog: &Catalog, index: &Index) -> Option<UnexpectedAddress> {
         let value = address.value(catalog);
         let key = self.holder.key();
         match value.and_then(|value| index.holding(&value).next()) {
             _ if index.lines_of(&key).any(|line| catalog.may_be(&address.link, address.ip, &line.value())) => None,
-            Some(other) => Some(Surprise::Held(other.entry.holder.clone())),
-            None => address.unassigned.then_some(Surprise::Unassigned),
+            Some(other) => Some(UnexpectedAddress::Held(other.entry.holder.clone())),
+            None => address.unassigned.then_some(UnexpectedAddress::Unassigned),
         }
     }
 }
@@ -91,7 +91,7 @@ impl Record {
     /// out, it is whole families of single interfaces that go, and those are what is kept.
     pub fn next(&self, report: Option<&Report>, shared: impl Fn(IpAddr) -> bool) -> Self {
         let Some(report) = report else { return Self::default() };
-        let mut all: Vec<_> = report.own(&shared).map(|own| (Some(&own.slot), own.ip)).collect();
+        let mut all: Vec<_> = report.own_addresses(&shared).map(|own| (Some(&own.slot), own.ip)).collect();
         let waiting = all.is_empty();
         let dropped_out = |(slot, ip): &(Option<&Text>, IpAddr)| {
             let reported = || all.iter().any(|(own, other)| own == slot && Family::of(*other) == Family::of(*ip));

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use crate::{Addresses, Catalog, Domains, Index, Line, Pool, PoolKey, Text};
+use crate::{Addresses, Catalog, Domains, Index, Pool, PoolKey, StoredEntry, Text};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Usage {
@@ -32,7 +32,7 @@ impl Usage {
         let Addresses { space, givable, pickable, .. } = &pool.gives;
         let mut usage = Self { size: Some(givable.size()), ..Self::default() };
         let (mut lines, mut picked) = (index.lines_in(space).peekable(), 0);
-        while let Some(Line { entry, .. }) = lines.next() {
+        while let Some(StoredEntry { entry, .. }) = lines.next() {
             let (mut bound, mut from_here) = (entry.is_bound(), entry.pool == pool.key.name);
             while let Some(twin) = lines.next_if(|next| next.entry.number == entry.number) {
                 bound |= twin.entry.is_bound();

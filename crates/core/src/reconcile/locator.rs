@@ -1,6 +1,6 @@
 //! Which entry a carried address belongs to.
 
-use crate::{Carried, Catalog, Choice, HolderKey, Labels, Sighting, Text, Thing, Value};
+use crate::{Catalog, Choice, HeldValue, HolderKey, Labels, MacOrIp, Observed, Text, Value};
 
 /// Tells which values a holder's objects carry. An object has only addresses and networks: pools say the spaces.
 #[derive(Clone, Copy, Debug)]
@@ -12,26 +12,26 @@ pub struct Locator<'a> {
 
 impl<'a> Locator<'a> {
     /// A VMI and its launcher pods do not have the annotation in which their VM names its pools.
-    pub fn new(catalog: &'a Catalog, namespace: &'a Labels, key: &HolderKey, sightings: &[&'a Sighting]) -> Self {
-        let first = sightings.iter().filter(|own| own.key() == *key).min_by_key(|own| own.kind != key.kind);
+    pub fn new(catalog: &'a Catalog, namespace: &'a Labels, key: &HolderKey, observations: &[&'a Observed]) -> Self {
+        let first = observations.iter().filter(|own| own.key() == *key).min_by_key(|own| own.kind != key.kind);
         Self { catalog, namespace, choice: first.map_or(&Choice::Any, |own| &own.ip_choice) }
     }
 
     /// `None` for an address on a network that no pool serves.
-    pub fn value(&self, carried: &Carried) -> Option<Value> {
+    pub fn value(&self, carried: &HeldValue) -> Option<Value> {
         match &carried.thing {
-            Thing::Mac(mac) => Some(Value::mac(*mac)),
-            Thing::Ip(ip, link) => self.catalog.locate_for(link, *ip, self.choice, self.namespace),
+            MacOrIp::Mac(mac) => Some(Value::mac(*mac)),
+            MacOrIp::Ip(ip, link) => self.catalog.locate_for(link, *ip, self.choice, self.namespace),
         }
     }
 
     /// Whether it is the value that an entry has for `slot`. Where no pool names the network any more, the same address
     /// on the same interface still is, since no edit of a pool may free a value. `None` stands for any slot.
-    pub fn is(&self, carried: &Carried, value: &Value, slot: Option<&Text>) -> bool {
+    pub fn is(&self, carried: &HeldValue, value: &Value, slot: Option<&Text>) -> bool {
         let same_slot = || slot.is_none_or(|slot| *slot == carried.slot);
         match &carried.thing {
-            Thing::Mac(mac) => value.as_mac() == Some(*mac),
-            Thing::Ip(ip, link) => {
+            MacOrIp::Mac(mac) => value.as_mac() == Some(*mac),
+            MacOrIp::Ip(ip, link) => {
                 self.catalog.may_be(link, *ip, value)
                     && self
                         .value(carried)
@@ -48,23 +48,23 @@ impl<'a> Locator<'a> {
     }
 
     /// The slot and the subnet in which an object carries an entry's value. A seat has neither.
-    pub fn find(&self, sighting: &Sighting, value: &Value, slot: &Text) -> Option<(Text, Text)> {
-        self.find_among(sighting, sighting.carried.iter(), value, slot)
+    pub fn find(&self, observed: &Observed, value: &Value, slot: &Text) -> Option<(Text, Text)> {
+        self.find_among(observed, observed.carried.iter(), value, slot)
     }
 
     /// The same, going by only some of what the object carries.
     pub(crate) fn find_among<'b>(
         &self,
-        sighting: &Sighting,
-        carried: impl Iterator<Item = &'b Carried>,
+        observed: &Observed,
+        carried: impl Iterator<Item = &'b HeldValue>,
         value: &Value,
         slot: &Text,
     ) -> Option<(Text, Text)> {
         if let Some(domain) = value.space.domain() {
-            return sighting.placed.as_ref().filter(|placed| placed.zone == *domain).map(|_| Default::default());
+            return observed.placed.as_ref().filter(|placed| placed.zone == *domain).map(|_| Default::default());
         }
         // A launcher pod has names of its own for its VM's interfaces.
-        let named = Some(slot).filter(|_| sighting.guest_key().is_none());
+        let named = Some(slot).filter(|_| observed.guest_key().is_none());
         let all = carried.filter(|carried| self.is(carried, value, named));
         let best = all.min_by_key(|carried| (!carried.adoptable, carried.slot != *slot, carried.subnet.is_empty()))?;
         Some((best.slot.clone(), best.subnet.clone()))

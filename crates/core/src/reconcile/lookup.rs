@@ -2,37 +2,37 @@
 
 use std::collections::BTreeMap;
 
-use crate::{Carried, HolderKey, Kind, Sighting, Text, Value};
+use crate::{HeldValue, HolderKey, Kind, Observed, Text, Value};
 
-pub(super) struct Evidence<'a> {
-    sightings: &'a [&'a Sighting],
+pub(super) struct Lookup<'a> {
+    observations: &'a [&'a Observed],
     /// The holder's own objects, a VM before its VMI.
-    pub objects: Vec<&'a Sighting>,
+    pub objects: Vec<&'a Observed>,
     /// All that is carried, by its number and then by the place of its sighting.
-    carried: Vec<(u128, usize, &'a Carried)>,
-    places: BTreeMap<*const Sighting, usize>,
-    zones: BTreeMap<&'a Text, Vec<&'a Sighting>>,
-    vmis: BTreeMap<&'a Text, &'a Sighting>,
+    carried: Vec<(u128, usize, &'a HeldValue)>,
+    places: BTreeMap<*const Observed, usize>,
+    zones: BTreeMap<&'a Text, Vec<&'a Observed>>,
+    vmis: BTreeMap<&'a Text, &'a Observed>,
     /// One of the holder's launcher pods cannot be read.
     pub has_opaque_launcher: bool,
     /// A guest runs under a name that the nameless holder could have got.
     pub has_guest: bool,
 }
 
-impl<'a> Evidence<'a> {
-    pub fn new(key: &HolderKey, sightings: &'a [&'a Sighting]) -> Self {
-        let all = || sightings.iter().copied();
-        let mut objects: Vec<_> = all().filter(|sighting| sighting.key() == *key).collect();
-        objects.sort_by_key(|sighting| sighting.kind != key.kind);
-        let each = |(at, own): (usize, &'a Sighting)| own.carried.iter().map(move |one| (one.thing.number(), at, one));
+impl<'a> Lookup<'a> {
+    pub fn new(key: &HolderKey, observations: &'a [&'a Observed]) -> Self {
+        let all = || observations.iter().copied();
+        let mut objects: Vec<_> = all().filter(|observed| observed.key() == *key).collect();
+        objects.sort_by_key(|observed| observed.kind != key.kind);
+        let each = |(at, own): (usize, &'a Observed)| own.carried.iter().map(move |one| (one.thing.number(), at, one));
         let mut carried: Vec<_> = all().enumerate().flat_map(each).collect();
         carried.sort_by_key(|(number, ..)| *number);
         let mut zones = BTreeMap::<_, Vec<_>>::new();
         for (own, placed) in all().filter_map(|own| Some((own, own.placed.as_ref()?))) {
             zones.entry(&placed.zone).or_default().push(own);
         }
-        let mut evidence = Self {
-            sightings,
+        let mut lookup = Self {
+            observations,
             objects,
             carried,
             zones,
@@ -41,34 +41,34 @@ impl<'a> Evidence<'a> {
             has_opaque_launcher: false,
             has_guest: all().any(|own| own.runs_under(key)),
         };
-        evidence.has_opaque_launcher =
-            all().any(|pod| pod.opaque && pod.guest_key().as_ref() == Some(key) && evidence.is_launcher(pod));
-        evidence
+        lookup.has_opaque_launcher =
+            all().any(|pod| pod.opaque && pod.guest_key().as_ref() == Some(key) && lookup.is_launcher(pod));
+        lookup
     }
 
-    pub fn is_launcher(&self, pod: &Sighting) -> bool {
+    pub fn is_launcher(&self, pod: &Observed) -> bool {
         pod.is_launcher(pod.unproven.as_deref().and_then(|uid| self.vmis.get(uid).copied()).as_slice())
     }
 
-    fn numbered(&self, number: u128) -> &[(u128, usize, &'a Carried)] {
+    fn numbered(&self, number: u128) -> &[(u128, usize, &'a HeldValue)] {
         let rest = &self.carried[self.carried.partition_point(|(own, ..)| *own < number)..];
         &rest[..rest.partition_point(|(own, ..)| *own == number)]
     }
 
     /// What an object carries that has this number.
-    pub fn alike(&self, sighting: &Sighting, number: u128) -> impl Iterator<Item = &'a Carried> {
-        let (all, place) = (self.numbered(number), self.places.get(&std::ptr::from_ref(sighting)).copied());
+    pub fn alike(&self, observed: &Observed, number: u128) -> impl Iterator<Item = &'a HeldValue> {
+        let (all, place) = (self.numbered(number), self.places.get(&std::ptr::from_ref(observed)).copied());
         let rest = all[all.partition_point(|(_, at, _)| Some(*at) < place)..].iter();
         rest.take_while(move |(_, at, _)| Some(*at) == place).map(|(.., carried)| *carried)
     }
 
     /// The objects that may carry a value, in the case's order: those with its number, or for a seat those in its zone.
-    pub fn carriers(&self, value: &Value) -> impl Iterator<Item = &'a Sighting> + use<'a, '_> {
+    pub fn carriers(&self, value: &Value) -> impl Iterator<Item = &'a Observed> + use<'a, '_> {
         let (seated, numbered) = match value.space.domain() {
             Some(domain) => (self.zones.get(domain).map_or(&[][..], Vec::as_slice), &[][..]),
             None => (&[][..], self.numbered(value.number)),
         };
-        let numbered = numbered.chunk_by(|one, other| one.1 == other.1).map(|same| self.sightings[same[0].1]);
+        let numbered = numbered.chunk_by(|one, other| one.1 == other.1).map(|same| self.observations[same[0].1]);
         seated.iter().copied().chain(numbered)
     }
 }

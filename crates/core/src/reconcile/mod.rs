@@ -15,23 +15,23 @@ mod tests;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use self::lookup::Evidence;
+use self::lookup::Lookup;
 use crate::{
-    BlockId, Catalog, Change, Entry, Holder, HolderKey, Index, Kind, Labels, Line, Locator, Mark, Moment, Nonce, Note,
-    Origin, Role, Sighting, Space, State, Text, Value,
+    BlockId, Catalog, Change, Entry, Holder, HolderKey, Index, Kind, Labels, Locator, Nonce, Note, Observed, Origin,
+    ReadStart, Role, Space, State, StoredEntry, Text, Uptime, Value,
 };
 
 /// All that bears on one holder.
 #[derive(Clone, Copy, Debug)]
-pub struct Case<'a> {
+pub struct ReconcileInput<'a> {
     pub key: &'a HolderKey,
     /// Its objects, their launcher pods and their StatefulSet, and a launcher pod's VMI. For a nameless holder, all that
     /// have its prefix.
-    pub sightings: &'a [&'a Sighting],
+    pub sightings: &'a [&'a Observed],
     /// Set if the sightings come from a consistent read: the index's mark from just before that read.
-    pub read: Option<Mark>,
+    pub read: Option<ReadStart>,
     /// When the holder's objects were last seen to change.
-    pub changed: Moment,
+    pub changed: Uptime,
     /// The holder has had a guest, or has asked for one.
     pub ran: bool,
     /// A claim of the holder has been given an address.
@@ -42,7 +42,7 @@ pub struct Case<'a> {
     pub catalog: &'a Catalog,
     pub index: &'a Index,
     pub hold: Duration,
-    pub now: Moment,
+    pub now: Uptime,
     /// For adopted entries.
     pub nonce: Nonce,
     pub time: u64,
@@ -80,105 +80,105 @@ impl Action {
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Verdict {
+pub struct ReconcileOutput {
     pub actions: Vec<Action>,
     /// Something turns on a consistent read: make one, and judge again.
     pub look: bool,
     /// The pending entries which that read is to confirm.
     pub unconfirmed: Vec<(Value, Nonce)>,
     /// Judge again then, even if nothing changes.
-    pub again: Option<Moment>,
+    pub again: Option<Uptime>,
     /// An object carries a value that has no entry yet.
     pub unrecorded: bool,
     /// One such value will have none even after the actions.
     pub adopts_later: bool,
 }
 
-pub fn judge(case: Case<'_>) -> Verdict {
-    judge_again(case, case.now)
+pub fn reconcile(input: ReconcileInput<'_>) -> ReconcileOutput {
+    reconcile_since(input, input.now)
 }
 
-/// For a holder whose verdicts have said [`Verdict::adopts_later`] since then. Its edits no longer put off an adoption.
-pub fn judge_again(case: Case<'_>, unrecorded_since: Moment) -> Verdict {
-    let locator = Locator::new(case.catalog, case.namespace, case.key, case.sightings);
-    let (evidence, lines) = (&Evidence::new(case.key, case.sightings), case.index.lines_of(case.key).collect());
-    let (acted, unfit, verdict) = Default::default();
-    let mut judge = Judge { case, unrecorded_since, locator, lines, evidence, acted, unfit, verdict };
+/// For a holder whose verdicts have said [`ReconcileOutput::adopts_later`] since then. Its edits no longer put off an adoption.
+pub fn reconcile_since(input: ReconcileInput<'_>, unrecorded_since: Uptime) -> ReconcileOutput {
+    let locator = Locator::new(input.catalog, input.namespace, input.key, input.sightings);
+    let (lookup, lines) = (&Lookup::new(input.key, input.sightings), input.index.lines_of(input.key).collect());
+    let (acted, unfit, output) = Default::default();
+    let mut work = Reconciliation { input, unrecorded_since, locator, lines, lookup, acted, unfit, output };
     // Oldest first: of two nameless entries that fit an object, the one left over then has the longer hold.
-    judge.lines.sort_by_key(|line| (!line.entry.is_bound(), line.stamp.since));
-    let named = case.key.name.exact().is_some();
-    for line in judge.lines.clone() {
-        if named { judge.named(line) } else { judge.nameless(line) }
+    work.lines.sort_by_key(|line| (!line.entry.is_bound(), line.stamp.since));
+    let named = input.key.name.exact().is_some();
+    for line in work.lines.clone() {
+        if named { work.named(line) } else { work.nameless(line) }
     }
     if named {
-        judge.adopt();
+        work.adopt();
     }
-    judge.verdict
+    work.output
 }
 
-struct Judge<'a> {
-    case: Case<'a>,
-    unrecorded_since: Moment,
+struct Reconciliation<'a> {
+    input: ReconcileInput<'a>,
+    unrecorded_since: Uptime,
     locator: Locator<'a>,
-    lines: Vec<Line<'a>>,
-    evidence: &'a Evidence<'a>,
+    lines: Vec<StoredEntry<'a>>,
+    lookup: &'a Lookup<'a>,
     /// The holders of the verdict's actions, with their values.
     acted: BTreeSet<(HolderKey, Value)>,
     /// For a space of seats, how many of the objects in its zone are known to want no nameless one.
     unfit: BTreeMap<Space, usize>,
-    verdict: Verdict,
+    output: ReconcileOutput,
 }
 
-impl<'a> Judge<'a> {
-    fn objects(&self) -> impl Iterator<Item = &'a Sighting> + use<'a> {
-        self.evidence.objects.iter().copied()
+impl<'a> Reconciliation<'a> {
+    fn objects(&self) -> impl Iterator<Item = &'a Observed> + use<'a> {
+        self.lookup.objects.iter().copied()
     }
 
     /// See [`Locator::find`].
-    fn find(&self, sighting: &Sighting, value: &Value, slot: &Text) -> Option<(Text, Text)> {
-        self.locator.find_among(sighting, self.evidence.alike(sighting, value.number), value, slot)
+    fn find(&self, observed: &Observed, value: &Value, slot: &Text) -> Option<(Text, Text)> {
+        self.locator.find_among(observed, self.lookup.alike(observed, value.number), value, slot)
     }
 
     /// Whose an object's values are. A pod's are its ordinal's only if a StatefulSet has that ordinal, or once had.
-    fn holder_of(&self, sighting: &Sighting, before: Option<&Entry>) -> Holder {
-        let holder = sighting.holder.clone();
+    fn holder_of(&self, observed: &Observed, before: Option<&Entry>) -> Holder {
+        let holder = observed.holder.clone();
         let was_ordinal = before.is_some_and(|entry| entry.is_bound() && entry.holder.kind == Kind::STATEFUL_SET);
         let is_unproven =
-            holder.kind == Kind::STATEFUL_SET && !was_ordinal && !sighting.is_ordinal(self.case.sightings);
+            holder.kind == Kind::STATEFUL_SET && !was_ordinal && !observed.is_ordinal(self.input.sightings);
         if is_unproven { Holder { kind: Kind::POD, ..holder } } else { holder }
     }
 
     fn act(&mut self, action: Action) {
         self.acted.insert((action.entry.holder.key(), action.value.clone()));
-        self.verdict.actions.push(action);
+        self.output.actions.push(action);
     }
 
-    fn named(&mut self, line: Line<'a>) {
+    fn named(&mut self, line: StoredEntry<'a>) {
         let value = line.value();
         // An object has one entry for an address, and one seat in a domain. It keeps the lowest, as it is numbers that
         // enforce a capacity.
         let spare = match value.space.domain() {
             Some(_) => self.lines.iter().any(|other| other.id.space == value.space && other.entry < line.entry),
-            None => (self.case.index.holding(&value))
+            None => (self.input.index.holding(&value))
                 .any(|other| other.entry < line.entry && other.entry.holder.is(&line.entry.holder)),
         };
-        let carries = |sighting| Some((sighting, self.find(sighting, &value, &line.entry.slot)?));
+        let carries = |observed| Some((observed, self.find(observed, &value, &line.entry.slot)?));
         match self.objects().filter(|_| !spare).find_map(carries) {
-            Some((sighting, spot)) if line.entry.state == State::Pending(Origin::Picked) => {
-                self.confirm_once_read(line, sighting, spot);
+            Some((observed, spot)) if line.entry.state == State::Pending(Origin::Picked) => {
+                self.confirm_once_read(line, observed, spot);
             }
-            Some((sighting, spot)) if !line.entry.is_bound() => self.bind(Reason::Confirm, line, sighting, spot),
-            Some((sighting, spot)) if line.entry.holder != self.holder_of(sighting, Some(line.entry)) => {
+            Some((observed, spot)) if !line.entry.is_bound() => self.bind(Reason::Confirm, line, observed, spot),
+            Some((observed, spot)) if line.entry.holder != self.holder_of(observed, Some(line.entry)) => {
                 if self.is_fresh(line) {
-                    self.bind(Reason::Rebind, line, sighting, spot);
+                    self.bind(Reason::Rebind, line, observed, spot);
                 } else {
-                    self.verdict.look = true;
+                    self.output.look = true;
                 }
             }
-            Some((sighting, spot)) => self.amend(line, self.placed(line, sighting, spot)),
+            Some((observed, spot)) => self.amend(line, self.placed(line, observed, spot)),
             None if !spare
                 && !line.entry.is_bound()
-                && self.launchers_with(line).any(|pod| self.evidence.is_launcher(pod)) =>
+                && self.launchers_with(line).any(|pod| self.lookup.is_launcher(pod)) =>
             {
                 self.confirm_for_launcher(line);
             }
@@ -192,8 +192,8 @@ impl<'a> Judge<'a> {
     }
 
     /// Whether the object has an entry for the value, or any seat in its space, or is about to.
-    fn has_entry(&self, sighting: &Sighting, value: &Value) -> bool {
-        let (key, index) = (sighting.key(), self.case.index);
+    fn has_entry(&self, observed: &Observed, value: &Value) -> bool {
+        let (key, index) = (observed.key(), self.input.index);
         if value.space.domain().is_none() {
             return index.holding(value).any(|line| line.entry.holder.key() == key)
                 || self.acted.contains(&(key, value.clone()));
@@ -203,48 +203,48 @@ impl<'a> Judge<'a> {
             || next.is_some_and(|(holder, other)| other.space == value.space && *holder == key)
     }
 
-    fn is_fresh(&self, line: Line<'_>) -> bool {
-        self.case.read.is_some_and(|mark| line.stamp.precedes(mark))
+    fn is_fresh(&self, line: StoredEntry<'_>) -> bool {
+        self.input.read.is_some_and(|mark| line.stamp.precedes(mark))
     }
 
     /// Only a read shows that the object existed after the entry was written, and so is no dead namesake. Their versions
     /// are of different resources, and have no order.
-    fn confirm_once_read(&mut self, line: Line<'_>, sighting: &Sighting, spot: (Text, Text)) {
+    fn confirm_once_read(&mut self, line: StoredEntry<'_>, observed: &Observed, spot: (Text, Text)) {
         if self.is_fresh(line) {
-            self.bind(Reason::Confirm, line, sighting, spot);
+            self.bind(Reason::Confirm, line, observed, spot);
         } else {
-            self.verdict.look = true;
-            self.verdict.unconfirmed.push((line.value(), line.entry.nonce));
+            self.output.look = true;
+            self.output.unconfirmed.push((line.value(), line.entry.nonce));
         }
     }
 
     /// Whether an entry stays although no object of its holder shows the value.
-    fn is_kept(&self, line: Line<'_>, value: &Value) -> bool {
-        let Case { key, sightings, catalog, .. } = self.case;
+    fn is_kept(&self, line: StoredEntry<'_>, value: &Value) -> bool {
+        let ReconcileInput { key, sightings: observations, catalog, .. } = self.input;
         let Entry { holder, .. } = line.entry;
         let pod_runs =
-            |own: &Sighting| matches!(own.role, Role::Pod | Role::Launcher(_)) && Some(&own.uid) == holder.uid.as_ref();
+            |own: &Observed| matches!(own.role, Role::Pod | Role::Launcher(_)) && Some(&own.uid) == holder.uid.as_ref();
         if self.launchers_with(line).next().is_some()
-            || self.evidence.has_opaque_launcher
+            || self.lookup.has_opaque_launcher
             || self.objects().any(|own| own.opaque || line.entry.is_bound() && pod_runs(own))
         {
             return true;
         }
         // An ordinal's values wait for its next pod.
         let Some((set, ordinal)) = key.ordinal().filter(|_| holder.kind == Kind::STATEFUL_SET) else { return false };
-        let waits = |sighting: &&Sighting| match &sighting.role {
-            Role::Set(ordinals) if sighting.key() == set => {
+        let waits = |observed: &&Observed| match &observed.role {
+            Role::Set(ordinals) if observed.key() == set => {
                 ordinals.contains(&ordinal)
                     || !catalog.covering(value).next().is_some_and(|pool| pool.gives.release_on_scale_down)
             }
             _ => false,
         };
-        line.entry.is_bound() && self.objects().next().is_none() && sightings.iter().any(waits)
+        line.entry.is_bound() && self.objects().next().is_none() && observations.iter().any(waits)
     }
 
-    fn bind(&mut self, reason: Reason, line: Line<'_>, sighting: &Sighting, spot: (Text, Text)) {
-        let holder = self.holder_of(sighting, Some(line.entry));
-        let entry = Entry { state: State::Bound, holder, ..self.placed(line, sighting, spot) };
+    fn bind(&mut self, reason: Reason, line: StoredEntry<'_>, observed: &Observed, spot: (Text, Text)) {
+        let holder = self.holder_of(observed, Some(line.entry));
+        let entry = Entry { state: State::Bound, holder, ..self.placed(line, observed, spot) };
         let change = Change::Replace { old: line.entry.clone(), new: Some(entry.clone()) };
         // Seats are interchangeable, so an object says nothing about which admission a nameless one came from.
         let traceable = line.entry.holder.name.exact().is_some() || line.id.space.domain().is_none();
@@ -253,53 +253,53 @@ impl<'a> Judge<'a> {
     }
 
     /// The entry, brought up to date with where the object has its value.
-    fn placed(&self, line: Line<'_>, sighting: &Sighting, (slot, subnet): (Text, Text)) -> Entry {
+    fn placed(&self, line: StoredEntry<'_>, observed: &Observed, (slot, subnet): (Text, Text)) -> Entry {
         let entry = line.entry.clone();
         if line.id.space.domain().is_some() {
-            return Entry { note: self.note_of(sighting), ..entry };
+            return Entry { note: self.note_of(observed), ..entry };
         }
         // A guest's subnet may be written only on its launcher pod.
         let launched = self.launchers_with(line).filter_map(|pod| self.find(pod, &line.value(), &slot));
         let mut subnets = [subnet].into_iter().chain(launched.map(|(_, subnet)| subnet));
         let subnet = subnets.find(|subnet| !subnet.is_empty()).unwrap_or(entry.group.clone());
-        match sighting.role {
+        match observed.role {
             // No edit moves a pod's value to another interface, nor takes it off its subnet.
-            Role::Pod | Role::Launcher(_) if entry.is_bound() && entry.holder.uid == sighting.holder.uid => {
+            Role::Pod | Role::Launcher(_) if entry.is_bound() && entry.holder.uid == observed.holder.uid => {
                 Entry { group: if entry.group.is_empty() { subnet } else { entry.group }, ..entry }
             }
             _ => Entry { slot, group: subnet, ..entry },
         }
     }
 
-    fn note_of(&self, sighting: &Sighting) -> Note {
-        match sighting.placed.as_ref().map(|placed| placed.note) {
-            Some(Note::Unaddressed) if self.case.addressed => Note::None,
+    fn note_of(&self, observed: &Observed) -> Note {
+        match observed.placed.as_ref().map(|placed| placed.note) {
+            Some(Note::Unaddressed) if self.input.addressed => Note::None,
             note => note.unwrap_or_default(),
         }
     }
 
-    fn note(&mut self, line: Line<'_>, note: Note) {
+    fn note(&mut self, line: StoredEntry<'_>, note: Note) {
         if line.id.space.domain().is_some() {
             self.amend(line, Entry { note, ..line.entry.clone() });
         }
     }
 
     /// Amendments follow the cache alone. If they followed reads too, the two could undo each other without end.
-    fn amend(&mut self, line: Line<'_>, entry: Entry) {
-        if line.entry.is_bound() && *line.entry != entry && self.case.read.is_none() {
+    fn amend(&mut self, line: StoredEntry<'_>, entry: Entry) {
+        if line.entry.is_bound() && *line.entry != entry && self.input.read.is_none() {
             self.replace(Reason::Note, line, Some(entry));
         }
     }
 
-    fn free(&mut self, line: Line<'_>) {
+    fn free(&mut self, line: StoredEntry<'_>) {
         if self.has_run_out(line) {
             self.replace(if line.entry.is_bound() { Reason::Release } else { Reason::RollBack }, line, None);
         }
     }
 
     /// Whether the entry's hold had ended before the read began. If not, the verdict waits for that, or asks for a read.
-    fn has_run_out(&mut self, line: Line<'_>) -> bool {
-        let Case { hold, now, read, ran, changed, .. } = self.case;
+    fn has_run_out(&mut self, line: StoredEntry<'_>) -> bool {
+        let ReconcileInput { hold, now, read, ran, changed, .. } = self.input;
         let bound = line.entry.is_bound();
         let admission_over = if bound && line.stamp.settled { line.stamp.since } else { line.stamp.since + hold };
         // A VMI or a launcher pod may be on its way with what the guest had before, confirmed or not.
@@ -311,17 +311,17 @@ impl<'a> Judge<'a> {
             return false;
         }
         let is_proven = self.is_fresh(line) && read.is_some_and(|mark| mark.at >= due);
-        self.verdict.look |= !is_proven;
+        self.output.look |= !is_proven;
         is_proven
     }
 
-    fn replace(&mut self, reason: Reason, line: Line<'_>, new: Option<Entry>) {
+    fn replace(&mut self, reason: Reason, line: StoredEntry<'_>, new: Option<Entry>) {
         let entry = new.as_ref().unwrap_or(line.entry).clone();
         let change = Change::Replace { old: line.entry.clone(), new };
         self.act(Action { reason, value: line.value(), entry, change, settles: false });
     }
 
-    fn wait(&mut self, until: Moment) {
-        self.verdict.again = Some(self.verdict.again.map_or(until, |again| again.min(until)));
+    fn wait(&mut self, until: Uptime) {
+        self.output.again = Some(self.output.again.map_or(until, |again| again.min(until)));
     }
 }

@@ -9,12 +9,12 @@ use crate::{
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Thing {
+pub enum MacOrIp {
     Mac(Mac),
     Ip(IpAddr, Link),
 }
 
-impl Thing {
+impl MacOrIp {
     /// Its number, in whichever space it is.
     pub(crate) fn number(&self) -> u128 {
         match self {
@@ -25,9 +25,9 @@ impl Thing {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Carried {
+pub struct HeldValue {
     pub slot: Text,
-    pub thing: Thing,
+    pub thing: MacOrIp,
     /// False where the object only reports the value, which keeps an entry but never makes one.
     pub adoptable: bool,
     /// A network plugin chose it. Such a MAC gets an entry only if a pool covers it, since every pod may have one.
@@ -36,8 +36,8 @@ pub struct Carried {
     pub subnet: Text,
 }
 
-impl Carried {
-    pub fn new(slot: &Text, thing: Thing) -> Self {
+impl HeldValue {
+    pub fn new(slot: &Text, thing: MacOrIp) -> Self {
         Self { slot: slot.clone(), thing, adoptable: true, assigned: false, subnet: Text::default() }
     }
 }
@@ -58,7 +58,7 @@ pub enum Role {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Sighting {
+pub struct Observed {
     /// The object's own kind and UID.
     pub kind: Kind,
     pub uid: Text,
@@ -67,7 +67,7 @@ pub struct Sighting {
     pub holder: Holder,
     pub generate_name: Option<Text>,
     pub role: Role,
-    pub carried: Box<[Carried]>,
+    pub carried: Box<[HeldValue]>,
     pub ip_choice: Choice,
     /// The object has a zone: which, and what says whether a DomainPool counts it.
     pub placed: Option<Box<Placed>>,
@@ -90,16 +90,16 @@ pub struct Placed {
     pub why: Text,
 }
 
-impl Sighting {
+impl Observed {
     pub fn new(kind: Kind, uid: Text, version: Version, workload: Workload) -> Self {
         let Workload { holder, labels, choices, interfaces, placement, flaws, .. } = workload;
         let carried = interfaces.iter().flat_map(|interface| {
-            let mac = interface.mac.get().map(|mac| Thing::Mac(mac.value));
-            let ips = interface.ips.iter().map(|ip| Thing::Ip(ip.value.ip, interface.link.clone()));
-            mac.into_iter().chain(ips).map(|thing| Carried {
-                subnet: if matches!(thing, Thing::Ip(..)) { interface.subnet.clone() } else { Text::default() },
+            let mac = interface.mac.get().map(|mac| MacOrIp::Mac(mac.value));
+            let ips = interface.ips.iter().map(|ip| MacOrIp::Ip(ip.value.ip, interface.link.clone()));
+            mac.into_iter().chain(ips).map(|thing| HeldValue {
+                subnet: if matches!(thing, MacOrIp::Ip(..)) { interface.subnet.clone() } else { Text::default() },
                 assigned: interface.assigned,
-                ..Carried::new(&interface.slot, thing)
+                ..HeldValue::new(&interface.slot, thing)
             })
         });
         let Placement { zone, group, note, .. } = placement;

@@ -7,43 +7,48 @@ use crate::*;
 const HOLD: Duration = Duration::from_secs(60);
 const MAC: &str = "02:00:00:00:00:0a";
 
-fn desk() -> Desk {
-    Desk::new([macs("a", MAC)])
+fn fixture() -> Fixture {
+    Fixture::new([macs("a", MAC)])
 }
 
 /// The workload, stored now under this name.
-fn store(desk: &mut Desk, mut workload: Workload, name: &str) -> Sighting {
-    let version = desk.next();
+fn store(fixture: &mut Fixture, mut workload: Workload, name: &str) -> Observed {
+    let version = fixture.next();
     let uid = Text::from(format!("uid-{version}"));
     let generate_name = if let Name::Prefix(prefix) = &workload.holder.name { Some(prefix.clone()) } else { None };
     (workload.holder.name, workload.holder.uid) = (Name::Exact(name.into()), Some(uid.clone()));
-    Sighting { generate_name, ..Sighting::new(Kind::VM, uid, Version(version), workload) }
+    Observed { generate_name, ..Observed::new(Kind::VM, uid, Version(version), workload) }
 }
 
-impl Desk {
-    fn mark(&self) -> Option<Mark> {
-        Some(self.index.mark(self.now))
+impl Fixture {
+    fn mark(&self) -> Option<ReadStart> {
+        Some(self.index.start_read(self.now))
     }
 
-    fn judge(&mut self, sightings: &[&Sighting], read: Option<Mark>) -> String {
-        self.judge_guest(sightings, read, None)
+    fn reconcile(&mut self, observations: &[&Observed], read: Option<ReadStart>) -> String {
+        self.reconcile_guest(observations, read, None)
     }
 
     /// Judges the VM `web`, which has run if it is known when it `changed`. Stores the verdict, and returns it in words.
-    fn judge_guest(&mut self, sightings: &[&Sighting], read: Option<Mark>, changed: Option<Moment>) -> String {
-        self.judge_holder(&HolderKey::new(Kind::VM, "default", "web"), sightings, read, changed)
+    fn reconcile_guest(
+        &mut self,
+        observations: &[&Observed],
+        read: Option<ReadStart>,
+        changed: Option<Uptime>,
+    ) -> String {
+        self.reconcile_holder(&HolderKey::new(Kind::VM, "default", "web"), observations, read, changed)
     }
 
     fn verdict(
         &mut self,
         key: &HolderKey,
-        sightings: &[&Sighting],
-        read: Option<Mark>,
-        changed: Option<Moment>,
-    ) -> Verdict {
-        judge(Case {
+        observations: &[&Observed],
+        read: Option<ReadStart>,
+        changed: Option<Uptime>,
+    ) -> ReconcileOutput {
+        reconcile(ReconcileInput {
             key,
-            sightings,
+            sightings: observations,
             read,
             changed: changed.unwrap_or_default(),
             ran: changed.is_some(),
@@ -59,14 +64,14 @@ impl Desk {
         })
     }
 
-    fn judge_holder(
+    fn reconcile_holder(
         &mut self,
         key: &HolderKey,
-        sightings: &[&Sighting],
-        read: Option<Mark>,
-        changed: Option<Moment>,
+        observations: &[&Observed],
+        read: Option<ReadStart>,
+        changed: Option<Uptime>,
     ) -> String {
-        let verdict = self.verdict(key, sightings, read, changed);
+        let verdict = self.verdict(key, observations, read, changed);
         for action in &verdict.actions {
             if action.settles {
                 self.index.settle(&action.value, action.entry.nonce);
@@ -81,19 +86,19 @@ impl Desk {
 
 #[test]
 fn a_rollback_needs_the_hold_to_end_and_a_read_that_began_after_that() {
-    let mut desk = desk();
-    desk.create(&vm("web")).unwrap();
-    let early = desk.mark();
-    assert_eq!(desk.judge(&[], early), "wait until 60");
-    desk.now = desk.now + HOLD;
-    assert_eq!([desk.judge(&[], None), desk.judge(&[], early)], ["look", "look"]);
+    let mut fixture = fixture();
+    fixture.create(&vm("web")).unwrap();
+    let early = fixture.mark();
+    assert_eq!(fixture.reconcile(&[], early), "wait until 60");
+    fixture.now = fixture.now + HOLD;
+    assert_eq!([fixture.reconcile(&[], None), fixture.reconcile(&[], early)], ["look", "look"]);
 
     // A retry starts the hold again, even if it comes between the read and the write.
-    let before_retry = desk.mark();
-    desk.create(&vm("web")).unwrap();
-    assert_eq!(desk.judge(&[], before_retry), "wait until 120");
-    desk.now = desk.now + HOLD;
-    assert_eq!(desk.judge(&[], desk.mark()), "RollBack");
+    let before_retry = fixture.mark();
+    fixture.create(&vm("web")).unwrap();
+    assert_eq!(fixture.reconcile(&[], before_retry), "wait until 120");
+    fixture.now = fixture.now + HOLD;
+    assert_eq!(fixture.reconcile(&[], fixture.mark()), "RollBack");
 }
 
 #[test]
@@ -103,105 +108,107 @@ fn only_an_entry_that_one_create_picked_is_released_before_its_hold_ends() {
     for (tries, on_delete) in
         [(vec![vm("web")], "Release"), (vec![vm("web"); 2], "wait until 60"), (vec![supplied], "wait until 60")]
     {
-        let mut desk = desk();
-        let admitted = tries.iter().map(|new| desk.admit(new, None).unwrap()).reduce(|_, last| last).unwrap();
-        let web = store(&mut desk, admitted, "web");
-        assert_eq!([desk.judge(&[&web], desk.mark()), desk.judge(&[&web], None)], ["Confirm", ""]);
-        assert_eq!(desk.judge(&[], desk.mark()), on_delete);
+        let mut fixture = fixture();
+        let admitted = tries.iter().map(|new| fixture.admit(new, None).unwrap()).reduce(|_, last| last).unwrap();
+        let web = store(&mut fixture, admitted, "web");
+        assert_eq!([fixture.reconcile(&[&web], fixture.mark()), fixture.reconcile(&[&web], None)], ["Confirm", ""]);
+        assert_eq!(fixture.reconcile(&[], fixture.mark()), on_delete);
     }
 }
 
 #[test]
 fn a_value_that_a_guest_gave_up_waits_a_hold_from_then_even_if_it_was_never_confirmed() {
     for (confirmed, end) in [(true, "Release"), (false, "RollBack")] {
-        let mut desk = desk();
-        let admitted = desk.admit(&vm("web"), None).unwrap();
-        let web = store(&mut desk, admitted, "web");
+        let mut fixture = fixture();
+        let admitted = fixture.admit(&vm("web"), None).unwrap();
+        let web = store(&mut fixture, admitted, "web");
         if confirmed {
-            assert_eq!(desk.judge(&[&web], desk.mark()), "Confirm");
+            assert_eq!(fixture.reconcile(&[&web], fixture.mark()), "Confirm");
         }
-        desk.now = desk.now + HOLD;
-        let (stripped, changed) = (Sighting { carried: Box::default(), ..web }, Some(desk.now));
-        assert_eq!(desk.judge_guest(&[&stripped], desk.mark(), changed), "wait until 120");
-        desk.now = desk.now + HOLD;
-        assert_eq!(desk.judge_guest(&[&stripped], desk.mark(), changed), end);
+        fixture.now = fixture.now + HOLD;
+        let (stripped, changed) = (Observed { carried: Box::default(), ..web }, Some(fixture.now));
+        assert_eq!(fixture.reconcile_guest(&[&stripped], fixture.mark(), changed), "wait until 120");
+        fixture.now = fixture.now + HOLD;
+        assert_eq!(fixture.reconcile_guest(&[&stripped], fixture.mark(), changed), end);
     }
 }
 
 #[test]
 fn a_dead_namesake_confirms_nothing() {
-    let (mut desk, mut old) = (desk(), vm("web"));
+    let (mut fixture, mut old) = (fixture(), vm("web"));
     old.interfaces[0].mac = MacField::Set(MAC.parse().unwrap());
     // Its version says nothing about a Block's.
-    let dead = Sighting { version: Version(u64::MAX), ..store(&mut desk, old, "web") };
-    desk.create(&vm("web")).unwrap();
-    assert_eq!([desk.judge(&[&dead], None), desk.judge(&[], desk.mark())], ["look", "wait until 60"]);
+    let dead = Observed { version: Version(u64::MAX), ..store(&mut fixture, old, "web") };
+    fixture.create(&vm("web")).unwrap();
+    assert_eq!([fixture.reconcile(&[&dead], None), fixture.reconcile(&[], fixture.mark())], ["look", "wait until 60"]);
 }
 
 #[test]
 fn a_nameless_entry_passes_to_the_object_that_carries_its_value() {
-    let mut desk = desk();
-    let admitted = desk.admit(&vm("w*"), None).unwrap();
-    let web = store(&mut desk, admitted, "web");
-    assert_eq!([desk.judge(&[&web], None), desk.judge(&[&web], desk.mark())], ["look", "Confirm"]);
-    assert_eq!(desk.index.lines().map(|line| &line.entry.holder).collect::<Vec<_>>(), [&web.holder]);
+    let mut fixture = fixture();
+    let admitted = fixture.admit(&vm("w*"), None).unwrap();
+    let web = store(&mut fixture, admitted, "web");
+    assert_eq!([fixture.reconcile(&[&web], None), fixture.reconcile(&[&web], fixture.mark())], ["look", "Confirm"]);
+    assert_eq!(fixture.index.lines().map(|line| &line.entry.holder).collect::<Vec<_>>(), [&web.holder]);
 }
 
 #[test]
 fn a_nameless_entry_gets_one_more_hold_if_a_guest_may_have_given_its_value_up() {
     let cases = [(Role::Guest, "web", true), (Role::Guest, "db", false), (Role::Spec, "web", false)];
     for (role, name, waits) in cases {
-        let (mut desk, key) = (desk(), vm("w*").holder.key());
-        let admitted = desk.admit(&vm("w*"), None).unwrap();
-        let stripped = Sighting { role, carried: Box::default(), ..store(&mut desk, admitted, name) };
-        desk.now = desk.now + HOLD;
+        let (mut fixture, key) = (fixture(), vm("w*").holder.key());
+        let admitted = fixture.admit(&vm("w*"), None).unwrap();
+        let stripped = Observed { role, carried: Box::default(), ..store(&mut fixture, admitted, name) };
+        fixture.now = fixture.now + HOLD;
         if waits {
-            assert_eq!(desk.judge_holder(&key, &[&stripped], desk.mark(), None), "Note");
-            assert_eq!(desk.judge_holder(&key, &[&stripped], desk.mark(), None), "wait until 120");
-            desk.now = desk.now + HOLD;
+            assert_eq!(fixture.reconcile_holder(&key, &[&stripped], fixture.mark(), None), "Note");
+            assert_eq!(fixture.reconcile_holder(&key, &[&stripped], fixture.mark(), None), "wait until 120");
+            fixture.now = fixture.now + HOLD;
         }
-        assert_eq!(desk.judge_holder(&key, &[&stripped], desk.mark(), None), "RollBack");
+        assert_eq!(fixture.reconcile_holder(&key, &[&stripped], fixture.mark(), None), "RollBack");
     }
 }
 
 #[test]
 fn a_nameless_entry_stays_until_the_vmi_that_has_its_value_is_recorded() {
-    let (mut desk, key) = (desk(), vm("w*").holder.key());
-    let admitted = desk.admit(&vm("w*"), None).unwrap();
-    let vmi = Sighting { kind: Kind::VMI, role: Role::Guest, generate_name: None, ..store(&mut desk, admitted, "web") };
-    desk.now = desk.now + HOLD;
-    assert_eq!(desk.judge_holder(&key, &[&vmi], desk.mark(), None), "");
-    assert_eq!(desk.judge(&[&vmi], desk.mark()), "Adopt");
-    assert_eq!(desk.judge_holder(&key, &[&vmi], desk.mark(), None), "Note");
-    desk.now = desk.now + HOLD;
-    assert_eq!(desk.judge_holder(&key, &[&vmi], desk.mark(), None), "RollBack");
-    assert_eq!(desk.index.lines().map(|line| &line.entry.holder).collect::<Vec<_>>(), [&vmi.holder]);
+    let (mut fixture, key) = (fixture(), vm("w*").holder.key());
+    let admitted = fixture.admit(&vm("w*"), None).unwrap();
+    let vmi =
+        Observed { kind: Kind::VMI, role: Role::Guest, generate_name: None, ..store(&mut fixture, admitted, "web") };
+    fixture.now = fixture.now + HOLD;
+    assert_eq!(fixture.reconcile_holder(&key, &[&vmi], fixture.mark(), None), "");
+    assert_eq!(fixture.reconcile(&[&vmi], fixture.mark()), "Adopt");
+    assert_eq!(fixture.reconcile_holder(&key, &[&vmi], fixture.mark(), None), "Note");
+    fixture.now = fixture.now + HOLD;
+    assert_eq!(fixture.reconcile_holder(&key, &[&vmi], fixture.mark(), None), "RollBack");
+    assert_eq!(fixture.index.lines().map(|line| &line.entry.holder).collect::<Vec<_>>(), [&vmi.holder]);
 }
 
 #[test]
 fn an_unreadable_object_frees_nothing_and_a_duplicate_is_adopted_only_on_a_fresh_read() {
-    let mut desk = desk();
-    let admitted = desk.admit(&vm("other"), None).unwrap();
-    let web = store(&mut desk, admitted, "web");
-    assert_eq!([desk.judge(&[&web], None), desk.judge(&[&web], desk.mark())], ["look", "Adopt"]);
-    desk.now = desk.now + HOLD;
-    let blank = Sighting { carried: Box::default(), ..web };
-    assert_eq!(desk.judge(&[&Sighting { opaque: true, ..blank.clone() }], desk.mark()), "");
-    assert_eq!(desk.judge(&[&blank], desk.mark()), "Release");
-    assert_eq!(desk.index.lines().count(), 1);
+    let mut fixture = fixture();
+    let admitted = fixture.admit(&vm("other"), None).unwrap();
+    let web = store(&mut fixture, admitted, "web");
+    assert_eq!([fixture.reconcile(&[&web], None), fixture.reconcile(&[&web], fixture.mark())], ["look", "Adopt"]);
+    fixture.now = fixture.now + HOLD;
+    let blank = Observed { carried: Box::default(), ..web };
+    assert_eq!(fixture.reconcile(&[&Observed { opaque: true, ..blank.clone() }], fixture.mark()), "");
+    assert_eq!(fixture.reconcile(&[&blank], fixture.mark()), "Release");
+    assert_eq!(fixture.index.lines().count(), 1);
 }
 
 #[test]
 fn an_entry_follows_its_value_to_another_interface_and_not_to_another_space() {
-    let mut desk = Desk::new([ips("blue", "192.0.2.1"), ips_on("green", "lab", "192.0.2.1")]);
+    let mut fixture = Fixture::new([ips("blue", "192.0.2.1"), ips_on("green", "lab", "192.0.2.1")]);
     let mut edit = |interfaces: &str, read: bool| {
-        desk.now = desk.now + HOLD;
-        let mut web = store(&mut desk, wired("web", interfaces), "web");
+        fixture.now = fixture.now + HOLD;
+        let mut web = store(&mut fixture, wired("web", interfaces), "web");
         web.holder.uid = None;
-        let verdict = desk.judge(&[&web], desk.mark().filter(|_| read));
+        let verdict = fixture.reconcile(&[&web], fixture.mark().filter(|_| read));
         (
             verdict,
-            Vec::from_iter(desk.index.lines().map(|line| format!("{} {}", line.id.space, line.entry.slot))).join(", "),
+            Vec::from_iter(fixture.index.lines().map(|line| format!("{} {}", line.id.space, line.entry.slot)))
+                .join(", "),
         )
     };
     for (interfaces, read, verdict, ledger) in [
@@ -225,47 +232,47 @@ fn naming_a_pool_of_another_space_frees_the_old_entry_and_deleting_a_pool_does_n
     for (choice, pools, verdict) in
         [("b", &["a", "b"][..], "Release, Adopt"), ("a,b", &["b"], "Adopt"), ("", &["b"], "Adopt")]
     {
-        let mut desk = Desk::new([unnamed("a")]);
-        let before = store(&mut desk, wired("web", "n1 blue .1"), "web");
-        assert_eq!(desk.judge(&[&before], None), "Adopt");
-        (desk.catalog, desk.now) = (Desk::new(pools.iter().copied().map(unnamed)).catalog, desk.now + HOLD);
-        let after = Sighting { ip_choice: Choice::parse(Some(choice)), ..before };
-        assert_eq!(desk.judge(&[&after], desk.mark()), verdict, "{choice} of {pools:?}");
+        let mut fixture = Fixture::new([unnamed("a")]);
+        let before = store(&mut fixture, wired("web", "n1 blue .1"), "web");
+        assert_eq!(fixture.reconcile(&[&before], None), "Adopt");
+        (fixture.catalog, fixture.now) = (Fixture::new(pools.iter().copied().map(unnamed)).catalog, fixture.now + HOLD);
+        let after = Observed { ip_choice: Choice::parse(Some(choice)), ..before };
+        assert_eq!(fixture.reconcile(&[&after], fixture.mark()), verdict, "{choice} of {pools:?}");
     }
 }
 
 #[test]
 fn a_holder_that_keeps_renewing_a_value_cannot_make_a_pass_wait_for_its_duplicate() {
-    let (mut desk, rival) = (desk(), wired("rival", "n1 blue :0a"));
-    let web = store(&mut desk, wired("web", "n1 blue :0a"), "web");
+    let (mut fixture, rival) = (fixture(), wired("rival", "n1 blue :0a"));
+    let web = store(&mut fixture, wired("web", "n1 blue :0a"), "web");
     // The rival's first admission may yet take its entry back.
     for holds_pass in [true, false] {
-        let read = desk.mark();
-        desk.now = desk.now + Duration::from_secs(1);
-        desk.create(&rival).unwrap();
-        let verdict = desk.verdict(&web.key(), &[&web], read, None);
+        let read = fixture.mark();
+        fixture.now = fixture.now + Duration::from_secs(1);
+        fixture.create(&rival).unwrap();
+        let verdict = fixture.verdict(&web.key(), &[&web], read, None);
         assert_eq!((verdict.look, verdict.unrecorded, verdict.actions.len()), (true, holds_pass, 0));
     }
-    assert_eq!(desk.judge(&[&web], desk.mark()), "Adopt");
+    assert_eq!(fixture.reconcile(&[&web], fixture.mark()), "Adopt");
 }
 
 #[test]
 fn thousands_of_pods_that_claim_to_run_one_vm_are_judged_in_linear_time() {
-    let mut desk = Desk::new([macs("a", "02:00:00:00:01:00-02:00:00:00:ff:ff")]);
+    let mut fixture = Fixture::new([macs("a", "02:00:00:00:01:00-02:00:00:00:ff:ff")]);
     let interfaces = Vec::from_iter((0..32).map(|nth| format!("n{nth} blue"))).join(", ");
-    let admitted = desk.admit(&wired("web", &interfaces), None).unwrap();
-    let web = store(&mut desk, admitted, "web");
-    let imitator = |nth| Sighting {
+    let admitted = fixture.admit(&wired("web", &interfaces), None).unwrap();
+    let web = store(&mut fixture, admitted, "web");
+    let imitator = |nth| Observed {
         kind: Kind::POD,
         holder: format!("Pod/default/p{nth}").parse().unwrap(),
         role: Role::Launcher("web".into()),
         unproven: Some(Box::new("made-up".into())),
-        carried: web.carried.iter().map(|own| Carried { adoptable: false, ..own.clone() }).collect(),
+        carried: web.carried.iter().map(|own| HeldValue { adoptable: false, ..own.clone() }).collect(),
         ..web.clone()
     };
     let pods = Vec::from_iter((0..5000).map(imitator));
     let began = std::time::Instant::now();
-    assert_eq!(desk.judge(&Vec::from_iter(&pods), desk.mark()), "wait until 60");
+    assert_eq!(fixture.reconcile(&Vec::from_iter(&pods), fixture.mark()), "wait until 60");
     // A debug build takes under a second, and minutes if it compares each pod with each other.
     assert!(began.elapsed() < Duration::from_secs(20), "{:?}", began.elapsed());
 }

@@ -11,9 +11,9 @@ use std::convert::Infallible;
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use berth_api::kinds::capi::linked_machine::Follower;
-use berth_api::kinds::kubevirt::report::Shown;
-use berth_cluster::Mirror;
+use berth_api::kinds::capi::linked_machine::LinkedMachine;
+use berth_api::kinds::kubevirt::report::VmAddresses;
+use berth_cluster::Cache;
 use berth_core::{Report, Text};
 
 use self::touched::Touched;
@@ -22,11 +22,11 @@ use crate::Term;
 /// What the watches have shown.
 #[derive(Default)]
 pub(crate) struct Guests {
-    pub vms: Mirror<Shown>,
+    pub vms: Cache<VmAddresses>,
     /// The running VMIs.
-    pub reports: Mirror<Arc<Report>>,
+    pub reports: Cache<Arc<Report>>,
     pub touched: Touched,
-    pub followers: Mirror<Arc<Follower>>,
+    pub linked_machines: Cache<Arc<LinkedMachine>>,
 }
 
 /// Knows the addresses that are no one guest's in a namespace: the configured ones, and its Clusters' endpoints.

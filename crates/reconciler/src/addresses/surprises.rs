@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::time::Duration;
 
-use berth_cluster::{Subject, Wakeups};
-use berth_core::{Holder, Reported, Surprise, quote};
+use berth_cluster::{Subject, Triggers};
+use berth_core::{Holder, Reported, UnexpectedAddress, quote};
 
 use super::shared;
 use crate::Term;
@@ -13,35 +13,35 @@ use crate::Term;
 /// A guest can report many addresses, and others at every moment. This many are told of at a time.
 const PER_GUEST: usize = 4;
 
-fn message(own: &Holder, Reported { ip, slot, .. }: &Reported, surprise: &Surprise) -> String {
-    let why = match surprise {
-        Surprise::Unassigned => "is not the address that it was given".to_owned(),
-        Surprise::Held(other) => format!("{} holds", other.told_to(&own.namespace)),
+fn message(own: &Holder, Reported { ip, slot, .. }: &Reported, unexpected: &UnexpectedAddress) -> String {
+    let why = match unexpected {
+        UnexpectedAddress::Unassigned => "is not the address that it was given".to_owned(),
+        UnexpectedAddress::Held(other) => format!("{} holds", other.told_to(&own.namespace)),
     };
     format!("on interface {} the guest reports {ip}, which {why}", quote(slot))
 }
 
 pub(super) async fn run(term: &Term<'_>) -> Infallible {
-    let wakeups = Wakeups::paced(Duration::from_secs(1)).on(term.guests.reports.changes()).on(term.ledger.changes());
-    let (mut wakeups, mut known) =
-        (wakeups.on(term.clusters.changes()).on(term.directory.pool_changes()), BTreeSet::new());
+    let triggers = Triggers::paced(Duration::from_secs(1)).on(term.guests.reports.changes()).on(term.ledger.changes());
+    let (mut triggers, mut known) =
+        (triggers.on(term.clusters.changes()).on(term.caches.pool_changes()), BTreeSet::new());
     loop {
-        let (catalog, before) = (term.directory.pools().catalog.clone(), std::mem::take(&mut known));
+        let (catalog, before) = (term.caches.pools().catalog.clone(), std::mem::take(&mut known));
         let (mut unassigned, mut held) = (0, 0);
         for report in term.guests.reports.all() {
-            let own = report.own(shared(term, &report.holder.namespace));
+            let own = report.own_addresses(shared(term, &report.holder.namespace));
             let found: Vec<_> = term
                 .ledger
-                .read(|index| own.filter_map(|own| Some((own, report.surprise(own, &catalog, index)?))).collect());
-            unassigned += found.iter().filter(|(_, surprise)| *surprise == Surprise::Unassigned).count();
-            held += found.iter().filter(|(_, surprise)| *surprise != Surprise::Unassigned).count();
-            for (nth, (address, surprise)) in found.iter().take(PER_GUEST).enumerate() {
-                let told = (report.vmi.clone(), message(&report.holder, address, surprise));
+                .read(|index| own.filter_map(|own| Some((own, report.unexpected(own, &catalog, index)?))).collect());
+            unassigned += found.iter().filter(|(_, unexpected)| *unexpected == UnexpectedAddress::Unassigned).count();
+            held += found.iter().filter(|(_, unexpected)| *unexpected != UnexpectedAddress::Unassigned).count();
+            for (nth, (address, unexpected)) in found.iter().take(PER_GUEST).enumerate() {
+                let told = (report.vmi.clone(), message(&report.holder, address, unexpected));
                 if let Some(subject) = Subject::holder(&report.holder).filter(|_| !before.contains(&told)) {
                     term.events.warn(
                         subject,
                         "UnexpectedAddress",
-                        &format!("{nth} {}", *surprise == Surprise::Unassigned),
+                        &format!("{nth} {}", *unexpected == UnexpectedAddress::Unassigned),
                         told.1.clone(),
                     );
                 }
@@ -51,6 +51,6 @@ pub(super) async fn run(term: &Term<'_>) -> Infallible {
         for (cause, count) in [("unassigned", unassigned), ("held", held)] {
             term.metrics.unexpected.with_label_values(&[cause]).set(count as f64);
         }
-        wakeups.wait(false, term.options.resync).await;
+        triggers.wait(false, term.options.resync).await;
     }
 }

@@ -3,10 +3,10 @@
 use std::convert::Infallible;
 use std::time::Duration;
 
-use berth_api::kinds::kubevirt::report::Shown;
+use berth_api::kinds::kubevirt::report::VmAddresses;
 use berth_api::kinds::kubevirt::{VM, VMI, report};
 use berth_api::{Head, Meta};
-use berth_cluster::{ApiError, Scope, Wakeups};
+use berth_cluster::{ApiError, Scope, Triggers};
 use berth_core::{Kind, Record, is_dns_subdomain};
 
 use super::shared;
@@ -14,14 +14,17 @@ use crate::Term;
 use crate::looks::{Key, Looks};
 
 /// What the VM should show, going by the watches.
-pub(super) fn expected(term: &Term<'_>, (namespace, name): &Key, vm: &Shown) -> Record {
+pub(super) fn expected(term: &Term<'_>, (namespace, name): &Key, vm: &VmAddresses) -> Record {
     let report =
         term.guests.reports.now().get(namespace, name).filter(|report| report.holder.kind == Kind::VM).cloned();
     report.map(|report| vm.record().next(Some(&report), shared(term, namespace))).unwrap_or_default()
 }
 
 /// The VM as it is now, and what it should show.
-pub(super) async fn read(term: &Term<'_>, (namespace, name): &Key) -> Result<Option<(Meta, Shown, Record)>, ApiError> {
+pub(super) async fn read(
+    term: &Term<'_>,
+    (namespace, name): &Key,
+) -> Result<Option<(Meta, VmAddresses, Record)>, ApiError> {
     if !is_dns_subdomain(name) {
         return Ok(None);
     }
@@ -29,7 +32,7 @@ pub(super) async fn read(term: &Term<'_>, (namespace, name): &Key) -> Result<Opt
     let meta = serde_json::from_str::<Head>(&json)?.metadata;
     let vmi = term.cluster.get(Scope::within(VMI.resource, namespace), name).await?;
     let report = vmi.and_then(|vmi| report::read(&vmi)).filter(|report| report.holder == meta.holder(Kind::VM));
-    let shown = Shown::read(&meta, &json);
+    let shown = VmAddresses::read(&meta, &json);
     let record = shown.record().next(report.as_ref(), shared(term, namespace));
     Ok(Some((meta, shown, record)))
 }
@@ -44,12 +47,12 @@ async fn look(term: &Term<'_>, key: &Key) -> Result<(), ApiError> {
 }
 
 pub(super) async fn run(term: &Term<'_>) -> Infallible {
-    let wakeups =
-        Wakeups::paced(Duration::from_millis(250)).on(term.guests.vms.changes()).on(term.guests.reports.changes());
-    let (mut wakeups, mut looks) = (wakeups.on(term.clusters.changes()), Looks::new());
+    let triggers =
+        Triggers::paced(Duration::from_millis(250)).on(term.guests.vms.changes()).on(term.guests.reports.changes());
+    let (mut triggers, mut looks) = (triggers.on(term.clusters.changes()), Looks::new());
     let mut clusters = term.clusters.changes();
     loop {
-        let unsettled = |(key, vm): (&Key, &Shown)| {
+        let unsettled = |(key, vm): (&Key, &VmAddresses)| {
             let record = expected(term, key, vm);
             (record.waiting || !vm.shows(&record)).then(|| (key.clone(), (vm.shows(&record), record), true))
         };
@@ -63,6 +66,6 @@ pub(super) async fn run(term: &Term<'_>) -> Infallible {
             None => term.guests.vms.now().items.iter().filter_map(unsettled).collect(),
         };
         let next = looks.take(term, "show a guest's addresses", vms, async |key| look(term, key).await).await;
-        wakeups.wait(false, next).await;
+        triggers.wait(false, next).await;
     }
 }

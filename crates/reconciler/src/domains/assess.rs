@@ -7,7 +7,7 @@ use std::sync::Arc;
 use berth_api::Resource;
 use berth_api::attempt::{Attempt, CloudStackError, Failure, Progress};
 use berth_api::kinds::cloudstack;
-use berth_cluster::{Cluster, Mirror, Scope};
+use berth_cluster::{Cache, Cluster, Scope};
 use berth_core::{Catalog, Cooling, Domains, FailurePolicy, Kind, Pool, PoolKey, Text};
 
 use crate::Term;
@@ -15,11 +15,11 @@ use crate::Term;
 /// What the watches have shown.
 #[derive(Default)]
 pub(crate) struct Attempts {
-    pub machines: Mirror<Arc<Attempt>>,
-    pub vms: Mirror<Arc<Attempt>>,
+    pub machines: Cache<Arc<Attempt>>,
+    pub vms: Cache<Arc<Attempt>>,
     /// Each CloudStackMachine's UID, and the failure that it shows.
-    pub cloud_stack: Mirror<(Text, Option<Failure>)>,
-    pub(super) errors: Mirror<CloudStackError>,
+    pub cloud_stack: Cache<(Text, Option<Failure>)>,
+    pub(super) errors: Cache<CloudStackError>,
 }
 
 impl Attempts {

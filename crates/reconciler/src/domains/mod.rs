@@ -15,7 +15,7 @@ use std::time::Duration;
 pub(crate) use assess::Attempts;
 use berth_api::attempt::{Attempt, Failure};
 use berth_api::crds::pools::{self, HealthStatus, PoolObject};
-use berth_cluster::{ApiError, Round, Subject, Wakeups};
+use berth_cluster::{ApiError, Round, Subject, Triggers};
 use berth_core::{Domains, Health, OnFailure, Pool, Text, Usage, quote};
 pub(crate) use metrics::DomainMetrics;
 use metrics::Figures;
@@ -38,11 +38,11 @@ pub(crate) async fn run(term: &Term<'_>) -> Infallible {
 async fn passes(term: &Term<'_>) -> Infallible {
     let Attempts { machines, vms, cloud_stack, errors } = &term.attempts;
     tokio::join!(machines.synced(), vms.synced(), cloud_stack.synced(), term.clusters.synced());
-    let wakeups = Wakeups::paced(Duration::from_millis(250)).on(machines.changes()).on(vms.changes());
-    let mut wakeups = wakeups.on(cloud_stack.changes()).on(errors.changes()).on(term.directory.pool_changes());
+    let triggers = Triggers::paced(Duration::from_millis(250)).on(machines.changes()).on(vms.changes());
+    let mut triggers = triggers.on(cloud_stack.changes()).on(errors.changes()).on(term.caches.pool_changes());
     let (mut assessor, mut replacer) = (Assessor::default(), Replacer::default());
     loop {
-        let (pools, now) = (term.directory.pools(), term.ledger.time());
+        let (pools, now) = (term.caches.pools(), term.ledger.time());
         let mut failed = false;
         let mut standings = assessor.assess(term, &pools.catalog, now);
         let mut failing = BTreeSet::new();
@@ -58,10 +58,10 @@ async fn passes(term: &Term<'_>) -> Infallible {
                     standings.iter().filter(|own| acts && pool.gives.health.counted.contains(&own.attempt.id));
                 replacer.act(term, (pool, object), counted).await
             };
-            failed |= term.went_wrong("record a domain's failures", &object.meta, step.await);
+            failed |= term.should_retry("record a domain's failures", &object.meta, step.await);
         }
         replacer.keep(&failing);
-        wakeups.wait(failed, TICK).await;
+        triggers.wait(failed, TICK).await;
     }
 }
 
@@ -106,7 +106,11 @@ async fn remember(
                 && !pool.paused
                 && attempt.placed.as_ref() == Some(&attempt.domain)
             {
-                term.went_wrong("restart a moved VM", &object.meta, vms::restart(term, attempt, &attempt.domain).await);
+                term.should_retry(
+                    "restart a moved VM",
+                    &object.meta,
+                    vms::restart(term, attempt, &attempt.domain).await,
+                );
             }
             assessor.start_over(&attempt.id);
             continue;

@@ -186,7 +186,7 @@ impl Job<'_> {
 
     /// Plans the workload into another domain, as the webhook would.
     async fn place_elsewhere(&self, review: &Review, dry_run: bool) -> Result<Plan, Stop> {
-        let (term, pools) = (self.term, self.term.directory.pools());
+        let (term, pools) = (self.term, self.term.caches.pools());
         let tied = || Stop::Held("it asked for an address of that zone".to_owned());
         let mut workload = review.new.clone().uprooted(&pools.catalog).ok_or_else(tied)?;
         // What matters for a Machine is where its successor could go.
@@ -194,16 +194,16 @@ impl Job<'_> {
             let ahead = self.pool.gives.health.under_way(&self.attempt.cluster, &self.attempt.id, term.ledger.time());
             (workload.placement.open, workload.placement.ahead) = (true, ahead);
         }
-        let labels = term.directory.namespace(&workload.holder.namespace).unwrap_or_default();
+        let labels = term.caches.namespace(&workload.holder.namespace).unwrap_or_default();
         let namespace: &Namespace = &kubemacpool::namespace(labels, &workload.holder.kind, Default::default());
-        term.directory.survey(term.cluster, &mut workload, &namespace.labels).await?;
+        term.caches.complete_placement(term.cluster, &mut workload, &namespace.labels).await?;
         guard(workload.placement.open, "a volume or a constraint of its own ties it there")?;
         let (new, catalog, deadline) = (&workload, &*pools.catalog, Instant::now() + ASSIGN_LIMIT);
         let admission =
             Admission { new, old: Some(new), namespace, catalog, dry_run, deadline, max_waiting: usize::MAX };
         match term.ledger.assign(admission).await {
             Ok(plan) if plan.assignment.zone.is_some() => Ok(plan),
-            Err(refusal) if refusal.cause.is_passing() => Err(Stop::Quiet),
+            Err(refusal) if refusal.cause.is_transient() => Err(Stop::Quiet),
             _ => Err(Stop::Held("no other domain is eligible".to_owned())),
         }
     }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use berth_api::attempt::{Attempt, Progress};
 use berth_api::kinds::kubevirt::{VM, VMI};
 use berth_api::{Head, Meta, names};
-use berth_cluster::{ApiError, PatchKind, Scope, Wakeups};
+use berth_cluster::{ApiError, PatchKind, Scope, Triggers};
 use berth_core::{Kind, Text};
 use serde_json::json;
 
@@ -16,8 +16,8 @@ use crate::looks::{Key, Looks};
 
 /// Takes the mark off each VM that is running.
 pub(super) async fn unmark(term: &Term<'_>) -> Infallible {
-    let (mut wakeups, mut looks) =
-        (Wakeups::paced(Duration::from_millis(250)).on(term.attempts.vms.changes()), Looks::new());
+    let (mut triggers, mut looks) =
+        (Triggers::paced(Duration::from_millis(250)).on(term.attempts.vms.changes()), Looks::new());
     let patch = json!({"metadata": {"annotations": {names::MOVABLE: null}}});
     let unmark = async |(namespace, name): &Key| {
         term.cluster
@@ -30,7 +30,7 @@ pub(super) async fn unmark(term: &Term<'_>) -> Infallible {
             (vm.is_new && matches!(vm.progress, Progress::Done(_))).then(|| (key.clone(), (), true))
         };
         let marked = term.attempts.vms.now().items.iter().filter_map(marked).collect();
-        wakeups.wait(false, looks.take(term, "note that a VM has run", marked, &unmark).await).await;
+        triggers.wait(false, looks.take(term, "note that a VM has run", marked, &unmark).await).await;
     }
 }
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use berth_core::limits::is_within_share;
-use berth_core::{HolderKey, Moment, Text};
+use berth_core::{HolderKey, Text, Uptime};
 
 /// How many holders are worked on at once.
 const WORKING: usize = 2048;
@@ -12,9 +12,9 @@ const WORKING: usize = 2048;
 #[derive(Debug, Default)]
 pub(super) struct Agenda {
     /// A full pass has every holder here, so the two share their keys.
-    due: BTreeMap<Arc<HolderKey>, Moment>,
+    due: BTreeMap<Arc<HolderKey>, Uptime>,
     /// The holders in `due` that are neither in `working` nor `parked`.
-    order: BTreeSet<(Moment, Arc<HolderKey>)>,
+    order: BTreeSet<(Uptime, Arc<HolderKey>)>,
     working: BTreeSet<HolderKey>,
     /// How many of those are of each namespace.
     shares: BTreeMap<Text, usize>,
@@ -24,7 +24,7 @@ pub(super) struct Agenda {
 
 impl Agenda {
     /// An earlier time stands.
-    pub fn add(&mut self, key: HolderKey, at: Moment) {
+    pub fn add(&mut self, key: HolderKey, at: Uptime) {
         let key = match self.due.get_key_value(&key) {
             Some((_, due)) if *due <= at => return,
             Some((key, due)) if self.order.remove(&(*due, key.clone())) || self.working.contains(key) => key.clone(),
@@ -38,11 +38,11 @@ impl Agenda {
     }
 
     /// `None` also while all places are taken.
-    pub fn next(&self) -> Option<Moment> {
+    pub fn next(&self) -> Option<Uptime> {
         self.order.first().map(|(at, _)| *at).filter(|_| self.working.len() < WORKING)
     }
 
-    pub fn start(&mut self, now: Moment) -> Option<HolderKey> {
+    pub fn start(&mut self, now: Uptime) -> Option<HolderKey> {
         let key = loop {
             self.next().filter(|at| *at <= now)?;
             let (_, key) = self.order.pop_first()?;
@@ -85,16 +85,16 @@ mod tests {
     fn a_namespace_whose_work_is_stuck_leaves_places_and_loses_no_holder() {
         let (mut agenda, key) =
             (Agenda::default(), |namespace, nth| HolderKey::new(Kind::POD, namespace, &format!("p{nth}")));
-        (0..3 * WORKING).for_each(|nth| agenda.add(key("noisy", nth), Moment(5)));
-        agenda.add(key("quiet", 0), Moment(6));
-        let mut started = Vec::from_iter(std::iter::from_fn(|| agenda.start(Moment(6))));
+        (0..3 * WORKING).for_each(|nth| agenda.add(key("noisy", nth), Uptime(5)));
+        agenda.add(key("quiet", 0), Uptime(6));
+        let mut started = Vec::from_iter(std::iter::from_fn(|| agenda.start(Uptime(6))));
         assert_eq!((started.len(), started.last()), (1640, Some(&key("quiet", 0))));
-        agenda.add(key("noisy", 999), Moment(1));
+        agenda.add(key("noisy", 999), Uptime(1));
         let mut finished = 0;
         while let Some(key) = started.pop() {
             agenda.finish(&key);
             finished += 1;
-            started.extend(agenda.start(Moment(6)));
+            started.extend(agenda.start(Uptime(6)));
         }
         assert_eq!((finished, agenda.due.len(), agenda.shares.len()), (3 * WORKING + 1, 0, 0));
     }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use berth_core::{HolderKey, Kind, Moment, Role, Sighting, Text};
+use berth_core::{HolderKey, Kind, Observed, Role, Text, Uptime};
 
 /// One object, by where it is recorded and its own kind.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -20,14 +20,14 @@ impl ObjectKey {
 
 #[derive(Debug)]
 struct Known {
-    sighting: Box<Sighting>,
+    observed: Box<Observed>,
     /// The list that last brought the object, or that was the latest when an event did.
     list: u32,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct History {
-    pub changed: Moment,
+    pub changed: Uptime,
     pub ran: bool,
 }
 
@@ -48,65 +48,65 @@ fn start(key: &HolderKey) -> ObjectKey {
 
 impl Holders {
     /// Takes in an object's present state, `None` if it is gone or finished. Returns the holders to judge again.
-    pub fn put(&mut self, key: ObjectKey, mut new: Option<Sighting>, now: Moment) -> Vec<HolderKey> {
+    pub fn put(&mut self, key: ObjectKey, mut new: Option<Observed>, now: Uptime) -> Vec<HolderKey> {
         let list = self.lists.get(&key.kind).copied().unwrap_or(0);
         new.iter_mut().for_each(|new| self.prove(new));
-        let old = self.objects.remove(&key).map(|known| known.sighting);
+        let old = self.objects.remove(&key).map(|known| known.observed);
         let differs = old.as_deref().zip(new.as_ref()).is_none_or(|(old, new)| old.differs(new));
         let mut affected = Vec::new();
-        for (sighting, present) in [(old.as_deref(), false), (new.as_ref(), true)] {
-            let Some(sighting) = sighting.filter(|_| differs) else { continue };
+        for (observed, present) in [(old.as_deref(), false), (new.as_ref(), true)] {
+            let Some(observed) = observed.filter(|_| differs) else { continue };
             affected.push(key.holder.clone());
-            if let Some(guest) = sighting.guest_key() {
+            if let Some(guest) = observed.guest_key() {
                 let pair = (guest.clone(), key.holder.clone());
                 let _ = if present { self.launchers.insert(pair) } else { self.launchers.remove(&pair) };
-                if sighting.unproven.is_none() {
+                if observed.unproven.is_none() {
                     self.history.insert(guest.clone(), History { changed: now, ran: true });
                 }
                 affected.push(guest);
             }
-            let timed = sighting.placed.is_some() || sighting.role == Role::Guest;
+            let timed = observed.placed.is_some() || observed.role == Role::Guest;
             if timed || self.history.contains_key(&key.holder) {
                 let history = self.history.entry(key.holder.clone()).or_default();
-                *history = History { changed: now, ran: history.ran || sighting.role == Role::Guest };
+                *history = History { changed: now, ran: history.ran || observed.role == Role::Guest };
             }
         }
         let Some(new) = new else { return affected };
         if new.kind == Kind::VMI {
             for pod in self.launchers_of(&key.holder).cloned().collect::<Vec<_>>() {
                 if let Some(known) = self.objects.get_mut(&ObjectKey { holder: pod, kind: Kind::POD })
-                    && known.sighting.is_launcher(&[&new])
+                    && known.observed.is_launcher(&[&new])
                 {
-                    known.sighting.unproven = None;
+                    known.observed.unproven = None;
                 }
             }
         }
-        self.objects.insert(key, Known { sighting: Box::new(new), list });
+        self.objects.insert(key, Known { observed: Box::new(new), list });
         affected
     }
 
     /// Takes in what a read or a list shows. A guest that the watch has not brought at that version may have had any
     /// value until now, which a VMI or a launcher pod can still be stored with.
-    pub fn note_unwatched(&mut self, sighting: &Sighting, now: Moment) {
-        let is_watched = |own: &Sighting| own.kind == sighting.kind && own.version == sighting.version;
-        if sighting.role == Role::Guest && !self.own(&sighting.key()).any(is_watched) {
-            self.history.insert(sighting.key(), History { changed: now, ran: true });
+    pub fn note_unwatched(&mut self, observed: &Observed, now: Uptime) {
+        let is_watched = |own: &Observed| own.kind == observed.kind && own.version == observed.version;
+        if observed.role == Role::Guest && !self.own(&observed.key()).any(is_watched) {
+            self.history.insert(observed.key(), History { changed: now, ran: true });
         }
     }
 
     /// Takes in a read of one holder. An object that the watch still shows and the read does not has changed unseen too.
-    pub fn note_read(&mut self, key: &HolderKey, read: &[Sighting], now: Moment) {
-        read.iter().for_each(|sighting| self.note_unwatched(sighting, now));
-        let is_current = |own: &Sighting| read.iter().any(|read| read.kind == own.kind && read.version == own.version);
+    pub fn note_read(&mut self, key: &HolderKey, read: &[Observed], now: Uptime) {
+        read.iter().for_each(|observed| self.note_unwatched(observed, now));
+        let is_current = |own: &Observed| read.iter().any(|read| read.kind == own.kind && read.version == own.version);
         if self.history(key).ran && !self.own(key).all(is_current) {
             self.history.insert(key.clone(), History { changed: now, ran: true });
         }
     }
 
     /// Takes a pod for a launcher if its VMI is there, or was while the pod was. A launcher can outlive its VMI.
-    pub fn prove(&self, pod: &mut Sighting) {
+    pub fn prove(&self, pod: &mut Observed) {
         let Some(guest) = pod.guest_key() else { return };
-        let same = |own: &Sighting| own.uid == pod.uid && own.role == pod.role && own.unproven.is_none();
+        let same = |own: &Observed| own.uid == pod.uid && own.role == pod.role && own.unproven.is_none();
         if self.own(&pod.key()).any(same) || pod.is_launcher(&self.own(&guest).collect::<Vec<_>>()) {
             pod.unproven = None;
         }
@@ -131,15 +131,15 @@ impl Holders {
             .collect()
     }
 
-    pub fn own<'a>(&'a self, key: &HolderKey) -> impl Iterator<Item = &'a Sighting> {
+    pub fn own<'a>(&'a self, key: &HolderKey) -> impl Iterator<Item = &'a Observed> {
         self.objects
             .range(start(key)..)
             .take_while(move |(own, _)| own.holder == *key)
-            .map(|(_, known)| &*known.sighting)
+            .map(|(_, known)| &*known.observed)
     }
 
     /// A holder's own objects, its launcher pods and its StatefulSet.
-    pub fn sightings(&self, key: &HolderKey) -> Vec<&Sighting> {
+    pub fn observations(&self, key: &HolderKey) -> Vec<&Observed> {
         let set = key.ordinal().map(|(set, _)| set);
         [key].into_iter().chain(self.launchers_of(key)).chain(&set).flat_map(|key| self.own(key)).collect()
     }
@@ -156,7 +156,7 @@ impl Holders {
     }
 
     pub fn carriers(&self) -> impl Iterator<Item = &HolderKey> {
-        let own = self.objects.iter().filter(|(_, known)| known.sighting.carries_any()).map(|(key, _)| &key.holder);
+        let own = self.objects.iter().filter(|(_, known)| known.observed.carries_any()).map(|(key, _)| &key.holder);
         own.chain(self.launchers.iter().map(|(guest, _)| guest))
     }
 }
@@ -171,16 +171,16 @@ mod tests {
     fn a_guest_counts_as_changed_when_a_read_shows_a_version_or_a_delete_that_the_watch_has_not() {
         let holder = Holder { kind: Kind::VM, namespace: "default".into(), name: Name::Exact("web".into()), uid: None };
         let key = ObjectKey { holder: holder.key(), kind: Kind::VM };
-        let guest = |version| Sighting {
+        let guest = |version| Observed {
             role: Role::Guest,
-            ..Sighting::new(Kind::VM, "uid".into(), Version(version), Workload::new(holder.clone()))
+            ..Observed::new(Kind::VM, "uid".into(), Version(version), Workload::new(holder.clone()))
         };
         let mut holders = Holders::default();
-        holders.put(key.clone(), Some(guest(1)), Moment(10));
+        holders.put(key.clone(), Some(guest(1)), Uptime(10));
         for (version, now, changed) in [(Some(1), 20, 10), (Some(2), 30, 30), (None, 40, 40)] {
-            holders.note_read(&key.holder, version.map(guest).as_slice(), Moment(now));
+            holders.note_read(&key.holder, version.map(guest).as_slice(), Uptime(now));
             let history = holders.history(&key.holder);
-            assert_eq!((history.ran, history.changed), (true, Moment(changed)));
+            assert_eq!((history.ran, history.changed), (true, Uptime(changed)));
         }
     }
 }

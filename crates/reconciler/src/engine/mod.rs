@@ -10,7 +10,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use berth_cluster::{ApiError, Backoff, Event};
-use berth_core::{Action, Catalog, Change, HolderKey, Kind, Labels, Moment, Nonce, Seal, Sighting, Value};
+use berth_core::{Action, Catalog, Change, HolderKey, Kind, Labels, Nonce, Observed, Seal, Uptime, Value};
 use berth_ledger::Ledger;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
@@ -38,7 +38,7 @@ pub trait World: Sync {
     fn knows(&self, holder: &Kind) -> bool;
 
     /// Reads, consistently, all that bears on each of these holders. They are of one kind and one namespace.
-    fn read(&self, keys: &[HolderKey]) -> impl Future<Output = Vec<Result<Vec<Sighting>, ApiError>>> + Send;
+    fn read(&self, keys: &[HolderKey]) -> impl Future<Output = Vec<Result<Vec<Observed>, ApiError>>> + Send;
 
     /// An action has been stored, this long after its entry was first seen.
     fn done(&self, action: &Action, after: Duration);
@@ -57,11 +57,11 @@ struct State {
     /// The holders that the current pass has yet to find fully recorded.
     unrecorded: BTreeSet<HolderKey>,
     /// Since when a holder's verdicts have been waiting to adopt something.
-    adopting: BTreeMap<HolderKey, Moment>,
+    adopting: BTreeMap<HolderKey, Uptime>,
     addressed: BTreeSet<HolderKey>,
     /// When the last list began that a finished pass has rested on.
-    listed: Option<Moment>,
-    tidied: Moment,
+    listed: Option<Uptime>,
+    tidied: Uptime,
 }
 
 pub struct Engine {
@@ -78,15 +78,15 @@ impl Engine {
         Self { ledger, hold, state: Mutex::default(), wake: Notify::new(), progress: watch::Sender::new(()) }
     }
 
-    fn next_beat(&self) -> Moment {
-        Moment((self.ledger.now().0 + 1).next_multiple_of(BEAT))
+    fn next_beat(&self) -> Uptime {
+        Uptime((self.ledger.now().0 + 1).next_multiple_of(BEAT))
     }
 
     /// Takes in one event of the watch on a kind of object.
-    pub fn observe(&self, kind: &Kind, event: Event<(ObjectKey, Option<Sighting>)>) {
+    pub fn observe(&self, kind: &Kind, event: Event<(ObjectKey, Option<Observed>)>) {
         let state = &mut *self.state.lock();
-        if let Event::Listed((_, Some(sighting))) = &event {
-            state.holders.note_unwatched(sighting, self.ledger.now());
+        if let Event::Listed((_, Some(observed))) = &event {
+            state.holders.note_unwatched(observed, self.ledger.now());
         }
         let changes = match event {
             Event::ListBegins => return state.holders.begin_list(kind.clone()),
@@ -94,9 +94,9 @@ impl Engine {
             Event::Deleted((key, _)) => vec![(key, None)],
             Event::ListEnds(_) => state.holders.unlisted(kind).into_iter().map(|key| (key, None)).collect(),
         };
-        for (object, sighting) in changes {
-            let carries = sighting.as_ref().is_some_and(Sighting::carries_any);
-            for key in state.holders.put(object, sighting, self.ledger.now()) {
+        for (object, observed) in changes {
+            let carries = observed.as_ref().is_some_and(Observed::carries_any);
+            for key in state.holders.put(object, observed, self.ledger.now()) {
                 let keys =
                     self.ledger.read(|index| match key.name.exact().filter(|_| key.kind == Kind::STATEFUL_SET) {
                         Some(set) => index.holders_named(&key.namespace, &Kind::POD, &format!("{set}-")),
@@ -149,7 +149,7 @@ impl Engine {
     pub async fn closure_ends(&self) {
         loop {
             let (listed, now) = (self.state.lock().listed, self.ledger.now());
-            let ended = |since: Moment| since + self.hold <= now && listed < Some(since + self.hold);
+            let ended = |since: Uptime| since + self.hold <= now && listed < Some(since + self.hold);
             if self.ledger.read(|index| index.closures().any(|(.., since)| ended(since))) {
                 return;
             }
@@ -163,8 +163,8 @@ impl Engine {
     }
 
     /// Shows a holder's objects and launcher pods, as the watches have them.
-    pub fn sightings<R>(&self, key: &HolderKey, reader: impl FnOnce(&[&Sighting]) -> R) -> R {
-        reader(&self.state.lock().holders.sightings(key))
+    pub fn observations<R>(&self, key: &HolderKey, reader: impl FnOnce(&[&Observed]) -> R) -> R {
+        reader(&self.state.lock().holders.observations(key))
     }
 
     pub async fn run(&self, world: &impl World) -> Infallible {
@@ -193,7 +193,7 @@ impl Engine {
     }
 
     /// Refills and reopens closed Blocks, seals those without a seal, and deletes empty ones that were left behind.
-    fn tidy(&self, now: Moment) {
+    fn tidy(&self, now: Uptime) {
         let state = &mut *self.state.lock();
         let tidied = std::mem::replace(&mut state.tidied, now);
         // Nothing says whose entries a newly closed Block has lost.

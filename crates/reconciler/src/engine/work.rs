@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use berth_core::{
-    Action, BlockId, Case, HolderKey, Index, Mark, Moment, Nonce, Outcome, Reason, Sighting, Value, Verdict,
-    judge_again,
+    Action, BlockId, HolderKey, Index, Nonce, Observed, Outcome, ReadStart, Reason, ReconcileInput, ReconcileOutput,
+    Uptime, Value, reconcile_since,
 };
 use berth_ledger::Written;
 use futures::FutureExt;
@@ -27,15 +27,15 @@ const RECHECK: Duration = Duration::from_secs(5);
 const RETRY_LIMIT: Duration = Duration::from_secs(2);
 
 /// An action on its way to the store, and when its entry was first seen.
-type Writing = (Action, Moment, BoxFuture<'static, Written>);
+type Writing = (Action, Uptime, BoxFuture<'static, Written>);
 
-fn first_seen(index: &Index, value: &Value, nonce: Nonce) -> Option<Moment> {
+fn first_seen(index: &Index, value: &Value, nonce: Nonce) -> Option<Uptime> {
     index.holding(value).find(|line| line.entry.nonce == nonce).map(|line| line.stamp.since)
 }
 
 impl Engine {
     /// Judges the holders that are due. Returns the writes and reads that this leads to.
-    pub(super) fn start<'a>(&'a self, world: &'a impl World, now: Moment) -> Vec<BoxFuture<'a, ()>> {
+    pub(super) fn start<'a>(&'a self, world: &'a impl World, now: Uptime) -> Vec<BoxFuture<'a, ()>> {
         let (mut jobs, mut looks) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
         let state = &mut *self.state.lock();
         let mut judged = 0;
@@ -48,7 +48,7 @@ impl Engine {
                 self.finish(state, &key, Some(now + RECHECK));
                 continue;
             }
-            let verdict = self.judge(world, state, &key, None);
+            let verdict = self.reconcile(world, state, &key, None);
             if self.can_wait(&verdict, now) {
                 self.finish(state, &key, Some(self.next_beat()));
             } else if !(verdict.actions.is_empty() || verdict.look && verdict.adopts_later) {
@@ -64,21 +64,22 @@ impl Engine {
         jobs
     }
 
-    fn judge(
+    fn reconcile(
         &self,
         world: &impl World,
         state: &mut State,
         key: &HolderKey,
-        read: Option<(Mark, &[Sighting])>,
-    ) -> Verdict {
-        let sightings = read.map_or_else(|| state.holders.sightings(key), |(_, sightings)| sightings.iter().collect());
+        read: Option<(ReadStart, &[Observed])>,
+    ) -> ReconcileOutput {
+        let observations =
+            read.map_or_else(|| state.holders.observations(key), |(_, observations)| observations.iter().collect());
         let (history, (nonce, time)) = (state.holders.history(key), self.ledger.nonce());
         let (catalog, namespace) = (world.catalog(), world.namespace(&key.namespace));
         let since = state.adopting.remove(key).unwrap_or(self.ledger.now());
         let (verdict, has_entries) = self.ledger.read(|index| {
-            let case = Case {
+            let case = ReconcileInput {
                 key,
-                sightings: &sightings,
+                sightings: &observations,
                 read: read.map(|(mark, _)| mark),
                 changed: history.changed,
                 ran: history.ran,
@@ -92,7 +93,7 @@ impl Engine {
                 nonce,
                 time,
             };
-            (judge_again(case, since), index.lines_of(key).next().is_some())
+            (reconcile_since(case, since), index.lines_of(key).next().is_some())
         });
         if !has_entries {
             state.holders.forget_if_gone(key);
@@ -106,7 +107,7 @@ impl Engine {
     }
 
     /// Whether the verdict only confirms young entries, some in a Block that is still being written to.
-    fn can_wait(&self, verdict: &Verdict, now: Moment) -> bool {
+    fn can_wait(&self, verdict: &ReconcileOutput, now: Uptime) -> bool {
         let acted = verdict.actions.iter().map(|action| (&action.value, action.entry.nonce));
         let mut entries = acted.chain(verdict.unconfirmed.iter().map(|(value, nonce)| (value, *nonce)));
         self.ledger.read(|index| {
@@ -123,7 +124,7 @@ impl Engine {
         world: &'a W,
         state: &mut State,
         key: HolderKey,
-        verdict: Verdict,
+        verdict: ReconcileOutput,
     ) -> impl Future<Output = ()> + use<'a, W> {
         let (now, ends_pass) = (self.ledger.now(), !verdict.adopts_later && state.unrecorded.contains(&key));
         let submit = |action: Action| {
@@ -163,19 +164,19 @@ impl Engine {
 
     /// Marks the index, then reads the holders, then judges them by that read.
     async fn look(&self, world: &impl World, keys: Vec<HolderKey>) {
-        let mark = self.ledger.read(|index| index.mark(self.ledger.now()));
+        let mark = self.ledger.read(|index| index.start_read(self.ledger.now()));
         let evidence = world.read(&keys).await;
         let (mut writes, mut began) = (Vec::new(), self.ledger.now());
-        for (key, sightings) in keys.into_iter().zip(evidence) {
+        for (key, observations) in keys.into_iter().zip(evidence) {
             if self.ledger.now() >= began + SLICE {
                 tokio::task::yield_now().await;
                 began = self.ledger.now();
             }
             let state = &mut *self.state.lock();
-            let judged = sightings.map(|mut sightings| {
-                sightings.iter_mut().for_each(|sighting| state.holders.prove(sighting));
-                state.holders.note_read(&key, &sightings, self.ledger.now());
-                self.judge(world, state, &key, Some((mark, &sightings)))
+            let judged = observations.map(|mut observations| {
+                observations.iter_mut().for_each(|observed| state.holders.prove(observed));
+                state.holders.note_read(&key, &observations, self.ledger.now());
+                self.reconcile(world, state, &key, Some((mark, &observations)))
             });
             let again = match judged {
                 Ok(verdict) if !verdict.actions.is_empty() => {
@@ -183,7 +184,7 @@ impl Engine {
                     continue;
                 }
                 Ok(verdict) if verdict.look => self.next_beat(),
-                Ok(verdict) => verdict.again.unwrap_or(Moment(u64::MAX)).min(mark.at + RECHECK),
+                Ok(verdict) => verdict.again.unwrap_or(Uptime(u64::MAX)).min(mark.at + RECHECK),
                 Err(error) => {
                     world.failed(&key, &error);
                     self.retry(state, &key)
@@ -194,11 +195,11 @@ impl Engine {
         join_all(writes).await;
     }
 
-    fn retry(&self, state: &mut State, key: &HolderKey) -> Moment {
+    fn retry(&self, state: &mut State, key: &HolderKey) -> Uptime {
         self.ledger.now() + state.failures.entry(key.clone()).or_default().next(RETRY_LIMIT)
     }
 
-    fn finish(&self, state: &mut State, key: &HolderKey, again: Option<Moment>) {
+    fn finish(&self, state: &mut State, key: &HolderKey, again: Option<Uptime>) {
         if let Some(again) = again {
             state.agenda.add(key.clone(), again);
         }

@@ -9,7 +9,7 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use berth_api::{Meta, Resource};
-use berth_cluster::{ApiError, Cluster, Mirror, PatchKind, Scope};
+use berth_cluster::{ApiError, Cache, Cluster, PatchKind, Scope};
 use k8s_openapi::ByteString;
 use k8s_openapi::api::admissionregistration::v1::WebhookClientConfig;
 use k8s_openapi::api::core::v1::Secret;
@@ -112,8 +112,8 @@ pub(super) struct Manager<'a> {
     validity: Duration,
     config_name: &'a str,
     listen: IpAddr,
-    secret: Mirror<Stored>,
-    configs: [(Resource, Mirror<Configuration>); 2],
+    secret: Cache<Stored>,
+    configs: [(Resource, Cache<Configuration>); 2],
 }
 
 impl<'a> Manager<'a> {
@@ -125,7 +125,7 @@ impl<'a> Manager<'a> {
         config_name: &'a str,
         listen: IpAddr,
     ) -> Self {
-        let configs = [Resource::WEBHOOKS, Resource::VALIDATORS].map(|resource| (resource, Mirror::default()));
+        let configs = [Resource::WEBHOOKS, Resource::VALIDATORS].map(|resource| (resource, Cache::default()));
         Self {
             tls,
             cluster,
@@ -133,14 +133,14 @@ impl<'a> Manager<'a> {
             validity,
             config_name,
             listen,
-            secret: Mirror::default(),
+            secret: Cache::default(),
             configs,
         }
     }
 
     pub async fn run(&self) -> Infallible {
-        let [mutating, validating] = self.configs.each_ref().map(|(resource, mirror)| {
-            mirror.follow(self.cluster, Scope::from(*resource).named(self.config_name), |_, json| {
+        let [mutating, validating] = self.configs.each_ref().map(|(resource, cache)| {
+            cache.follow(self.cluster, Scope::from(*resource).named(self.config_name), |_, json| {
                 serde_json::from_str(json).ok()
             })
         });
@@ -180,7 +180,7 @@ impl<'a> Manager<'a> {
         let configs = self
             .configs
             .iter()
-            .filter_map(|(resource, mirror)| Some((*resource, mirror.now().items.values().next()?.clone())));
+            .filter_map(|(resource, cache)| Some((*resource, cache.now().items.values().next()?.clone())));
         let configs: Vec<_> = configs.collect();
         let hooks = || configs.iter().flat_map(|(_, config)| &config.webhooks);
         let own = split(&current.cert);

@@ -2,7 +2,7 @@
 
 use berth_core::limits::MAX_NAME;
 use berth_core::{
-    Address, Addresses, Choice, Flaw, Holder, Interface, IpWant, Kind, Link, Pool, Text, Workload, Zone, bounded,
+    Address, Addresses, Choice, Holder, Interface, IpWant, Kind, Link, Malformed, Pool, Text, Workload, Zone, bounded,
 };
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -89,7 +89,7 @@ impl Ipam {
     pub fn workload(&self, pool: &Pool<Addresses>) -> Workload {
         let mut workload = Workload::new(Holder { uid: None, ..self.metadata.holder(Kind::IP_ADDRESS) });
         workload.labels = self.metadata.label_set();
-        let flaw = |message| Flaw { message, text: String::new(), hides_values: false };
+        let flaw = |message| Malformed { message, text: String::new(), hides_values: false };
         workload.flaws.extend(self.excess.clone().map(flaw));
         workload.choices.ip = Choice::Only([pool.key.name.clone()].into());
         workload.interfaces.push(Interface { ip_want: IpWant::EachFamily, ..interface() });
@@ -100,9 +100,9 @@ impl Ipam {
     /// The owners of the claim's address: the claim, and the pool with this UID.
     pub fn owners(&self, pool: Option<&Text>) -> Value {
         let owner = |api_version: &str, kind: &str, name: &Text, uid: &Text, controller: bool| json!({"apiVersion": api_version, "kind": kind, "name": name, "uid": uid, "controller": controller, "blockOwnerDeletion": true});
-        let claim = owner(&self.api_version, capi::CLAIM.kind, &self.metadata.name, &self.metadata.uid, true);
+        let ip_claim = owner(&self.api_version, capi::CLAIM.kind, &self.metadata.name, &self.metadata.uid, true);
         let pool = pool.map(|uid| owner("berth.dev/v1", "IpPool", &self.spec.pool_ref.name, uid, false));
-        [claim].into_iter().chain(pool).collect()
+        [ip_claim].into_iter().chain(pool).collect()
     }
 
     /// The IPAddress that answers the claim.

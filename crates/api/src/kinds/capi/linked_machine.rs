@@ -22,7 +22,7 @@ pub struct Fields {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Follower {
+pub struct LinkedMachine {
     pub vm: Text,
     pub cluster: Text,
     pub node: Option<Text>,
@@ -31,7 +31,7 @@ pub struct Follower {
     pub fields: Fields,
 }
 
-impl Follower {
+impl LinkedMachine {
     /// `None` for a Machine that has not opted in, or is paused or being deleted.
     pub fn read(meta: &Meta, json: &str) -> Option<Self> {
         let vm = meta.annotation(names::VM).map(str::trim).filter(|name| !name.is_empty())?;

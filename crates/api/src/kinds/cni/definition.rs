@@ -6,7 +6,7 @@ use serde_json::Value;
 use crate::limits;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Obstacle {
+pub enum Undeliverable {
     #[error("has no NetworkAttachmentDefinition")]
     Missing,
     #[error("has a spec.config that is not JSON, or is too large")]
@@ -25,7 +25,7 @@ pub enum Obstacle {
     NoInterface,
 }
 
-impl Obstacle {
+impl Undeliverable {
     /// As a condition's reason.
     pub fn reason(self) -> &'static str {
         match self {
@@ -42,7 +42,7 @@ impl Obstacle {
 /// What Berth needs to know of a NetworkAttachmentDefinition.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Definition {
-    pub delivery: Result<(), Obstacle>,
+    pub delivery: Result<(), Undeliverable>,
     /// An ipvlan interface shares the MAC of its parent.
     pub takes_mac: bool,
 }
@@ -62,34 +62,38 @@ impl Definition {
             None if object.is_ok() => return trusted,
             text => limits::parse::<Value>(text.unwrap_or_default()),
         };
-        let Ok(config) = config else { return Self { delivery: Err(Obstacle::Unreadable), ..trusted } };
+        let Ok(config) = config else { return Self { delivery: Err(Undeliverable::Unreadable), ..trusted } };
         let plugins = config["plugins"].as_array().map_or(std::slice::from_ref(&config), Vec::as_slice);
         Self { delivery: delivery(plugins), takes_mac: plugins.iter().all(|plugin| plugin["type"] != "ipvlan") }
     }
 }
 
-fn delivery(plugins: &[Value]) -> Result<(), Obstacle> {
+fn delivery(plugins: &[Value]) -> Result<(), Undeliverable> {
     let is_set = |value: &Value| !(value.is_null() || *value == "" || value.as_array().is_some_and(Vec::is_empty));
     let verdict = |plugin: &Value| match (plugin["type"].as_str(), plugin["ipam"]["type"].as_str()) {
-        (Some("bridge"), _) if plugin["disableContainerInterface"] == true => Some(Err(Obstacle::NoInterface)),
+        (Some("bridge"), _) if plugin["disableContainerInterface"] == true => Some(Err(Undeliverable::NoInterface)),
         (Some("ovn-k8s-cni-overlay"), _) if is_set(&plugin["subnets"]) || plugin["topology"] == "layer3" => {
-            Some(Err(Obstacle::OwnSubnets))
+            Some(Err(Undeliverable::OwnSubnets))
         }
         // It reads the pod's annotation itself.
         (Some("ovn-k8s-cni-overlay"), None | Some("")) => Some(Ok(())),
-        (Some("kube-ovn"), _) | (_, Some("kube-ovn")) => Some(Err(Obstacle::KubeOvn)),
+        (Some("kube-ovn"), _) | (_, Some("kube-ovn")) => Some(Err(Undeliverable::KubeOvn)),
         // Without the capability the address comes in CNI_ARGS, which does not replace the network's own.
         (_, Some("static")) => {
             let has_own = is_set(&plugin["ipam"]["addresses"]) || is_set(&plugin["args"]["cni"]["ips"]);
-            Some(if has_own && plugin["capabilities"]["ips"] != true { Err(Obstacle::NoCapability) } else { Ok(()) })
+            Some(if has_own && plugin["capabilities"]["ips"] != true {
+                Err(Undeliverable::NoCapability)
+            } else {
+                Ok(())
+            })
         }
         _ => None,
     };
-    plugins.iter().find_map(verdict).unwrap_or(Err(Obstacle::NotStatic))
+    plugins.iter().find_map(verdict).unwrap_or(Err(Undeliverable::NotStatic))
 }
 
 /// Whether a NetworkAttachmentDefinition's network would take the address.
-pub fn check(json: &str) -> Result<(), Obstacle> {
+pub fn check(json: &str) -> Result<(), Undeliverable> {
     Definition::read(json).delivery
 }
 
@@ -97,7 +101,7 @@ pub fn check(json: &str) -> Result<(), Obstacle> {
 mod tests {
     use serde_json::json;
 
-    use super::Obstacle::*;
+    use super::Undeliverable::*;
     use super::*;
 
     fn read(config: &Value) -> Definition {

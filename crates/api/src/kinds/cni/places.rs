@@ -13,7 +13,7 @@ use serde_json::Value;
 
 use crate::kinds::cni::multus::{self, Attachment};
 use crate::kinds::kubevirt::spec::read_by_slot;
-use crate::kinds::{cni, hidden_flaw, kubevirt, read_addresses, read_mac};
+use crate::kinds::{cni, kubevirt, note_unreadable, read_addresses, read_mac};
 use crate::limits::{self, at_most};
 use crate::meta::Map;
 
@@ -150,7 +150,7 @@ impl Places<'_> {
     /// The elements of a Multus annotation, each with its slot and the namespace that its network is looked for in.
     pub fn attachments(&self, key: &str, workload: &mut Workload) -> Vec<(Attachment, String, &str)> {
         let text = self.get(key).unwrap_or_default();
-        let attachments = or_flaw(multus::parse(text), key, text, workload);
+        let attachments = or_note_unreadable(multus::parse(text), key, text, workload);
         let place = |(at, attachment): (usize, Attachment)| match key == cni::MULTUS_DEFAULT {
             true => (attachment, self.primary.to_owned(), multus::DEFAULT_NAMESPACE),
             false => (attachment.clone(), slot(key, at, &attachment), self.namespace),
@@ -181,7 +181,7 @@ impl Places<'_> {
             }
             _ => Ok(text.split(',').map(str::trim).filter(|text| !text.is_empty()).map(String::from).collect()),
         });
-        let texts: Vec<String> = or_flaw(texts, key, text, workload);
+        let texts: Vec<String> = or_note_unreadable(texts, key, text, workload);
         read_addresses(&texts, slot, workload)
     }
 
@@ -261,7 +261,7 @@ impl Places<'_> {
             at_most(MAX_INTERFACES, networks.len(), "networks").map_err(|why| format!("is too long: {why}"))?;
             Ok(networks)
         });
-        for (name, fields) in &or_flaw(networks, key, text, workload) {
+        for (name, fields) in &or_note_unreadable(networks, key, text, workload) {
             let (network, nth) = match name.split('/').collect::<Vec<_>>()[..] {
                 [namespace, name] => (Some(Network::new(name, namespace)), 0),
                 [namespace, name, nth] => (Some(Network::new(name, namespace)), nth.parse().unwrap_or(0)),
@@ -297,8 +297,8 @@ impl Places<'_> {
 }
 
 /// What was read of an annotation, or else nothing and a flaw.
-fn or_flaw<T: Default>(read: Result<T, String>, key: &str, text: &str, workload: &mut Workload) -> T {
-    read.map_err(|why| hidden_flaw(workload, format!("{} {why}", bounded(key, MAX_NAME)), text)).unwrap_or_default()
+fn or_note_unreadable<T: Default>(read: Result<T, String>, key: &str, text: &str, workload: &mut Workload) -> T {
+    read.map_err(|why| note_unreadable(workload, format!("{} {why}", bounded(key, MAX_NAME)), text)).unwrap_or_default()
 }
 
 fn state(key: &str, interface: Interface, workload: &mut Workload) {

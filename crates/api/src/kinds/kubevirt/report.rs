@@ -82,7 +82,7 @@ pub fn read(json: &str) -> Option<Report> {
 
 /// A VM, as far as its reported addresses go.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Shown {
+pub struct VmAddresses {
     /// Its `printableStatus`.
     pub state: Text,
     /// `None` if it has none of the annotations.
@@ -104,7 +104,7 @@ fn texts(Record { addresses, vmi, waiting, slots }: &Record) -> [Option<String>;
     ]
 }
 
-impl Shown {
+impl VmAddresses {
     pub fn read(meta: &Meta, json: &str) -> Self {
         let state =
             bounded(&serde_json::from_str::<Object>(json).unwrap_or_default().status.printable_status, MAX_WORD);

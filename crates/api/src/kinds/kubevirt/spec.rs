@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 
 use berth_core::limits::MAX_ADDRESSES;
 use berth_core::{
-    Address, Assignment, Flaw, Interface, IpWant, Link, MAX_INTERFACES, MacWant, Network, Workload, quote,
+    Address, Assignment, Interface, IpWant, Link, MAX_INTERFACES, MacWant, Malformed, Network, Workload, quote,
 };
 use serde::Deserialize;
 
 use crate::kinds::cni::multus::DEFAULT_NAMESPACE;
 use crate::kinds::cni::places::{PRIMARY, Places};
 use crate::kinds::pod::scheduling::{Affinity, Scheduling, Spreads, Volumes};
-use crate::kinds::{cni, hidden_flaw, read_addresses, read_mac};
+use crate::kinds::{cni, note_unreadable, read_addresses, read_mac};
 use crate::limits::{at_most, check_whole, small};
 use crate::meta::patch::Patch;
 use crate::meta::{Map, Meta, loose_map};
@@ -119,7 +119,7 @@ pub(crate) fn read_by_slot(key: &str, text: Option<&str>, workload: &mut Workloa
     by_slot(text).unwrap_or_else(|error| {
         let form = || format!(r#"is not JSON of the form {{"n1": ["192.0.2.7"]}} ({error})"#);
         let message = format!("{key} {}", limits::check(text.unwrap_or_default()).err().unwrap_or_else(form));
-        hidden_flaw(workload, message, text.unwrap_or_default());
+        note_unreadable(workload, message, text.unwrap_or_default());
         BySlot::new()
     })
 }
@@ -198,7 +198,7 @@ impl GuestSpec {
         }
         if let Some(slot) = requested.keys().find(|slot| !networks.contains_key(slot)) {
             let message = format!("{}: there is no interface {} on a Multus network", names::REQUEST_IPS, quote(slot));
-            workload.flaws.push(Flaw { message, text: slot.clone(), hides_values: false });
+            workload.flaws.push(Malformed { message, text: slot.clone(), hides_values: false });
         }
         let primary = &Interface::new(primary, Link::Primary).slot;
         Places { annotations, namespace: &meta.namespace, primary, is_guest: true }.read(&replaced, workload);

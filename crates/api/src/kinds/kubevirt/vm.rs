@@ -1,6 +1,6 @@
 //! KubeVirt's VirtualMachine.
 
-use berth_core::{Assignment, Kind, Lineage, Role, Sighting, Text, Workload};
+use berth_core::{Assignment, Kind, Lineage, Observed, Role, Text, Workload};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use serde_json::json;
@@ -123,8 +123,8 @@ impl Object for Vm {
         patch.entries(&["metadata"], "annotations", self.metadata.annotations.as_ref(), &wanted);
     }
 
-    fn sight(&self, sighting: Sighting) -> Option<Sighting> {
+    fn observe(&self, observed: Observed) -> Option<Observed> {
         let role = if self.may_run() { Role::Guest } else { Role::Spec };
-        Some(Sighting { role, ..sighting })
+        Some(Observed { role, ..observed })
     }
 }

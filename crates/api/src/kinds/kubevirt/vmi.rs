@@ -1,7 +1,7 @@
 //! KubeVirt's VirtualMachineInstance. One that a VM owns counts as that VM.
 
 use berth_core::limits::MAX_WORD;
-use berth_core::{Assignment, Holder, Kind, Role, Sighting, Text, Workload};
+use berth_core::{Assignment, Holder, Kind, Observed, Role, Text, Workload};
 use serde::Deserialize;
 
 use super::spec::GuestSpec;
@@ -83,13 +83,13 @@ impl Object for Vmi {
         patch.entries(&["metadata"], "annotations", self.metadata.annotations.as_ref(), &wanted);
     }
 
-    fn sight(&self, sighting: Sighting) -> Option<Sighting> {
+    fn observe(&self, observed: Observed) -> Option<Observed> {
         let holder = Self::holder(&self.metadata);
         let state = self.status.as_ref().and_then(|status| status.migration_state.as_ref());
         let running = state.filter(|state| state.completed != Some(true) && state.failed != Some(true));
         let ends = running.into_iter().flat_map(|state| [&state.source_state, &state.target_state]).flatten();
         let uids = ends.filter_map(|end| end.migration_uid.clone());
         let migrations = uids.filter(|uid| (1..=MAX_WORD).contains(&uid.len())).collect();
-        Some(Sighting { holder, role: Role::Guest, migrations, ..sighting })
+        Some(Observed { holder, role: Role::Guest, migrations, ..observed })
     }
 }

@@ -7,8 +7,8 @@ pub mod volume;
 use std::collections::{BTreeMap, BTreeSet};
 
 use berth_core::{
-    Address, Assignment, Carried, Delivery, Given, Interface, IpWant, Kind, Link, MacWant, Network, Role, Sighting,
-    Thing, Workload,
+    Address, Assignment, Delivery, Given, HeldValue, Interface, IpWant, Kind, Link, MacOrIp, MacWant, Network,
+    Observed, Role, Workload,
 };
 use serde::Deserialize;
 
@@ -91,7 +91,7 @@ impl Pod {
     }
 
     /// What Multus says that the pod has, which still holds if its own annotation has been edited since.
-    fn reported(&self) -> Vec<Carried> {
+    fn reported(&self) -> Vec<HeldValue> {
         #[derive(Default, Deserialize)]
         #[serde(default)]
         struct Reported {
@@ -108,9 +108,9 @@ impl Pod {
             let link =
                 if report.name.contains('/') { Link::Network(Network::new(&report.name, "")) } else { Link::Unknown };
             let ips = report.ips.into_iter();
-            let ips = ips.filter_map(move |text| Some(Thing::Ip(text.parse::<Address>().ok()?.ip, link.clone())));
-            let things = report.mac.parse().ok().map(Thing::Mac).into_iter().chain(ips);
-            things.map(move |thing| Carried { adoptable: false, ..Carried::new(&slot, thing) })
+            let ips = ips.filter_map(move |text| Some(MacOrIp::Ip(text.parse::<Address>().ok()?.ip, link.clone())));
+            let things = report.mac.parse().ok().map(MacOrIp::Mac).into_iter().chain(ips);
+            things.map(move |thing| HeldValue { adoptable: false, ..HeldValue::new(&slot, thing) })
         };
         let is_attached =
             |report: &Reported| !report.default || self.metadata.annotation(cni::MULTUS_DEFAULT).is_some();
@@ -198,18 +198,18 @@ impl Object for Pod {
         self.scheduling().patch(&["spec"], assignment.zone.as_ref(), patch);
     }
 
-    fn sight(&self, sighting: Sighting) -> Option<Sighting> {
+    fn observe(&self, observed: Observed) -> Option<Observed> {
         if matches!(self.status.phase.as_deref(), Some("Succeeded" | "Failed")) {
             return None;
         }
         let vmi = launcher::owning_vmi(&self.metadata);
         let role = vmi.map_or(Role::Pod, |vmi| Role::Launcher(vmi.name.clone()));
-        let mut carried = sighting.carried.into_vec();
+        let mut carried = observed.carried.into_vec();
         let mut known: BTreeSet<_> = carried.iter().map(|own| own.thing.clone()).collect();
         let reported = self.reported().into_iter().filter(|report| known.insert(report.thing.clone()));
         carried.extend(reported.take(carried.len() + MAX_REPORTED));
-        let owner = vmi.or(self.metadata.controller().filter(|_| sighting.holder.kind == Kind::STATEFUL_SET));
+        let owner = vmi.or(self.metadata.controller().filter(|_| observed.holder.kind == Kind::STATEFUL_SET));
         let unproven = owner.map(|owner| Box::new(owner.uid.clone()));
-        Some(Sighting { role, carried: carried.into(), unproven, ..sighting })
+        Some(Observed { role, carried: carried.into(), unproven, ..observed })
     }
 }

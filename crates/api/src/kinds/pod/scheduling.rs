@@ -54,7 +54,7 @@ pub(crate) struct Volumes(Vec<Text>);
 
 impl From<Vec<Volume>> for Volumes {
     fn from(volumes: Vec<Volume>) -> Self {
-        Self(volumes.iter().filter_map(Volume::claim).collect())
+        Self(volumes.iter().filter_map(Volume::pvc).collect())
     }
 }
 
@@ -75,9 +75,9 @@ struct Source {
 }
 
 impl Volume {
-    fn claim(&self) -> Option<Text> {
+    fn pvc(&self) -> Option<Text> {
         let own = self.persistent_volume_claim.as_ref().or(self.data_volume.as_ref()).map(|source| source.name.clone());
-        own.or_else(|| self.ephemeral.as_ref()?.claim()).filter(|name| berth_core::is_dns_subdomain(name))
+        own.or_else(|| self.ephemeral.as_ref()?.pvc()).filter(|name| berth_core::is_dns_subdomain(name))
     }
 }
 
@@ -133,7 +133,7 @@ impl Scheduling<'_> {
         let zone = self.node_selector.and_then(|selector| selector.get(names::ZONE)).filter(|zone| !zone.is_empty());
         placement.zone = zone.map(|name| read_zone(name, meta));
         placement.open = !self.is_constrained(meta.annotation(names::PLACED));
-        placement.volumes = self.volumes.map(|Volumes(claims)| claims.clone()).unwrap_or_default();
+        placement.volumes = self.volumes.map(|Volumes(pvcs)| pvcs.clone()).unwrap_or_default();
     }
 
     /// Makes the `nodeSelector` of the spec at `path` have the zone, or none.

@@ -1,6 +1,6 @@
 //! The StatefulSet, which carries nothing itself, and keeps its ordinals' values between pods.
 
-use berth_core::{Kind, Role, Sighting};
+use berth_core::{Kind, Observed, Role};
 use serde::Deserialize;
 
 use crate::Resource;
@@ -35,8 +35,8 @@ impl Object for StatefulSet {
         &mut self.metadata
     }
 
-    fn sight(&self, sighting: Sighting) -> Option<Sighting> {
+    fn observe(&self, observed: Observed) -> Option<Observed> {
         let start = self.spec.ordinals.as_ref().map_or(0, |ordinals| ordinals.start);
-        Some(Sighting { role: Role::Set(start..start.saturating_add(self.spec.replicas.unwrap_or(1))), ..sighting })
+        Some(Observed { role: Role::Set(start..start.saturating_add(self.spec.replicas.unwrap_or(1))), ..observed })
     }
 }

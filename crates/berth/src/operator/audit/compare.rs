@@ -2,15 +2,15 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use berth_core::{Carried, HolderKey, Kind, Line, Role, Sighting, Text, Thing, Value};
+use berth_core::{HeldValue, HolderKey, Kind, MacOrIp, Observed, Role, StoredEntry, Text, Value};
 
 use super::reading::{Object, Reading};
 use super::{DUPLICATE, Finding};
 
 /// A value on one of an object's interfaces.
 struct Use<'a> {
-    object: &'a Sighting,
-    carried: &'a Carried,
+    object: &'a Observed,
+    carried: &'a HeldValue,
     /// Whose it is.
     holder: HolderKey,
     /// It comes from Multus' status, and not from what the object asks for.
@@ -19,45 +19,45 @@ struct Use<'a> {
 
 impl Reading {
     fn holds(&self, key: &HolderKey, value: &Value) -> bool {
-        self.books.index.holding(value).any(|line| line.entry.holder.key() == *key)
+        self.snapshot.index.holding(value).any(|line| line.entry.holder.key() == *key)
     }
 
-    fn is_recorded_for(&self, object: &Sighting, value: &Value) -> bool {
+    fn is_recorded_for(&self, object: &Observed, value: &Value) -> bool {
         [Some(object.key()), object.nameless_key()].iter().flatten().any(|key| self.holds(key, value))
     }
 
     /// The VM that a pod runs. Once that has no VMI, the pod is the only one that may have its values.
-    fn guest_of(&self, pod: &Sighting) -> Option<HolderKey> {
+    fn guest_of(&self, pod: &Observed) -> Option<HolderKey> {
         let key = pod.guest_key()?;
-        let vmi = self.of(&key).map(|other| &other.sighting).find(|other| other.kind == Kind::VMI);
+        let vmi = self.of(&key).map(|other| &other.observed).find(|other| other.kind == Kind::VMI);
         vmi.is_none_or(|vmi| pod.unproven.as_deref() == Some(&vmi.uid)).then_some(key)
     }
 
     /// `None` for an address on a network that no pool serves. A VM's choice of pools holds for its VMI and launchers.
-    fn locate(&self, object: &Sighting, carried: &Carried) -> Option<Value> {
+    fn locate(&self, object: &Observed, carried: &HeldValue) -> Option<Value> {
         let (ip, link) = match &carried.thing {
-            Thing::Mac(mac) => return Some(Value::mac(*mac)),
-            Thing::Ip(ip, link) => (*ip, link),
+            MacOrIp::Mac(mac) => return Some(Value::mac(*mac)),
+            MacOrIp::Ip(ip, link) => (*ip, link),
         };
         let key = self.guest_of(object).unwrap_or_else(|| object.key());
-        let chooser = self.of(&key).next().map_or(object, |first| &first.sighting);
+        let chooser = self.of(&key).next().map_or(object, |first| &first.observed);
         let namespace = self.namespaces.get(&key.namespace).cloned().unwrap_or_default();
-        self.books.catalog.locate_for(link, ip, &chooser.ip_choice, &namespace)
+        self.snapshot.catalog.locate_for(link, ip, &chooser.ip_choice, &namespace)
     }
 
     fn is_givable(&self, value: &Value) -> bool {
-        self.books.catalog.covering(value).any(|pool| pool.gives.givable.contains(value.number))
+        self.snapshot.catalog.covering(value).any(|pool| pool.gives.givable.contains(value.number))
     }
 
     /// Every value that an object asks for or that Multus reports, with where it is.
     fn uses(&self) -> BTreeMap<Value, Vec<Use<'_>>> {
         let mut uses = BTreeMap::<_, Vec<_>>::new();
-        for Object { sighting: object, wired } in &self.objects {
+        for Object { observed: object, wired } in &self.objects {
             let asked = object.carried.iter().filter(|carried| carried.adoptable).map(|carried| (carried, false));
             for (carried, wired) in asked.chain(wired.iter().map(|carried| (carried, true))) {
                 let Some(value) = self.locate(object, carried) else { continue };
                 // Plugins make up MACs, and may rightly repeat them. Only those that Berth has a say in matter.
-                let is_known = || self.is_givable(&value) || self.books.index.holding(&value).next().is_some();
+                let is_known = || self.is_givable(&value) || self.snapshot.index.holding(&value).next().is_some();
                 if (wired || carried.assigned) && value.as_mac().is_some() && !is_known() {
                     continue;
                 }
@@ -70,68 +70,68 @@ impl Reading {
     }
 
     /// The slots in which the object may have the value. An address counts in any space while no pool names its network.
-    fn slots<'a>(&self, object: &'a Object, line: Line<'_>) -> Vec<&'a Text> {
-        let (value, ips) = (line.value(), &self.books.catalog.ips);
-        let is_it = |carried: &&Carried| match &carried.thing {
-            _ if self.locate(&object.sighting, carried).as_ref() == Some(&value) => true,
-            Thing::Ip(ip, link) if value.as_ip() == Some(*ip) && !ips.iter().any(|pool| pool.gives.names(link)) => {
-                let choice = &object.sighting.ip_choice;
+    fn slots<'a>(&self, object: &'a Object, line: StoredEntry<'_>) -> Vec<&'a Text> {
+        let (value, ips) = (line.value(), &self.snapshot.catalog.ips);
+        let is_it = |carried: &&HeldValue| match &carried.thing {
+            _ if self.locate(&object.observed, carried).as_ref() == Some(&value) => true,
+            MacOrIp::Ip(ip, link) if value.as_ip() == Some(*ip) && !ips.iter().any(|pool| pool.gives.names(link)) => {
+                let choice = &object.observed.ip_choice;
                 let has_left = ips.iter().any(|pool| {
                     choice.names(&pool.key.name) && pool.gives.covers_ip(*ip) && pool.gives.space != value.space
                 }) && choice.named().len() == 1;
-                carried.slot == line.entry.slot && !has_left || object.sighting.kind == Kind::POD
+                carried.slot == line.entry.slot && !has_left || object.observed.kind == Kind::POD
             }
             _ => false,
         };
-        object.sighting.carried.iter().chain(&object.wired).filter(is_it).map(|carried| &carried.slot).collect()
+        object.observed.carried.iter().chain(&object.wired).filter(is_it).map(|carried| &carried.slot).collect()
     }
 
-    fn is_in_use(&self, line: Line<'_>) -> bool {
+    fn is_in_use(&self, line: StoredEntry<'_>) -> bool {
         let (holder, value) = (&line.entry.holder, line.value());
-        let uses = |object @ Object { sighting, .. }: &Object| {
-            let running_pod = sighting.kind == Kind::POD && Some(&sighting.uid) == holder.uid.as_ref();
-            let seated = sighting.placed.as_ref().is_some_and(|placed| value.space.domain() == Some(&placed.zone));
-            running_pod || sighting.opaque || seated || !self.slots(object, line).is_empty()
+        let uses = |object @ Object { observed, .. }: &Object| {
+            let running_pod = observed.kind == Kind::POD && Some(&observed.uid) == holder.uid.as_ref();
+            let seated = observed.placed.as_ref().is_some_and(|placed| value.space.domain() == Some(&placed.zone));
+            running_pod || observed.opaque || seated || !self.slots(object, line).is_empty()
         };
         let awaits_pod =
             holder.key().ordinal().filter(|_| holder.kind == Kind::STATEFUL_SET).is_some_and(|(set, ordinal)| {
                 let stays =
-                    !self.books.catalog.covering(&value).next().is_some_and(|pool| pool.gives.release_on_scale_down);
+                    !self.snapshot.catalog.covering(&value).next().is_some_and(|pool| pool.gives.release_on_scale_down);
                 self.of(&set).any(|set| {
-                    stays || matches!(&set.sighting.role, Role::Set(ordinals) if ordinals.contains(&ordinal))
+                    stays || matches!(&set.observed.role, Role::Set(ordinals) if ordinals.contains(&ordinal))
                 })
             });
-        let is_lower = |other: Line<'_>| other.id.space == value.space && other.entry.number < value.number;
+        let is_lower = |other: StoredEntry<'_>| other.id.space == value.space && other.entry.number < value.number;
         let is_spare_seat = value.space.domain().is_some()
             && holder.name.exact().is_some()
-            && self.books.index.lines_of(&holder.key()).any(is_lower);
+            && self.snapshot.index.lines_of(&holder.key()).any(is_lower);
         (self.of(&holder.key()).any(uses) || awaits_pod) && !is_spare_seat
     }
 
     /// Whether the holder has the value, and on another interface than the entry says. A pod's interfaces never change.
-    fn is_misplaced(&self, line: Line<'_>) -> bool {
+    fn is_misplaced(&self, line: StoredEntry<'_>) -> bool {
         let key = line.entry.holder.key();
-        let specs = self.of(&key).filter(|object| object.sighting.kind != Kind::POD && object.sighting.key() == key);
+        let specs = self.of(&key).filter(|object| object.observed.kind != Kind::POD && object.observed.key() == key);
         let slots = specs.map(|object| self.slots(object, line)).find(|slots| !slots.is_empty());
         slots.is_some_and(|slots| !slots.contains(&&line.entry.slot))
     }
 
-    fn missing_seat(&self, object: &Sighting) -> Option<Value> {
+    fn missing_seat(&self, object: &Observed) -> Option<Value> {
         let (placed, key) = (object.placed.as_ref().filter(|_| self.guest_of(object).is_none())?, object.key());
         let namespace = self.namespaces.get(&key.namespace)?;
-        let pools = self.books.catalog.domains_for(&key.kind, &placed.labels, namespace, &placed.choice);
+        let pools = self.snapshot.catalog.domains_for(&key.kind, &placed.labels, namespace, &placed.choice);
         let pool = pools.into_iter().find(|pool| pool.counts(&placed.zone))?;
-        let has_seat = |key| self.books.index.lines_of(key).any(|line| line.id.space.domain() == Some(&placed.zone));
+        let has_seat = |key| self.snapshot.index.lines_of(key).any(|line| line.id.space.domain() == Some(&placed.zone));
         (![Some(key), object.nameless_key()].iter().flatten().any(has_seat)).then(|| pool.space(&placed.zone).value(0))
     }
 
     /// The holders that have the value beside another on one wire, or on two interfaces of one object.
     fn clashing<'a>(&self, value: &Value, uses: &'a [Use<'_>]) -> BTreeSet<&'a HolderKey> {
-        let migrations = |key| self.of(key).flat_map(|object| &object.sighting.migrations).collect::<BTreeSet<_>>();
+        let migrations = |key| self.of(key).flat_map(|object| &object.observed.migrations).collect::<BTreeSet<_>>();
         // Multus' status does not name the subnet, and only its entry remembers that of a stopped VM.
         let subnet = |own: &Use<'_>| {
             let named = uses.iter().filter(|other| other.holder == own.holder).map(|other| &other.carried.subnet);
-            let recorded = self.books.index.holding(value).filter(|line| line.entry.holder.key() == own.holder);
+            let recorded = self.snapshot.index.holding(value).filter(|line| line.entry.holder.key() == own.holder);
             named.chain(recorded.map(|line| &line.entry.group)).find(|subnet| !subnet.is_empty())
         };
         let clash = |one: &'a Use<'_>, other: &'a Use<'_>| {
@@ -152,12 +152,12 @@ impl Reading {
 
     pub(super) fn findings(&self) -> BTreeSet<Finding> {
         let mut findings = self.unreadable.clone();
-        for line in self.books.index.lines() {
+        for line in self.snapshot.index.lines() {
             let problem =
                 if self.is_in_use(line) { self.is_misplaced(line).then_some("misplaced") } else { Some("leak") };
             findings.extend(problem.map(|problem| Finding::new(problem, &line.value(), [line.entry.holder.key()])));
         }
-        for Object { sighting: object, .. } in &self.objects {
+        for Object { observed: object, .. } in &self.objects {
             findings.extend(self.missing_seat(object).map(|seat| Finding::new("unrecorded", &seat, [object.key()])));
         }
         for (value, uses) in self.uses() {
@@ -175,11 +175,10 @@ impl Reading {
 
     /// Addresses that guests use and that a pool could give to another, and text that is no value.
     pub(super) fn warnings(&self) -> BTreeSet<Finding> {
-        let (catalog, index) = (&self.books.catalog, &self.books.index);
-        let values = self
-            .reports
-            .iter()
-            .flat_map(|report| report.own(|_| false).filter_map(move |own| Some((own.value(catalog)?, report))));
+        let (catalog, index) = (&self.snapshot.catalog, &self.snapshot.index);
+        let values = self.reports.iter().flat_map(|report| {
+            report.own_addresses(|_| false).filter_map(move |own| Some((own.value(catalog)?, report)))
+        });
         let open = values.filter(|(value, _)| self.is_givable(value) && index.holding(value).next().is_none());
         let reported = open.map(|(value, report)| Finding::new("reported", &value, [report.holder.key()]));
         reported.chain(self.malformed.iter().cloned()).collect()

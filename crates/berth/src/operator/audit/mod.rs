@@ -56,7 +56,7 @@ pub async fn audit(settle: Duration, flags: ReaderFlags) -> Result<ExitCode> {
         reading = Reading::take(&cluster).await?;
         (findings, readings) = (&findings & &reading.findings(), readings + 1);
     }
-    let (entries, warnings) = (reading.books.index.lines().count(), reading.warnings());
+    let (entries, warnings) = (reading.snapshot.index.lines().count(), reading.warnings());
     let cells = |found: &Finding| {
         [found.problem.to_owned(), found.value.clone(), found.space.clone(), found.holders.join(", ")]
     };

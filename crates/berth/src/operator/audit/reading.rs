@@ -6,24 +6,24 @@ use anyhow::{Context, Result};
 use berth_api::crds::block;
 use berth_api::kinds::kubevirt::{VMI, report};
 use berth_api::kinds::pod::POD;
-use berth_api::kinds::{ADAPTERS, Adapter, Seen, cni};
+use berth_api::kinds::{ADAPTERS, Adapter, Parsed, cni};
 use berth_api::{Head, Meta, Resource, limits};
 use berth_cluster::{Cluster, Scope};
 use berth_core::limits::MAX_STORED_VALUES;
-use berth_core::{Address, Carried, HolderKey, Labels, Link, Network, Report, Sighting, Text, Thing, quote};
+use berth_core::{Address, HeldValue, HolderKey, Labels, Link, MacOrIp, Network, Observed, Report, Text, quote};
 use serde::Deserialize;
 
 use super::Finding;
-use crate::operator::Books;
+use crate::operator::Snapshot;
 
 pub(super) struct Object {
-    pub sighting: Sighting,
+    pub observed: Observed,
     /// What Multus says that a pod's interfaces have.
-    pub wired: Vec<Carried>,
+    pub wired: Vec<HeldValue>,
 }
 
 pub(super) struct Reading {
-    pub books: Books,
+    pub snapshot: Snapshot,
     pub objects: Vec<Object>,
     /// Where in `objects` all are that say they belong to a holder.
     speakers: BTreeMap<HolderKey, Vec<usize>>,
@@ -35,7 +35,7 @@ pub(super) struct Reading {
     pub malformed: BTreeSet<Finding>,
 }
 
-fn network_status(pod: &Meta) -> serde_json::Result<Vec<Carried>> {
+fn network_status(pod: &Meta) -> serde_json::Result<Vec<HeldValue>> {
     #[derive(Deserialize)]
     struct Status {
         name: Option<String>,
@@ -59,9 +59,9 @@ fn network_status(pod: &Meta) -> serde_json::Result<Vec<Carried>> {
             _ => Link::Primary,
         };
         let ips =
-            ips.iter().flatten().filter_map(|text| Some(Thing::Ip(text.parse::<Address>().ok()?.ip, link.clone())));
-        let things = mac.and_then(|text| text.parse().ok()).map(Thing::Mac).into_iter().chain(ips);
-        wired.extend(things.map(|thing| Carried::new(&interface.clone().unwrap_or_default(), thing)));
+            ips.iter().flatten().filter_map(|text| Some(MacOrIp::Ip(text.parse::<Address>().ok()?.ip, link.clone())));
+        let things = mac.and_then(|text| text.parse().ok()).map(MacOrIp::Mac).into_iter().chain(ips);
+        wired.extend(things.map(|thing| HeldValue::new(&interface.clone().unwrap_or_default(), thing)));
     }
     if wired.len() > MAX_STORED_VALUES { Err(serde::de::Error::custom("it has too many values")) } else { Ok(wired) }
 }
@@ -69,7 +69,7 @@ fn network_status(pod: &Meta) -> serde_json::Result<Vec<Carried>> {
 impl Reading {
     pub async fn take(cluster: &Cluster) -> Result<Self> {
         let mut reading = Self {
-            books: Books::read(cluster).await?,
+            snapshot: Snapshot::read(cluster).await?,
             objects: Vec::new(),
             speakers: BTreeMap::new(),
             namespaces: BTreeMap::new(),
@@ -92,8 +92,8 @@ impl Reading {
     }
 
     fn add(&mut self, adapter: &Adapter, json: &str) {
-        let (meta, sighting) = match adapter.sight(json) {
-            Ok(Seen { meta, sighting: Some(sighting), .. }) => (meta, sighting),
+        let (meta, observed) = match adapter.sight(json) {
+            Ok(Parsed { meta, sighting: Some(observed), .. }) => (meta, observed),
             Ok(_) => return,
             Err(error) => return self.unreadable.extend([Finding::unreadable(&adapter.holder, error.to_string())]),
         };
@@ -109,10 +109,10 @@ impl Reading {
             Vec::new()
         });
         self.reports.extend((adapter.resource == VMI.resource).then(|| report::read(json)).flatten());
-        for key in [Some(sighting.key()), sighting.guest_key(), sighting.nameless_key()].into_iter().flatten() {
+        for key in [Some(observed.key()), observed.guest_key(), observed.nameless_key()].into_iter().flatten() {
             self.speakers.entry(key).or_default().push(self.objects.len());
         }
-        self.objects.push(Object { sighting, wired });
+        self.objects.push(Object { observed, wired });
     }
 
     fn check_block(&mut self, json: &str) {

@@ -7,19 +7,19 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-pub use time::{Mark, Moment, Stamp, Version};
+pub use time::{FirstSeen, ReadStart, Uptime, Version};
 
 use crate::{BLOCK_SIZE, Block, BlockId, Entry, HolderKey, Kind, Nonce, Note, Space, Text, Value, Values};
 
 /// A stored entry, in its place.
 #[derive(Clone, Copy, Debug)]
-pub struct Line<'a> {
+pub struct StoredEntry<'a> {
     pub id: &'a BlockId,
     pub entry: &'a Entry,
-    pub stamp: &'a Stamp,
+    pub stamp: &'a FirstSeen,
 }
 
-impl Line<'_> {
+impl StoredEntry<'_> {
     pub fn value(&self) -> Value {
         self.id.space.value(self.entry.number)
     }
@@ -31,20 +31,20 @@ struct Cached {
     version: Version,
     block: Block,
     /// One for each of `block.entries`.
-    stamps: Vec<Stamp>,
-    changed: Moment,
-    closed_since: Moment,
+    stamps: Vec<FirstSeen>,
+    changed: Uptime,
+    closed_since: Uptime,
 }
 
 impl Cached {
-    fn lines(&self) -> impl Iterator<Item = Line<'_>> {
-        self.block.entries.iter().zip(&self.stamps).map(|(entry, stamp)| Line { id: &self.id, entry, stamp })
+    fn lines(&self) -> impl Iterator<Item = StoredEntry<'_>> {
+        self.block.entries.iter().zip(&self.stamps).map(|(entry, stamp)| StoredEntry { id: &self.id, entry, stamp })
     }
 
-    fn holding(&self, number: u128) -> impl Iterator<Item = Line<'_>> {
+    fn holding(&self, number: u128) -> impl Iterator<Item = StoredEntry<'_>> {
         let start = self.block.entries.partition_point(|entry| entry.number < number);
         let rest = self.block.entries[start..].iter().zip(&self.stamps[start..]);
-        rest.take_while(move |(entry, _)| entry.number == number).map(|(entry, stamp)| Line {
+        rest.take_while(move |(entry, _)| entry.number == number).map(|(entry, stamp)| StoredEntry {
             id: &self.id,
             entry,
             stamp,
@@ -52,7 +52,7 @@ impl Cached {
     }
 
     /// One value can have hundreds of entries, in no order.
-    fn by_entry(cached: Option<&Self>) -> BTreeMap<&Entry, &Stamp> {
+    fn by_entry(cached: Option<&Self>) -> BTreeMap<&Entry, &FirstSeen> {
         cached.into_iter().flat_map(|own| own.block.entries.iter().zip(&own.stamps)).collect()
     }
 }
@@ -92,8 +92,8 @@ fn step<K: Ord, N: Default + PartialEq>(counts: &mut BTreeMap<K, N>, key: K, by:
 }
 
 impl Index {
-    pub fn mark(&self, now: Moment) -> Mark {
-        Mark { at: now, tick: self.tick }
+    pub fn start_read(&self, now: Uptime) -> ReadStart {
+        ReadStart { at: now, tick: self.tick }
     }
 
     pub fn get(&self, id: &BlockId) -> Option<(Version, &Block)> {
@@ -105,29 +105,29 @@ impl Index {
     }
 
     /// When the Block last changed.
-    pub fn changed(&self, id: &BlockId) -> Option<Moment> {
+    pub fn changed(&self, id: &BlockId) -> Option<Uptime> {
         self.blocks.get(id).map(|cached| cached.changed)
     }
 
     /// The closed Blocks, and when each closure was first seen.
-    pub fn closures(&self) -> impl Iterator<Item = (&BlockId, Nonce, Moment)> {
+    pub fn closures(&self) -> impl Iterator<Item = (&BlockId, Nonce, Uptime)> {
         self.blocks.values().filter_map(|cached| Some((&*cached.id, cached.block.closed?, cached.closed_since)))
     }
 
     /// Takes in a Block as it was at `version`. Returns the holders whose entries changed.
-    pub fn put(&mut self, id: &BlockId, version: Version, mut block: Block, now: Moment) -> Vec<HolderKey> {
+    pub fn put(&mut self, id: &BlockId, version: Version, mut block: Block, now: Uptime) -> Vec<HolderKey> {
         self.tick += 1;
         // Shrinking in place would leave the allocator scraps that no later Block fits.
         block.entries = block.entries.to_vec();
         let old = self.blocks.get(id);
         let known = Cached::by_entry(old);
         let stamp = |entry: &Entry| {
-            let new = Stamp { since: now, settled: false, tick: self.tick };
+            let new = FirstSeen { since: now, settled: false, tick: self.tick };
             if let Some(stamp) = known.get(entry) {
                 return **stamp;
             }
             let earlier = old.and_then(|old| old.holding(entry.number).find(|line| line.entry.nonce == entry.nonce));
-            earlier.map_or(new, |line| Stamp { tick: self.tick, ..*line.stamp })
+            earlier.map_or(new, |line| FirstSeen { tick: self.tick, ..*line.stamp })
         };
         let stamps = block.entries.iter().map(stamp).collect();
         let closed_since = old.filter(|old| old.block.closed == block.closed).map_or(now, |old| old.closed_since);
@@ -207,7 +207,7 @@ impl Index {
         })
     }
 
-    pub fn lines(&self) -> impl Iterator<Item = Line<'_>> {
+    pub fn lines(&self) -> impl Iterator<Item = StoredEntry<'_>> {
         self.blocks.values().flat_map(Cached::lines)
     }
 
@@ -217,17 +217,17 @@ impl Index {
     }
 
     /// The stored entries of a space, in order of value.
-    pub fn lines_in(&self, space: &Space) -> impl Iterator<Item = Line<'_>> + use<'_> {
+    pub fn lines_in(&self, space: &Space) -> impl Iterator<Item = StoredEntry<'_>> + use<'_> {
         self.covering(space, &(0..=u128::MAX)).flat_map(Cached::lines)
     }
 
-    pub fn holding(&self, value: &Value) -> impl Iterator<Item = Line<'_>> + use<'_> {
+    pub fn holding(&self, value: &Value) -> impl Iterator<Item = StoredEntry<'_>> + use<'_> {
         let number = value.number;
         self.blocks.get(&BlockId::of(value)).into_iter().flat_map(move |cached| cached.holding(number))
     }
 
     /// The value's entries, stored or reserved.
-    pub(crate) fn claimants(&self, value: &Value) -> impl Iterator<Item = &Entry> + use<'_> {
+    pub(crate) fn entries_for(&self, value: &Value) -> impl Iterator<Item = &Entry> + use<'_> {
         let reserved = self.reserved.range((value.clone(), Nonce(0))..=(value.clone(), Nonce(u64::MAX)));
         self.holding(value).map(|line| line.entry).chain(reserved.map(|(_, entry)| entry))
     }
@@ -258,20 +258,20 @@ impl Index {
     }
 
     /// A holder's stored entries.
-    pub fn lines_of<'a>(&'a self, key: &HolderKey) -> impl Iterator<Item = Line<'a>> {
+    pub fn lines_of<'a>(&'a self, key: &HolderKey) -> impl Iterator<Item = StoredEntry<'a>> {
         let blocks = self.holders_from(key.clone()).take_while(move |(other, _)| other == key);
         let lines = blocks.filter_map(|(_, id)| self.blocks.get(id)).flat_map(Cached::lines);
         lines.filter(move |line| line.entry.holder.name == key.name && line.entry.holder.key() == *key)
     }
 
     /// A holder's entries, stored or reserved.
-    pub(crate) fn claims_of<'a>(&'a self, key: &HolderKey) -> impl Iterator<Item = (&'a Space, &'a Entry)> {
+    pub(crate) fn entries_of<'a>(&'a self, key: &HolderKey) -> impl Iterator<Item = (&'a Space, &'a Entry)> {
         let reserved = self.unstored(move |_, entry| entry.holder.name == key.name && entry.holder.key() == *key);
         self.lines_of(key).map(|line| (&line.id.space, line.entry)).chain(reserved)
     }
 
     /// The entries of a namespace in a space, stored or reserved.
-    pub(crate) fn claims_in<'a>(&'a self, namespace: &'a str, space: &'a Space) -> impl Iterator<Item = &'a Entry> {
+    pub(crate) fn entries_in<'a>(&'a self, namespace: &'a str, space: &'a Space) -> impl Iterator<Item = &'a Entry> {
         let pairs = self.holders_from(HolderKey::first(namespace, None, ""));
         let pairs = pairs.take_while(|(key, _)| key.namespace == namespace);
         let ids: BTreeSet<_> = pairs.map(|(_, id)| id).filter(|id| id.space == *space).collect();
@@ -313,7 +313,7 @@ impl Index {
             loop {
                 number = taken.map_or(Some(number), |taken| taken.next_gap(number)).filter(|n| range.contains(n))?;
                 let value = space.value(number);
-                if self.claimants(&value).next().is_none() && !skip(&value) {
+                if self.entries_for(&value).next().is_none() && !skip(&value) {
                     return Some(value);
                 }
                 number = number.checked_add(1)?;

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Index, Moment};
+use super::{Index, Uptime};
 use crate::{BlockId, Entry, Space, Text, Values, size};
 
 impl Index {
@@ -26,7 +26,7 @@ impl Index {
     }
 
     /// Those entries, each with when it was first seen stored.
-    pub(crate) fn pending(&self, namespace: &Text) -> impl Iterator<Item = (&Space, &Entry, Option<Moment>)> {
+    pub(crate) fn pending(&self, namespace: &Text) -> impl Iterator<Item = (&Space, &Entry, Option<Uptime>)> {
         let lines =
             self.pending_blocks(namespace).filter_map(|(id, _)| self.blocks.get(id)).flat_map(|own| own.lines());
         let lines = lines.filter(move |line| !line.entry.is_bound() && line.entry.holder.namespace == *namespace);
@@ -40,7 +40,7 @@ impl Index {
         namespace: &Text,
         space: &Space,
         time: Duration,
-        now: Moment,
+        now: Uptime,
     ) -> impl Iterator<Item = &Entry> {
         let blocks = self.blocks.values().filter(move |own| now < own.changed + time && own.id.space == *space);
         let young = blocks.flat_map(|own| own.lines()).filter(move |line| now < line.stamp.since + time);

@@ -9,9 +9,9 @@ pub struct Version(pub u64);
 
 /// Milliseconds on this process's monotonic clock.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Moment(pub u64);
+pub struct Uptime(pub u64);
 
-impl Add<Duration> for Moment {
+impl Add<Duration> for Uptime {
     type Output = Self;
 
     fn add(self, span: Duration) -> Self {
@@ -21,24 +21,24 @@ impl Add<Duration> for Moment {
 
 /// A point in the index's history. One taken before a read tells which entries that read is evidence about.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Mark {
-    pub at: Moment,
+pub struct ReadStart {
+    pub at: Uptime,
     pub(super) tick: u64,
 }
 
 /// What this process has observed about one entry.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Stamp {
+pub struct FirstSeen {
     /// When the entry's nonce was first seen. The hold runs from here.
-    pub since: Moment,
+    pub since: Uptime,
     /// The admission with this nonce is known to be over, so the entry need not wait out the hold.
     pub settled: bool,
     pub(super) tick: u64,
 }
 
-impl Stamp {
+impl FirstSeen {
     /// Whether the entry was already as it is now when the mark was taken.
-    pub fn precedes(&self, mark: Mark) -> bool {
+    pub fn precedes(&self, mark: ReadStart) -> bool {
         self.tick <= mark.tick
     }
 }

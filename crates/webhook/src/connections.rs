@@ -67,12 +67,12 @@ impl Connections {
 }
 
 #[derive(Clone)]
-pub struct Door {
+pub struct ConnectionLimit {
     limit: usize,
     connections: Arc<Mutex<Connections>>,
 }
 
-impl Door {
+impl ConnectionLimit {
     pub fn new(limit: usize) -> Self {
         Self { limit, connections: Arc::default() }
     }
@@ -90,13 +90,13 @@ impl Door {
 
 /// The connection that a request came by, which is among its extensions.
 #[derive(Clone)]
-pub struct Visitor {
+pub struct Connection {
     pub peer: IpAddr,
     id: u64,
     connections: Arc<Mutex<Connections>>,
 }
 
-impl Visitor {
+impl Connection {
     fn reach(&self, stage: Stage) {
         if let Some(open) = self.connections.lock().open.get_mut(&self.id) {
             (open.stage, open.until) = (stage, Instant::now() + NEXT_REQUEST);
@@ -117,10 +117,10 @@ impl Visitor {
     }
 }
 
-impl<S> Accept<TcpStream, S> for Door {
-    type Stream = Guarded;
-    type Service = AddExtension<S, Visitor>;
-    type Future = Ready<io::Result<(Guarded, Self::Service)>>;
+impl<S> Accept<TcpStream, S> for ConnectionLimit {
+    type Stream = LimitedStream;
+    type Service = AddExtension<S, Connection>;
+    type Future = Ready<io::Result<(LimitedStream, Self::Service)>>;
 
     fn accept(&self, stream: TcpStream, service: S) -> Self::Future {
         let enter = || {
@@ -133,48 +133,51 @@ impl<S> Accept<TcpStream, S> for Door {
             let ((_alive, closed), until) = (oneshot::channel(), Instant::now() + FIRST_REQUEST);
             connections.count += 1;
             connections.open.insert(connections.count, Open { peer, stage: Stage::New, until, _alive });
-            let visitor = Visitor { peer, id: connections.count, connections: self.connections.clone() };
-            let service = Extension(visitor.clone()).layer(service);
-            Ok((Guarded { stream, visitor, closed: Some(closed), timer: Box::pin(sleep_until(until)) }, service))
+            let connection = Connection { peer, id: connections.count, connections: self.connections.clone() };
+            let service = Extension(connection.clone()).layer(service);
+            Ok((
+                LimitedStream { stream, connection, closed: Some(closed), timer: Box::pin(sleep_until(until)) },
+                service,
+            ))
         };
         ready(enter())
     }
 }
 
 /// A connection that fails once it has been given up or its time is over.
-pub struct Guarded {
+pub struct LimitedStream {
     stream: TcpStream,
-    visitor: Visitor,
+    connection: Connection,
     closed: Option<oneshot::Receiver<()>>,
     timer: Pin<Box<Sleep>>,
 }
 
-impl Guarded {
+impl LimitedStream {
     fn check(&mut self, context: &mut Context<'_>) -> io::Result<Pin<&mut TcpStream>> {
         self.closed =
             self.closed.take().and_then(|mut closed| closed.poll_unpin(context).is_pending().then_some(closed));
         self.closed.as_ref().ok_or(io::ErrorKind::ConnectionAborted)?;
         while self.timer.poll_unpin(context).is_ready() {
-            let until = self.visitor.connections.lock().open.get(&self.visitor.id).map(|open| open.until);
+            let until = self.connection.connections.lock().open.get(&self.connection.id).map(|open| open.until);
             self.timer.as_mut().reset(until.filter(|until| Instant::now() < *until).ok_or(io::ErrorKind::TimedOut)?);
         }
         Ok(Pin::new(&mut self.stream))
     }
 }
 
-impl Drop for Guarded {
+impl Drop for LimitedStream {
     fn drop(&mut self) {
-        self.visitor.connections.lock().open.remove(&self.visitor.id);
+        self.connection.connections.lock().open.remove(&self.connection.id);
     }
 }
 
-impl AsyncRead for Guarded {
+impl AsyncRead for LimitedStream {
     fn poll_read(self: Pin<&mut Self>, context: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
         self.get_mut().check(context)?.poll_read(context, buffer)
     }
 }
 
-impl AsyncWrite for Guarded {
+impl AsyncWrite for LimitedStream {
     fn poll_write(self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
         self.get_mut().check(context)?.poll_write(context, bytes)
     }

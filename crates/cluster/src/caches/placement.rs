@@ -9,11 +9,7 @@ use berth_api::kinds::pod::volume::Volume;
 use berth_api::{Head, Node, Resource};
 use berth_core::{Domains, Kind, Labels, Pool, Text, Workload};
 
-use crate::client::Cluster;
-use crate::directory::Directory;
-use crate::error::ApiError;
-use crate::mirror::Mirror;
-use crate::scope::Scope;
+use crate::{ApiError, Cache, Caches, Cluster, Scope};
 
 /// A workload with more volumes is left alone unseen.
 const MAX_VOLUMES: usize = 64;
@@ -23,18 +19,23 @@ fn needs_nodes(pool: &Pool<Domains>) -> bool {
     pool.gives.listed.is_empty() && pool.gives.kinds.iter().any(|kind| *kind != Kind::MACHINE)
 }
 
-async fn is_tied(cluster: &Cluster, namespace: &str, claim: &str) -> Result<bool, ApiError> {
+async fn is_tied(cluster: &Cluster, namespace: &str, pvc: &str) -> Result<bool, ApiError> {
     let read = |json: Option<String>| json.map_or(Ok(Volume::default()), |json| serde_json::from_str(&json));
-    let claim = read(cluster.get(Scope::within(Resource::VOLUME_CLAIM, namespace), claim).await?)?;
-    match claim.bound_to() {
+    let pvc = read(cluster.get(Scope::within(Resource::VOLUME_CLAIM, namespace), pvc).await?)?;
+    match pvc.bound_to() {
         Some(volume) => Ok(read(cluster.get(Resource::VOLUME, volume).await?)?.is_tied()),
-        None => Ok(claim.is_tied()),
+        None => Ok(pvc.is_tied()),
     }
 }
 
-impl Directory {
+impl Caches {
     /// Completes the placement of a workload that has no zone. It reads nothing unless a DomainPool serves it.
-    pub async fn survey(&self, cluster: &Cluster, workload: &mut Workload, namespace: &Labels) -> Result<(), ApiError> {
+    pub async fn complete_placement(
+        &self,
+        cluster: &Cluster,
+        workload: &mut Workload,
+        namespace: &Labels,
+    ) -> Result<(), ApiError> {
         let Workload { holder, labels, choices, placement, .. } = workload;
         let catalog = self.pools().catalog.clone();
         let pools = catalog.domains_for(&holder.key().kind, labels, namespace, &choices.domain);
@@ -42,8 +43,7 @@ impl Directory {
             return Ok(());
         }
         let cluster = &cluster.for_tenant(&holder.namespace);
-        let volumes =
-            placement.volumes.iter().take(MAX_VOLUMES).map(|claim| is_tied(cluster, &holder.namespace, claim));
+        let volumes = placement.volumes.iter().take(MAX_VOLUMES).map(|pvc| is_tied(cluster, &holder.namespace, pvc));
         let tied = futures::future::try_join_all(volumes).await?.contains(&true);
         placement.open = !tied && placement.volumes.len() <= MAX_VOLUMES;
         if let Some((_, name)) = placement.cluster.split_once('/') {
@@ -64,7 +64,7 @@ impl Directory {
 
     pub(crate) async fn follow_zones(&self, cluster: &Cluster) -> Infallible {
         let _ = self.pool_changes().wait_for(|pools| pools.catalog.domains.iter().any(needs_nodes)).await;
-        let nodes = Mirror::<Text>::default();
+        let nodes = Cache::<Text>::default();
         let gather = async {
             let mut changes = nodes.changes();
             nodes.synced().await;

@@ -8,19 +8,17 @@ use berth_core::Text;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
-use crate::client::Cluster;
-use crate::scope::Scope;
-use crate::watch::{Event, follow};
+use crate::{Cluster, Event, Scope, follow};
 
 #[derive(Debug)]
-pub struct Mirrored<T> {
+pub struct CacheState<T> {
     /// By namespace and name.
     pub items: BTreeMap<(Text, Text), T>,
     /// The first list has ended.
     pub synced: bool,
 }
 
-impl<T> Mirrored<T> {
+impl<T> CacheState<T> {
     pub fn within(&self, namespace: &Text) -> impl Iterator<Item = &T> {
         self.items
             .range((namespace.clone(), Text::default())..)
@@ -34,21 +32,24 @@ impl<T> Mirrored<T> {
 }
 
 #[derive(Debug)]
-pub struct Mirror<T> {
-    state: watch::Sender<Mirrored<T>>,
+pub struct Cache<T> {
+    state: watch::Sender<CacheState<T>>,
     /// What the list under way has brought so far.
     listed: Mutex<BTreeMap<(Text, Text), T>>,
 }
 
-impl<T> Default for Mirror<T> {
+impl<T> Default for Cache<T> {
     fn default() -> Self {
-        Self { state: watch::Sender::new(Mirrored { items: BTreeMap::new(), synced: false }), listed: Mutex::default() }
+        Self {
+            state: watch::Sender::new(CacheState { items: BTreeMap::new(), synced: false }),
+            listed: Mutex::default(),
+        }
     }
 }
 
-impl<T: PartialEq> Mirror<T> {
+impl<T: PartialEq> Cache<T> {
     /// Hold the result only briefly, and never across an await.
-    pub fn now(&self) -> watch::Ref<'_, Mirrored<T>> {
+    pub fn now(&self) -> watch::Ref<'_, CacheState<T>> {
         self.state.borrow()
     }
 
@@ -61,7 +62,7 @@ impl<T: PartialEq> Mirror<T> {
     }
 
     /// Wakes when what was kept of an object changes, not at each event.
-    pub fn changes(&self) -> watch::Receiver<Mirrored<T>> {
+    pub fn changes(&self) -> watch::Receiver<CacheState<T>> {
         self.state.subscribe()
     }
 
@@ -82,7 +83,7 @@ impl<T: PartialEq> Mirror<T> {
                 false
             }
             Event::ListEnds(_) => {
-                *state = Mirrored { items: std::mem::take(&mut self.listed.lock()), synced: true };
+                *state = CacheState { items: std::mem::take(&mut self.listed.lock()), synced: true };
                 true
             }
             Event::Applied((meta, json)) => match read(meta, json) {

@@ -1,5 +1,10 @@
 //! Single calls to the API server.
 
+mod edit;
+pub(crate) mod error;
+mod page;
+pub(crate) mod scope;
+
 use std::collections::BTreeMap;
 use std::ops::Deref;
 use std::path::Path;
@@ -19,10 +24,9 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
 use tower::{BoxError, ServiceBuilder};
 
-use crate::error::{ApiError, chain};
-use crate::fair::Lanes;
-use crate::page::Page;
-use crate::scope::Scope;
+use crate::client::error::{ApiError, chain};
+use crate::client::page::Page;
+use crate::{NamespaceLimit, Scope};
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(5);
 const PAGE_TIMEOUT: Duration = Duration::from_secs(30);
@@ -52,7 +56,7 @@ pub struct Cluster {
     /// The versions that optional kinds are stored in.
     versions: Arc<Mutex<BTreeMap<Resource, Text>>>,
     /// A tenant's objects decide how much is read in its namespace, and all calls share one queue in the API server.
-    readers: Arc<Lanes>,
+    readers: Arc<NamespaceLimit>,
     /// The namespace whose turns all reads take, in place of the one that they are made in.
     tenant: Option<Text>,
     config: Arc<kube::Config>,
@@ -97,7 +101,7 @@ impl Cluster {
             client: kube::Client::new(service, config.default_namespace.clone()),
             timeout: CALL_TIMEOUT,
             versions: Arc::default(),
-            readers: Arc::new(Lanes::new(READERS)),
+            readers: Arc::new(NamespaceLimit::new(READERS)),
             tenant: None,
             config: Arc::new(config),
         })

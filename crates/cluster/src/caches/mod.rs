@@ -1,12 +1,14 @@
 //! What decisions consult, kept current: pools, namespaces and networks.
 
+mod placement;
+
 use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::sync::Arc;
 
 use berth_api::crds::pools::{self, PoolObject};
 use berth_api::kinds::cni;
-use berth_api::kinds::cni::definition::{Definition, Obstacle};
+use berth_api::kinds::cni::definition::{Definition, Undeliverable};
 use berth_api::{Head, Resource};
 use berth_core::{
     Catalog, Labels, Link, MacField, MacWant, Network, NetworkPattern, PoolKey, PoolKind, Text, Workload, is_dns_label,
@@ -15,10 +17,7 @@ use berth_core::{
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
-use crate::client::Cluster;
-use crate::error::ApiError;
-use crate::mirror::Mirror;
-use crate::scope::Scope;
+use crate::{ApiError, Cache, Cluster, Scope};
 
 /// For one workload, at most this many networks are read that the watch has not brought.
 const MAX_UNSEEN: usize = 8;
@@ -41,18 +40,18 @@ impl Pools {
 }
 
 #[derive(Debug, Default)]
-pub struct Directory {
+pub struct Caches {
     pools: watch::Sender<Arc<Pools>>,
     /// Each pool as it was last seen, which `pools` may not show yet.
     latest: Mutex<BTreeMap<PoolKey, Arc<PoolObject>>>,
-    namespaces: Mirror<Labels>,
+    namespaces: Cache<Labels>,
     /// Nothing waits for these: one that is needed and not here is read.
-    networks: Mirror<Definition>,
+    networks: Cache<Definition>,
     /// The zones of Ready nodes. Nodes are watched only once a pool needs them.
     pub(crate) zones: watch::Sender<Option<Vec<Text>>>,
 }
 
-impl Directory {
+impl Caches {
     pub fn pools(&self) -> Arc<Pools> {
         self.pools.borrow().clone()
     }
@@ -113,7 +112,7 @@ impl Directory {
     }
 
     /// The first of these networks that would not deliver an address, and why. `None` until networks are listed.
-    pub fn obstacle(&self, patterns: &[NetworkPattern]) -> Option<Result<(), (String, Obstacle)>> {
+    pub fn undeliverable(&self, patterns: &[NetworkPattern]) -> Option<Result<(), (String, Undeliverable)>> {
         let networks = self.networks.now();
         let check = |pattern: &NetworkPattern| {
             let all = match pattern.namespace.clone().map(|namespace| (namespace, pattern.name.clone())) {
@@ -123,17 +122,17 @@ impl Directory {
             let all = all.filter(|((_, name), _)| *name == pattern.name);
             let all = all.map(|((namespace, name), state)| (Network::new(name, namespace), state));
             let mut matching = all.filter(|(network, _)| pattern.matches(network)).peekable();
-            matching.peek().ok_or((pattern.to_string(), Obstacle::Missing))?;
+            matching.peek().ok_or((pattern.to_string(), Undeliverable::Missing))?;
             matching.try_for_each(|(network, state)| state.delivery.map_err(|why| (network.to_string(), why)))
         };
         networks.synced.then(|| patterns.iter().try_for_each(check))
     }
 
     pub async fn follow(&self, cluster: &Cluster, webhook_config: &str) -> Infallible {
-        let mirrors = PoolKind::ALL.map(|kind| (kind, Mirror::default()));
-        let installation = Mirror::default();
-        let pools = mirrors.iter().map(|(kind, mirror)| {
-            Box::pin(mirror.follow(cluster, pools::resource(*kind).into(), |_, json| Some(self.read_pool(*kind, json))))
+        let by_kind = PoolKind::ALL.map(|kind| (kind, Cache::default()));
+        let installation = Cache::default();
+        let pools = by_kind.iter().map(|(kind, cache)| {
+            Box::pin(cache.follow(cluster, pools::resource(*kind).into(), |_, json| Some(self.read_pool(*kind, json))))
         });
         let config = Scope::from(Resource::WEBHOOKS).named(webhook_config).metadata_only();
         let namespaces = Scope::from(Resource::NAMESPACE).metadata_only();
@@ -142,7 +141,7 @@ impl Directory {
             never = installation.follow(cluster, config, |meta, _| Some(meta.uid.clone())) => never,
             never = self.namespaces.follow(cluster, namespaces, |meta, _| Some(meta.label_set())) => never,
             never = self.networks.follow(cluster, cni::NETWORK.into(), |_, json| Some(Definition::read(json))) => never,
-            never = self.combine(&mirrors, &installation) => never,
+            never = self.combine(&by_kind, &installation) => never,
             never = self.follow_zones(cluster) => never,
         }
     }
@@ -159,10 +158,10 @@ impl Directory {
 
     async fn combine(
         &self,
-        mirrors: &[(PoolKind, Mirror<Arc<PoolObject>>); 3],
-        installation: &Mirror<Text>,
+        by_kind: &[(PoolKind, Cache<Arc<PoolObject>>); 3],
+        installation: &Cache<Text>,
     ) -> Infallible {
-        let [mut macs, mut ips, mut domains] = mirrors.each_ref().map(|(_, mirror)| mirror.changes());
+        let [mut macs, mut ips, mut domains] = by_kind.each_ref().map(|(_, cache)| cache.changes());
         let mut installations = installation.changes();
         loop {
             tokio::select! {
@@ -171,9 +170,9 @@ impl Directory {
                 _ = domains.changed() => {}
                 _ = installations.changed() => {}
             }
-            let synced = installation.now().synced && mirrors.iter().all(|(_, mirror)| mirror.now().synced);
+            let synced = installation.now().synced && by_kind.iter().all(|(_, cache)| cache.now().synced);
             let installation = installation.now().items.values().next().cloned().unwrap_or_default();
-            let objects: Vec<_> = mirrors.iter().flat_map(|(_, mirror)| mirror.all()).collect();
+            let objects: Vec<_> = by_kind.iter().flat_map(|(_, cache)| cache.all()).collect();
             *self.latest.lock() = objects.iter().map(|object| (object.key.clone(), object.clone())).collect();
             let catalog = Arc::new(pools::catalog(objects.iter().map(|object| &**object), &installation));
             self.pools.send_replace(Arc::new(Pools { objects, catalog, installation, synced }));

@@ -5,8 +5,7 @@ use berth_api::{Head, Meta, Resource};
 use serde_json::{Value, json};
 
 use crate::client::{Cluster, JSON, PatchKind};
-use crate::error::ApiError;
-use crate::scope::Scope;
+use crate::{ApiError, Scope};
 
 impl Cluster {
     /// Applies a merge patch to the object, or to its status if that is what it has. Returns the new metadata.

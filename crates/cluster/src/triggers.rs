@@ -6,17 +6,17 @@ use futures::stream::{BoxStream, SelectAll};
 use futures::{FutureExt, StreamExt};
 use tokio::sync::watch;
 
-use crate::watch::Backoff;
+use crate::Backoff;
 
 const RETRY_LIMIT: Duration = Duration::from_secs(10);
 
-pub struct Wakeups {
+pub struct Triggers {
     sources: SelectAll<BoxStream<'static, ()>>,
     pace: Duration,
     backoff: Backoff,
 }
 
-impl Wakeups {
+impl Triggers {
     /// Passes are at least `pace` apart, so a burst of changes costs few.
     pub fn paced(pace: Duration) -> Self {
         Self { sources: SelectAll::new(), pace, backoff: Backoff::default() }
