@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use berth_core::{Holder, Interface, IpWant, Kind, MacField, MacWant, Name, Role, Workload};
+use berth_core::{Holder, Interface, IpWant, Kind, MacField, MacWant, Name, Observed, Relation, Role, Workload};
 use tokio::sync::oneshot;
 use tokio::time::{Instant, sleep, sleep_until, timeout};
 
@@ -55,7 +55,7 @@ pub async fn request(server: Arc<Server>, webhook: Arc<Process>) {
     let is_users = |object: &&Arc<Object>| object.observed.kind != Kind::VMI && !object.is_launcher();
     let live: Vec<_> = server.state.lock().objects.values().filter(is_users).cloned().collect();
     let some = (!live.is_empty()).then(|| server.any(&live).clone());
-    let has_set = live.iter().any(|object| matches!(object.observed.role, Role::Set(_)));
+    let has_set = live.iter().any(|object| object.observed.keeps_for().is_some());
     let (new, old) = match (server.draw(0..12), some) {
         (0..3, Some(object)) => return server.state.lock().delete(&object.key()),
         (3..7, Some(object)) if object.observed.kind == Kind::VM => (object.workload.holder.clone(), Some(object)),
@@ -64,7 +64,8 @@ pub async fn request(server: Arc<Server>, webhook: Arc<Process>) {
         (9, _) if has_set => (holder(Kind::STATEFUL_SET, server.any::<&str>(&["db-0", "db-1", FORGED])), None),
         (9, _) => {
             let set = Workload::new(holder(Kind::STATEFUL_SET, "db"));
-            return drop(server.state.lock().store(Kind::STATEFUL_SET, Role::Set(0..2), set, |_| {}));
+            let keeps = |observed: &mut Observed| observed.relation = Some(Box::new(Relation::KeepsFor(0..2)));
+            return drop(server.state.lock().store(Kind::STATEFUL_SET, Role::Spec, set, keeps));
         }
         _ => (holder(Kind::VM, server.any::<&str>(&["a", "b", "c"])), None),
     };

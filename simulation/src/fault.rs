@@ -1,6 +1,6 @@
 //! Faults that can be put into Berth, to show that the checks would notice.
 
-use berth_core::{HeldValue, Kind, Link, MacOrIp, Malformed, Observed, Role, Workload};
+use berth_core::{HeldValue, Kind, Link, MacOrIp, Malformed, Observed, Relation, Workload};
 
 use crate::pools;
 
@@ -81,7 +81,7 @@ pub fn read(fault: Option<Fault>, mut workload: Workload) -> Workload {
 }
 
 /// A sighting as the reconciler takes it.
-pub fn sight(fault: Option<Fault>, mut observed: Observed) -> Observed {
+pub fn observe(fault: Option<Fault>, mut observed: Observed) -> Observed {
     match fault {
         Some(Fault::SpaceIgnored) => {
             let elsewhere = |carried: &HeldValue, link: Link| match carried.thing {
@@ -93,8 +93,10 @@ pub fn sight(fault: Option<Fault>, mut observed: Observed) -> Observed {
             let twins = observed.carried.iter().flat_map(|own| [0, 1].map(|nth| elsewhere(own, pools::link(nth))));
             observed.carried = observed.carried.iter().cloned().chain(twins.flatten()).collect();
         }
-        Some(Fault::LaunchersWord) => observed.unproven = None,
-        Some(Fault::OwnersWord) if matches!(observed.role, Role::Set(_)) => observed.role = Role::Set(0..u32::MAX),
+        Some(Fault::LaunchersWord) => observed.set_proven(),
+        Some(Fault::OwnersWord) if observed.keeps_for().is_some() => {
+            observed.relation = Some(Box::new(Relation::KeepsFor(0..u32::MAX)))
+        }
         _ => {}
     }
     observed

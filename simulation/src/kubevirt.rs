@@ -5,7 +5,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use berth_core::{Holder, Interface, Kind, MacField, Placement, Role, Workload};
+use berth_core::{Holder, Interface, Kind, MacField, Placement, Relation, Role, Workload};
 use tokio::time::{Instant, sleep};
 
 use crate::clients::{LIFETIME, holder, in_flight};
@@ -80,12 +80,13 @@ async fn launch(server: &Server, vmi: &Object) {
 
 fn pod_of(state: &mut State, prefix: &str, guest: &Holder, uid: &str, interfaces: Vec<Interface>) {
     let pod = Workload { interfaces, ..Workload::new(holder(Kind::POD, &format!("{prefix}-{}", state.version.0))) };
-    let role = Role::Launcher(guest.name.to_string().into());
-    state.store(Kind::POD, role, pod, |observed| observed.unproven = Some(Box::new(uid.into())));
+    let relation =
+        Relation::CountsAs { kind: Kind::VMI, name: guest.name.to_string().into(), unproven: Some(uid.into()) };
+    state.store(Kind::POD, Role::Pod, pod, |observed| observed.relation = Some(Box::new(relation)));
 }
 
 fn launchers(state: &State, guest: &Holder) -> Vec<Arc<Object>> {
-    let runs = |pod: &&Arc<Object>| pod.is_launcher() && pod.observed.guest_key() == Some(guest.key());
+    let runs = |pod: &&Arc<Object>| pod.is_launcher() && pod.observed.counts_as() == Some(guest.key());
     state.objects.values().filter(runs).cloned().collect()
 }
 

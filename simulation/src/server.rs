@@ -41,7 +41,7 @@ impl Object {
 
     /// Whose its values really are.
     pub fn owner(&self) -> HolderKey {
-        self.observed.guest_key().filter(|_| self.is_launcher()).unwrap_or_else(|| self.observed.key())
+        self.observed.counts_as().filter(|_| self.is_launcher()).unwrap_or_else(|| self.observed.key())
     }
 }
 
@@ -143,7 +143,7 @@ impl State {
         let mut observed =
             Observed { role, ..Observed::new(kind, uid, version, fault::read(self.fault, workload.clone())) };
         more(&mut observed);
-        let object = Arc::new(Object { workload, observed: fault::sight(self.fault, observed) });
+        let object = Arc::new(Object { workload, observed: fault::observe(self.fault, observed) });
         self.objects.insert(object.key(), object.clone());
         self.object_watches.tell(Event::Applied(object.clone()));
         let shown = object.clone();

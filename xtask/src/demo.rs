@@ -110,11 +110,11 @@ pub async fn run(keep: bool) -> Result<()> {
         println!("\nDone. With --keep, the cluster stays up to play with.");
         return Ok(());
     }
-    let caches =
+    let directory =
         |program: &std::path::Path| program.parent().map(|path| path.display().to_string()).unwrap_or_default();
     println!("\nThe cluster stays up until Ctrl-C. In another terminal:\n");
     println!("  export KUBECONFIG={}", bed.kubeconfig().display());
-    println!("  export PATH={}:{}:$PATH", caches(&tools::path("kubectl")?), caches(&bed.binary));
+    println!("  export PATH={}:{}:$PATH", directory(&tools::path("kubectl")?), directory(&bed.binary));
     println!("  kubectl apply -f examples/vm.yaml -o yaml\n  kubectl get berth");
     std::future::pending().await
 }

@@ -35,7 +35,7 @@ enum Task {
     /// Run Berth with the real KubeVirt and Multus, and read its values from real interfaces
     Interop {
         /// Has the programs virt-api, virt-controller and multus, and the manifests kubevirt.yaml and multus.yaml
-        caches: PathBuf,
+        directory: PathBuf,
         /// Run only the scenarios whose names have this in them
         filter: Option<String>,
     },
@@ -89,8 +89,8 @@ fn main() -> Result<()> {
             cargo::run(&["build", "--quiet", "--bin", "berth", "--bin", "kubectl-berth"])?;
             run(demo::run(keep))
         }
-        Task::Interop { caches, filter } => {
-            let suite = interop::Suite::new(&caches, &filter.unwrap_or_default())?;
+        Task::Interop { directory, filter } => {
+            let suite = interop::Suite::new(&directory, &filter.unwrap_or_default())?;
             FOR_TESTS.iter().filter(|package| package.programs.contains(&"bridge")).try_for_each(tools::fetch)?;
             cargo::run(&["build", "--quiet", "--bin", "berth", "--bin", "relay"])?;
             run(suite.run())

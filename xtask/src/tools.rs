@@ -27,7 +27,7 @@ pub fn fetch(package: &Package) -> Result<()> {
     eprintln!("Fetching {programs} ({})", package.archive);
     let mut command = std::process::Command::new(fetcher);
     let status =
-        command.args([package.archive, package.sha256]).arg(package.caches()).args(package.programs).status()?;
+        command.args([package.archive, package.sha256]).arg(package.directory()).args(package.programs).status()?;
     status.success().then_some(()).with_context(|| format!("cannot fetch {programs}"))
 }
 

@@ -1,5 +1,7 @@
 //! Released paths that Berth itself no longer uses.
 
+use berth_core::{Relation, Role};
+
 use crate::Resource;
 use crate::kinds::{capi, cni};
 
@@ -48,7 +50,16 @@ impl Resource {
 }
 
 impl crate::kinds::Adapter {
+    /// States the object's relation as its role too.
     pub fn sight(&self, json: &str) -> serde_json::Result<crate::kinds::Parsed> {
-        self.parse(json)
+        let mut parsed = self.parse(json)?;
+        if let Some(observed) = &mut parsed.sighting {
+            match observed.relation.as_deref() {
+                Some(Relation::CountsAs { name, .. }) => observed.role = Role::Launcher(name.clone()),
+                Some(Relation::KeepsFor(ordinals)) => observed.role = Role::Set(ordinals.clone()),
+                _ => {}
+            }
+        }
+        Ok(parsed)
     }
 }

@@ -1,6 +1,8 @@
 //! Released names and functions that Berth itself no longer uses.
 
-use crate::{Catalog, Cause, Index, Report, Reported, Text, Value};
+use crate::{
+    Catalog, Cause, Choice, Domains, HolderKey, Index, Kind, Labels, Pool, Report, Reported, Role, Text, Value,
+};
 pub use crate::{
     FirstSeen as Stamp, HeldValue as Carried, MacOrIp as Thing, Malformed as Flaw, Observed as Sighting,
     ReadStart as Mark, ReconcileInput as Case, ReconcileOutput as Verdict, StoredEntry as Line,
@@ -18,6 +20,19 @@ impl Carried {
 }
 
 impl Sighting {
+    pub fn guest_key(&self) -> Option<HolderKey> {
+        self.counts_as()
+    }
+
+    pub(crate) fn released_counts_as(&self) -> Option<HolderKey> {
+        let Role::Launcher(name) = &self.role else { return None };
+        Some(HolderKey::new(Kind::VM, &self.holder.namespace, name))
+    }
+
+    pub(crate) fn released_keeps_for(&self) -> Option<&std::ops::Range<u32>> {
+        if let Role::Set(ordinals) = &self.role { Some(ordinals) } else { None }
+    }
+
     /// The first slot that has the value's address, in any space. [`crate::Locator::find`] tells spaces apart.
     pub fn slot_of(&self, value: &Value) -> Option<Text> {
         match value.space.domain() {
@@ -46,5 +61,40 @@ impl Report {
 
     pub fn surprise(&self, address: &Reported, catalog: &Catalog, index: &Index) -> Option<Surprise> {
         self.unexpected(address, catalog, index)
+    }
+}
+
+impl Kind {
+    pub const VM: Self = Self::new("VirtualMachine");
+    pub const VMI: Self = Self::new("VirtualMachineInstance");
+    pub const POD: Self = Self::new("Pod");
+    pub const MACHINE: Self = Self::new("Machine");
+    pub const STATEFUL_SET: Self = Self::new("StatefulSet");
+    pub const IP_ADDRESS: Self = Self::new("IPAddress");
+}
+
+impl HolderKey {
+    pub fn ordinal(&self) -> Option<(Self, u32)> {
+        self.keeper()
+    }
+}
+
+impl Role {
+    pub(crate) fn is_pod(&self) -> bool {
+        matches!(self, Self::Pod | Self::Launcher(_))
+    }
+}
+
+impl Catalog {
+    /// A pod's adapter now says in its choice that it is placed only where it asks.
+    pub fn domains_for(
+        &self,
+        kind: &Kind,
+        labels: &Labels,
+        namespace: &Labels,
+        choice: &Choice,
+    ) -> Vec<&Pool<Domains>> {
+        let choice = if *kind == Kind::POD { choice.clone().only_if_named() } else { choice.clone() };
+        self.domain_pools(kind, labels, namespace, &choice)
     }
 }

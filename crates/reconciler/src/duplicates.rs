@@ -5,7 +5,7 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use berth_cluster::Subject;
-use berth_core::{Entry, Holder, Kind, Locator, Observed, Role, Text, Value};
+use berth_core::{Entry, Holder, Locator, Observed, Text, Value};
 
 use crate::Term;
 use crate::engine::World;
@@ -40,7 +40,7 @@ fn carrier(term: &Term<'_>, value: &Value, entry: &Entry, all: &[Entry]) -> Opti
             |object: &&Observed| object.key() == key || all.iter().all(|other| !other.holder.is(&object.holder));
         let carries = |object: &&Observed| locator.find(object, value, &entry.slot).is_some();
         let carrying: Vec<&Observed> = observations.iter().copied().filter(is_own).filter(carries).collect();
-        let running = carrying.iter().any(|observed| observed.role != Role::Spec && observed.kind != Kind::VM);
+        let running = carrying.iter().any(|observed| observed.is_running());
         let migrations = observations.iter().flat_map(|observed| observed.migrations.iter().cloned()).collect();
         (!carrying.is_empty()).then(|| Carrier { entry: entry.clone(), running, migrations })
     })

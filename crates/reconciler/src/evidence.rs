@@ -3,9 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use berth_api::kinds::kubevirt::VMI;
-use berth_api::kinds::pod::{POD, STATEFUL_SET};
-use berth_api::kinds::{ADAPTERS, Adapter, kubevirt};
+use berth_api::kinds::{self, ADAPTERS, Adapter};
 use berth_cluster::{ApiError, Scope, Subject};
 use berth_core::{
     Action, Catalog, Holder, HolderKey, Kind, Labels, Locator, Observed, Origin, Reason, Space, State, StoredEntry,
@@ -24,10 +22,7 @@ const FEW: usize = 64;
 
 /// The kinds of object that hold values for holders of a kind, in the order to read them in.
 fn own_adapters(holder: &Kind) -> impl Iterator<Item = &'static Adapter> {
-    ADAPTERS
-        .iter()
-        .copied()
-        .filter(move |adapter| adapter.holder != Kind::STATEFUL_SET && adapter.holder.shared() == *holder)
+    ADAPTERS.iter().copied().filter(move |adapter| !adapter.holder.is_keeper() && adapter.holder.shared() == *holder)
 }
 
 impl Term<'_> {
@@ -45,7 +40,7 @@ impl Term<'_> {
             line.entry.state == State::Pending(Origin::Picked)
                 && locator.find(object, &line.value(), &line.entry.slot).is_some()
         };
-        if object.holder.kind == Kind::STATEFUL_SET {
+        if object.holder.kind.is_keeper() {
             return false;
         }
         self.ledger.read(|index| {
@@ -63,13 +58,16 @@ impl Term<'_> {
                 return Ok((observations, true));
             }
         }
-        if let Some(guest) = observations.iter().find_map(Observed::guest_key) {
-            observations.extend(self.get(&VMI, &guest).await?);
+        let owner = |object: &Observed| Some((kinds::of(object.unproven_owner()?.0)?, object.counts_as()?));
+        if let Some((adapter, owner)) = observations.iter().find_map(owner) {
+            observations.extend(self.get(adapter, &owner).await?);
         }
-        let sticky = observations.iter().any(|pod| pod.holder.kind == Kind::STATEFUL_SET)
-            || self.ledger.read(|index| index.lines_of(&key).any(|line| line.entry.holder.kind == Kind::STATEFUL_SET));
-        if let Some((set, _)) = key.ordinal().filter(|_| sticky) {
-            observations.extend(self.get(&STATEFUL_SET, &set).await?);
+        let is_kept = observations.iter().any(|object| object.holder.kind.is_keeper())
+            || self.ledger.read(|index| index.lines_of(&key).any(|line| line.entry.holder.kind.is_keeper()));
+        if let Some((keeper, _)) = key.keeper().filter(|_| is_kept)
+            && let Some(adapter) = kinds::of(&keeper.kind)
+        {
+            observations.extend(self.get(adapter, &keeper).await?);
         }
         Ok((observations, false))
     }
@@ -87,7 +85,7 @@ impl Term<'_> {
         }
     }
 
-    /// What no name leads to: the objects of nameless holders, and launcher pods.
+    /// What no name leads to: the objects of nameless holders, and those that count as a holder.
     async fn unnamed(&self, keys: &[HolderKey]) -> Result<Vec<Observed>, ApiError> {
         let Some(HolderKey { kind, namespace, .. }) = keys.first() else { return Ok(Vec::new()) };
         let scope = |adapter: &'static Adapter| (adapter, Scope::within(adapter.resource, namespace));
@@ -95,8 +93,9 @@ impl Term<'_> {
         if keys.iter().any(|key| key.name.exact().is_none()) {
             lists.extend(own_adapters(kind).map(scope));
         }
-        if *kind == Kind::VM {
-            lists.push((&POD, scope(&POD).1.labelled(kubevirt::LAUNCHER)));
+        for adapter in ADAPTERS {
+            let dependents = adapter.counts_as.filter(|relation| relation.owner.holder.shared() == *kind);
+            lists.extend(dependents.map(|relation| (adapter, scope(adapter).1.labelled(relation.label))));
         }
         let (mut observations, mut unreadable) = (Vec::new(), None);
         for (adapter, scope) in lists {
@@ -121,14 +120,15 @@ impl World for Term<'_> {
     }
 
     fn knows(&self, holder: &Kind) -> bool {
-        // It takes the VMIs to tell which pods are launchers.
-        let mut adapters = own_adapters(holder).chain((*holder == Kind::POD).then_some(&VMI));
+        // It takes their owners to tell which objects count as another holder.
+        let mut adapters =
+            own_adapters(holder).chain(own_adapters(holder).filter_map(|adapter| Some(adapter.counts_as?.owner)));
         own_adapters(holder).next().is_some() && adapters.all(|adapter| self.sources.has_listed(adapter))
     }
 
     async fn read(&self, keys: &[HolderKey]) -> Vec<Result<Vec<Observed>, ApiError>> {
         let named: Vec<_> = stream::iter(keys.to_vec()).map(|key| self.named(key)).buffered(READERS).collect().await;
-        // Launcher pods come last, as values pass to them last.
+        // Objects that count as a holder come last, as values pass to them last.
         let open = keys.iter().zip(&named).filter(|(_, named)| matches!(named, Ok((_, false))));
         let unnamed = self.unnamed(&Vec::from_iter(open.map(|(key, _)| key.clone()))).await;
         let join = |(key, named): (&HolderKey, Result<(Vec<Observed>, bool), ApiError>)| {

@@ -4,9 +4,10 @@
 use berth_api::kinds::Review;
 use berth_api::kinds::kubevirt::launcher::{Guest, owning_vm, owning_vmi};
 use berth_api::kinds::kubevirt::{VM, VMI};
+use berth_api::kinds::pod::POD;
 use berth_api::{Meta, Owner};
 use berth_cluster::{ApiError, Scope};
-use berth_core::{Cause, Holder, Kind, Refusal, Role, Workload};
+use berth_core::{Cause, Holder, Refusal, Role, Workload};
 use tokio::time::Instant;
 
 use crate::Webhook;
@@ -37,14 +38,14 @@ impl Webhook {
         if !self.is_kubevirt(request) {
             return None;
         }
-        if review.new.holder.kind == Kind::VMI {
+        if review.new.holder.kind == VMI.holder {
             let owner = owning_vm(&review.meta)?;
             let Some(old) = &review.old else { return Some(self.serve_start(request, review, owner, deadline).await) };
             let patch = async { Ok(self.with_plugged(Guest::read(json)?.updated_from(old)).await?.patch_vmi()) };
             let patch = read_by(deadline, "the VM", patch).await;
             return Some(patch.map(|patch| Allowed { patch, warnings: Vec::new() }));
         }
-        let owner = owning_vmi(&review.meta).filter(|_| review.new.holder.kind == Kind::POD)?;
+        let owner = owning_vmi(&review.meta).filter(|_| review.new.holder.kind == POD.holder)?;
         Some(self.serve_launcher(&review.meta, owner, deadline).await)
     }
 
@@ -55,7 +56,7 @@ impl Webhook {
             Ok(json.map(|json| VM.review(&json, None, &vmi.meta.namespace)).transpose()?)
         };
         let vm = read_by(deadline, "the VM", read).await?.filter(|vm| vm.meta.uid == owner.uid);
-        let holder = Holder { uid: Some(owner.uid.clone()), ..vmi.meta.holder(Kind::VM) };
+        let holder = Holder { uid: Some(owner.uid.clone()), ..vmi.meta.holder(VM.holder.clone()) };
         let vm = Workload { holder: holder.clone(), ..vm.map_or_else(|| Workload::new(holder), |vm| vm.new) };
         let plan = self.assign(request, &mut vmi.new.clone().as_update_of(&vm), Some(vm), deadline).await?;
         Ok(Allowed { patch: Vec::new(), warnings: plan.warnings })

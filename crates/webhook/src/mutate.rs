@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use berth_api::kinds::pod::POD;
 use berth_api::kinds::{self, Review, cni, kubemacpool};
 use berth_cluster::{ApiError, Subject};
 use berth_core::{
-    Catalog, Cause, Interface, IpWant, Kind, Lineage, Link, Network, NetworkPattern, Plan, Refusal, Text, Workload,
-    quote,
+    Catalog, Cause, Interface, IpWant, Lineage, Link, Network, NetworkPattern, Plan, Refusal, Text, Workload, quote,
 };
 use berth_ledger::Admission;
 use tokio::time::{Instant, timeout_at};
@@ -35,7 +35,7 @@ pub(crate) async fn read_by<T>(
 fn is_plugins_affair(Review { meta, new, .. }: &Review, catalog: &Catalog) -> bool {
     let asks = |key: &String| key.starts_with("berth.dev/") || [cni::MULTUS, cni::MULTUS_DEFAULT].contains(&&**key);
     let is_unserved = |own: &Interface| own.mac.get().is_none() && !catalog.may_serve(&own.link);
-    new.holder.key().kind == Kind::POD
+    new.holder.key().kind == POD.holder
         && meta.check_whole().is_ok()
         && (catalog.macs.is_empty() && catalog.ips.is_empty() || !new.flaws.iter().any(|flaw| flaw.hides_values))
         && !meta.annotations.iter().flat_map(BTreeMap::keys).any(asks)

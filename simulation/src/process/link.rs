@@ -136,8 +136,8 @@ impl World for Evidence<'_> {
             } else {
                 [Kind::POD, Kind::VMI, Kind::STATEFUL_SET]
             } {
-                let set = key.ordinal().map(|(set, _)| set);
-                let keys = [Some(key.clone()), found.iter().find_map(Observed::guest_key), set];
+                let set = key.keeper().map(|(set, _)| set);
+                let keys = [Some(key.clone()), found.iter().find_map(Observed::counts_as), set];
                 let bears = move |own: &&Observed| {
                     own.kind == kind && keys.iter().flatten().any(|key| own.key() == *key || own.also_bears_on(key))
                 };

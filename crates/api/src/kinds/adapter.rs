@@ -19,6 +19,7 @@ pub(super) trait Object: DeserializeOwned + Send + Sync + 'static {
     const RESOURCE: Resource;
     /// The kind of holder that its values are recorded under.
     const HOLDER: Kind;
+    const COUNTS_AS: Option<CountsAs> = None;
 
     fn meta(&mut self) -> &mut Meta;
 
@@ -63,17 +64,32 @@ pub struct Parsed {
     pub unread: Option<String>,
 }
 
+/// Says that some objects of a kind count as their owners, and how to find those objects.
+#[derive(Clone, Copy)]
+pub struct CountsAs {
+    pub owner: &'static Adapter,
+    /// The key and the value of a label that they all have.
+    pub label: (&'static str, &'static str),
+}
+
 pub struct Adapter {
     pub resource: Resource,
     /// Berth's name for the kind, which no other has. Its values are recorded under it.
     pub holder: Kind,
+    pub counts_as: Option<CountsAs>,
     review: fn(&str, Option<&str>, &str) -> serde_json::Result<Review>,
     parse: fn(&str) -> serde_json::Result<Parsed>,
 }
 
 impl Adapter {
     pub(super) const fn of<T: Object>() -> Self {
-        Self { resource: T::RESOURCE, holder: T::HOLDER, review: review::<T>, parse: parse::<T> }
+        Self {
+            resource: T::RESOURCE,
+            holder: T::HOLDER,
+            counts_as: T::COUNTS_AS,
+            review: review::<T>,
+            parse: parse::<T>,
+        }
     }
 
     /// Fails only if the metadata is unreadable. Anything else unreadable is a flaw of the workload.

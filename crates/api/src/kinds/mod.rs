@@ -16,7 +16,7 @@ pub mod pod;
 mod tests;
 mod values;
 
-pub use adapter::{Adapter, Parsed, Review};
+pub use adapter::{Adapter, CountsAs, Parsed, Review};
 use adapter::{Object, read};
 use berth_core::Kind;
 use values::{note_unreadable, read_address, read_addresses, read_mac};
@@ -39,8 +39,11 @@ pub fn find(group: &str, kind: &str) -> Option<&'static Adapter> {
     ADAPTERS.iter().copied().find(|adapter| adapter.resource.group == group && adapter.resource.kind == kind)
 }
 
+pub fn of(kind: &Kind) -> Option<&'static Adapter> {
+    ADAPTERS.iter().copied().find(|adapter| adapter.holder == *kind)
+}
+
 /// The kind of object that a holder's name and UID are those of.
 pub fn resource_of(holder: &Kind) -> Option<Resource> {
-    let holder = if *holder == Kind::STATEFUL_SET { &Kind::POD } else { holder };
-    ADAPTERS.iter().find(|adapter| adapter.holder == *holder).map(|adapter| adapter.resource)
+    of(&if holder.is_keeper() { holder.shared() } else { holder.clone() }).map(|adapter| adapter.resource)
 }

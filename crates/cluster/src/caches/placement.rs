@@ -7,7 +7,7 @@ use std::time::Duration;
 use berth_api::kinds::capi::{self, WorkloadCluster};
 use berth_api::kinds::pod::volume::Volume;
 use berth_api::{Head, Node, Resource};
-use berth_core::{Domains, Kind, Labels, Pool, Text, Workload};
+use berth_core::{Domains, Labels, Pool, Text, Workload};
 
 use crate::{ApiError, Cache, Caches, Cluster, Scope};
 
@@ -16,7 +16,7 @@ const MAX_VOLUMES: usize = 64;
 const NODES_LIMIT: Duration = Duration::from_secs(5);
 
 fn needs_nodes(pool: &Pool<Domains>) -> bool {
-    pool.gives.listed.is_empty() && pool.gives.kinds.iter().any(|kind| *kind != Kind::MACHINE)
+    pool.gives.listed.is_empty() && pool.gives.kinds.iter().any(|kind| *kind != capi::MACHINE.holder)
 }
 
 async fn is_tied(cluster: &Cluster, namespace: &str, pvc: &str) -> Result<bool, ApiError> {
@@ -38,7 +38,7 @@ impl Caches {
     ) -> Result<(), ApiError> {
         let Workload { holder, labels, choices, placement, .. } = workload;
         let catalog = self.pools().catalog.clone();
-        let pools = catalog.domains_for(&holder.key().kind, labels, namespace, &choices.domain);
+        let pools = catalog.domain_pools(&holder.key().kind, labels, namespace, &choices.domain);
         if pools.is_empty() || !placement.open || !holder.is_valid() {
             return Ok(());
         }

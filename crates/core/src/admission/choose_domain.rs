@@ -136,13 +136,13 @@ impl<'a> Planner<'a> {
         Ok(Candidate { all: seats(Seats::Staying), name, barred, unserved, cooling, free, peers })
     }
 
-    /// Whether an earlier try, or a StatefulSet pod's predecessor, has a seat there to use again.
+    /// Whether the workload has a seat there to use again, from an earlier try or from its keeper.
     fn has_seat(&self, pool: Source<'a>, there: &Candidate, supplied: &[Supplied]) -> bool {
         let cordoned = || pool.gives.listed.iter().any(|domain| domain.name == there.name && domain.cordoned);
         let left = self.new.placement.leaves.as_ref() == Some(&there.name);
         let still_good = || !(cordoned() || left || there.unserved) && there.cooling.is_none();
         self.own_seat(pool, &there.name, true)
-            .is_some_and(|entry| if entry.is_bound() { self.is_sticky(entry) } else { still_good() })
+            .is_some_and(|entry| if entry.is_bound() { self.is_kept_for_it(entry) } else { still_good() })
             && self.supplied_fit(supplied, &there.name)
     }
 

@@ -3,8 +3,7 @@
 use super::pick_address::Source;
 use super::{Planner, place};
 use crate::{
-    Allocate, Cause, Choice, Interface, Kind, Mac, MacField, MacPolicy, MacWant, PoolKind, Refusal, Spelled, Value,
-    quote,
+    Allocate, Cause, Choice, Interface, Mac, MacField, MacPolicy, MacWant, PoolKind, Refusal, Spelled, Value, quote,
 };
 
 pub(super) fn has(interface: &Interface, mac: Mac) -> bool {
@@ -96,7 +95,7 @@ impl<'a> Planner<'a> {
         let pools: Vec<_> = self.catalog.macs.iter().filter(matches).collect();
         match self.pick(interface, &pools)? {
             Some((value, _)) => self.given(at).mac = value.as_mac().map(Spelled::canonical),
-            None if namespace.allocate == Allocate::Required && self.new.holder.key().kind == Kind::VM => {
+            None if namespace.allocate == Allocate::Required && interface.mac_want == MacWant::Always => {
                 let why = "no MacPool matches, and the namespace is labelled berth.dev/allocate=required; add a pool";
                 return Err(Refusal::new(Cause::Forbidden, why));
             }

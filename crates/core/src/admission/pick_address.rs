@@ -2,7 +2,7 @@
 
 use super::ready::{check_unpaused, not_ready};
 use super::{Planner, macs};
-use crate::{Addresses, Cause, Entry, Interface, Kind, Pool, Refusal, Space, Terms, Usage, Value};
+use crate::{Addresses, Cause, Entry, Interface, Pool, Refusal, Space, Terms, Usage, Value};
 
 pub(super) type Source<'a> = &'a Pool<Addresses>;
 
@@ -60,12 +60,12 @@ impl<'a> Planner<'a> {
         self.earlier(interface, pools).is_some() || pools.iter().any(|pool| free(pool).is_some())
     }
 
-    /// Whether an entry is an ordinal's, which passes from one pod to the next.
-    pub(super) fn is_sticky(&self, entry: &Entry) -> bool {
-        entry.holder.kind == Kind::STATEFUL_SET && self.new.holder.kind == Kind::STATEFUL_SET
+    /// Whether a keeper has kept the entry for this workload, as a StatefulSet does from one pod to the next.
+    pub(super) fn is_kept_for_it(&self, entry: &Entry) -> bool {
+        entry.holder.kind.is_keeper() && entry.holder.kind == self.new.holder.kind
     }
 
-    /// A pending value from an earlier try, or the value of a StatefulSet pod's predecessor.
+    /// A pending value from an earlier try, or one that was kept for the workload.
     fn earlier(&self, interface: &Interface, pools: &[Source<'a>]) -> Option<(Value, Source<'a>)> {
         let usable = |&(space, entry): &(&Space, &Entry)| {
             let value = space.value(entry.number);
@@ -73,7 +73,7 @@ impl<'a> Planner<'a> {
                 // The pool may have shrunk since, which changes no live value.
                 let origin = |pool: &&Source<'a>| pool.gives.space == *space && pool.key.name == entry.pool;
                 let pool = pools.iter().find(|pool| pool.gives.covers(&value)).or_else(|| pools.iter().find(origin));
-                pool.filter(|_| self.is_sticky(entry))
+                pool.filter(|_| self.is_kept_for_it(entry))
             } else {
                 let pool =
                     pools.iter().find(|pool| pool.gives.space == *space && pool.gives.pickable.contains(entry.number));

@@ -28,8 +28,12 @@ impl<'a> Planner<'a> {
         let why = |zone: &Zone| if self.old.is_some() { zone.why.clone() } else { Text::default() };
         self.plan.assignment.zone = zone.map(|zone| Zone { why: why(zone), ..zone.clone() });
         let kind = self.new.holder.key().kind;
-        let pools =
-            self.catalog.domains_for(&kind, &self.new.labels, &self.request.namespace.labels, &self.new.choices.domain);
+        let pools = self.catalog.domain_pools(
+            &kind,
+            &self.new.labels,
+            &self.request.namespace.labels,
+            &self.new.choices.domain,
+        );
         let is_new =
             self.old.is_none() || self.newly_names(PoolKind::Domain) && !placement.fixed || placement.leaves.is_some();
         match zone {
@@ -79,7 +83,7 @@ impl<'a> Planner<'a> {
     pub(super) fn own_seat(&self, pool: Source<'a>, zone: &Text, chosen: bool) -> Option<&'a Entry> {
         let (space, limit) = (pool.space(zone), pool.capacity(zone).filter(|_| chosen));
         let own = self.own.iter().filter(|(own, _)| **own == space).map(|(_, entry)| *entry);
-        own.filter(|entry| self.is_sticky(entry) || limit.is_none_or(|limit| entry.number < limit.into()))
+        own.filter(|entry| self.is_kept_for_it(entry) || limit.is_none_or(|limit| entry.number < limit.into()))
             .min_by_key(|entry| entry.number)
     }
 

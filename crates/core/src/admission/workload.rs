@@ -157,6 +157,11 @@ impl Choice {
         }
     }
 
+    /// For a kind of workload that gets nothing from a pool that it does not name.
+    pub fn only_if_named(self) -> Self {
+        if self == Self::Any { Self::Only(Box::default()) } else { self }
+    }
+
     pub fn named(&self) -> &[Text] {
         if let Self::Only(names) = self { names } else { &[] }
     }

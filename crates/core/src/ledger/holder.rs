@@ -3,48 +3,8 @@
 use std::fmt;
 use std::str::FromStr;
 
+use super::kind::Kind;
 use crate::{ParseError, Text, is_dns_label, is_dns_subdomain};
-
-/// The kind of a holder, as entries name it. The set is open: each adapter brings its own.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Kind(Text);
-
-impl Kind {
-    pub const VM: Self = Self::new("VirtualMachine");
-    pub const VMI: Self = Self::new("VirtualMachineInstance");
-    pub const POD: Self = Self::new("Pod");
-    pub const MACHINE: Self = Self::new("Machine");
-    /// One ordinal of a StatefulSet. The holder's name is that of its pod.
-    pub const STATEFUL_SET: Self = Self::new("StatefulSet");
-
-    /// The answer to a Cluster API claim of the same name.
-    pub const IP_ADDRESS: Self = Self::new("IPAddress");
-
-    pub const fn new(name: &'static str) -> Self {
-        Self(Text::new_static(name))
-    }
-
-    pub fn as_str(&self) -> &str {
-        &self.0
-    }
-
-    /// A VM and a VMI of one name cannot both run, nor can a pod and an ordinal, so each pair is one holder.
-    pub fn shared(&self) -> Self {
-        if *self == Self::VMI {
-            Self::VM
-        } else if *self == Self::STATEFUL_SET {
-            Self::POD
-        } else {
-            self.clone()
-        }
-    }
-}
-
-impl fmt::Display for Kind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&self.0)
-    }
-}
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Name {
@@ -101,10 +61,10 @@ impl HolderKey {
         Self::new(kind.unwrap_or(Kind::new("")), namespace, prefix)
     }
 
-    /// The StatefulSet and the ordinal that a pod of this name would belong to.
-    pub fn ordinal(&self) -> Option<(Self, u32)> {
-        let (set, ordinal) = self.name.exact().filter(|_| self.kind == Kind::POD)?.rsplit_once('-')?;
-        Some((Self::new(Kind::STATEFUL_SET, &self.namespace, set), ordinal.parse().ok()?))
+    /// The object that would keep values for a holder of this name, and the holder's ordinal in it: `db` and 0 for `db-0`.
+    pub fn keeper(&self) -> Option<(Self, u32)> {
+        let (kind, (name, ordinal)) = (self.kind.keeper()?, self.name.exact()?.rsplit_once('-')?);
+        Some((Self::new(kind, &self.namespace, name), ordinal.parse().ok()?))
     }
 }
 

@@ -5,3 +5,4 @@ pub(crate) mod change;
 pub(crate) mod entry;
 pub(crate) mod holder;
 pub(crate) mod index;
+pub(crate) mod kind;

@@ -130,18 +130,16 @@ impl Catalog {
     }
 
     /// The DomainPools that serve a workload.
-    pub fn domains_for(
+    pub fn domain_pools(
         &self,
         kind: &Kind,
         labels: &Labels,
         namespace: &Labels,
         choice: &Choice,
     ) -> Vec<&Pool<Domains>> {
-        // A pod is placed only where it asks.
-        let asks = *kind != Kind::POD || !choice.named().is_empty();
         let serves = |pool: &&Pool<Domains>| {
             let selected = pool.selector.matches(labels) && pool.namespaces.matches(namespace);
-            asks && selected && pool.gives.kinds.contains(kind) && choice.allows(&pool.key.name)
+            selected && pool.gives.kinds.contains(kind) && choice.allows(&pool.key.name)
         };
         self.domains.iter().filter(serves).collect()
     }

@@ -34,10 +34,11 @@ impl<'a> Reconciliation<'a> {
             }
             self.adopt_seat(observed, &nameless);
         }
-        let is_own =
-            |pod: &&&Observed| pod.guest_key().as_ref() == Some(self.input.key) && self.lookup.is_launcher(pod);
-        for pod in observations.iter().filter(is_own).collect::<Vec<_>>() {
-            self.adopt_from_launcher(pod);
+        let is_dependent = |dependent: &&&Observed| {
+            dependent.counts_as().as_ref() == Some(self.input.key) && self.lookup.is_proven(dependent)
+        };
+        for dependent in observations.iter().filter(is_dependent).collect::<Vec<_>>() {
+            self.adopt_from_dependent(dependent);
         }
     }
 
@@ -103,7 +104,7 @@ impl<'a> Reconciliation<'a> {
         let Some(placed) = &observed.placed else { return };
         let input = self.input;
         let in_zone = |space: &Space| space.domain() == Some(&placed.zone);
-        let mut pools = input.catalog.domains_for(&input.key.kind, &placed.labels, input.namespace, &placed.choice);
+        let mut pools = input.catalog.domain_pools(&input.key.kind, &placed.labels, input.namespace, &placed.choice);
         pools.retain(|pool| pool.counts(&placed.zone));
         let acted = self.output.actions.iter().map(|action| &action.value.space);
         let mut seats = self.lines.iter().map(|line| &line.id.space).chain(acted).filter(|space| in_zone(space));

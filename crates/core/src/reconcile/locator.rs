@@ -64,7 +64,7 @@ impl<'a> Locator<'a> {
             return observed.placed.as_ref().filter(|placed| placed.zone == *domain).map(|_| Default::default());
         }
         // A launcher pod has names of its own for its VM's interfaces.
-        let named = Some(slot).filter(|_| observed.guest_key().is_none());
+        let named = Some(slot).filter(|_| observed.counts_as().is_none());
         let all = carried.filter(|carried| self.is(carried, value, named));
         let best = all.min_by_key(|carried| (!carried.adoptable, carried.slot != *slot, carried.subnet.is_empty()))?;
         Some((best.slot.clone(), best.subnet.clone()))

@@ -1,4 +1,4 @@
-//! A case's sightings, arranged so that no entry has to be compared with them all. A tenant decides how many there are.
+//! The objects of one reconciliation, arranged so that no entry has to be compared with them all. A tenant decides how many there are.
 
 use std::collections::BTreeMap;
 
@@ -8,13 +8,13 @@ pub(super) struct Lookup<'a> {
     observations: &'a [&'a Observed],
     /// The holder's own objects, a VM before its VMI.
     pub objects: Vec<&'a Observed>,
-    /// All that is carried, by its number and then by the place of its sighting.
+    /// All that is carried, by its number and then by the place of its object.
     carried: Vec<(u128, usize, &'a HeldValue)>,
     places: BTreeMap<*const Observed, usize>,
     zones: BTreeMap<&'a Text, Vec<&'a Observed>>,
-    vmis: BTreeMap<&'a Text, &'a Observed>,
-    /// One of the holder's launcher pods cannot be read.
-    pub has_opaque_launcher: bool,
+    by_uid: BTreeMap<(&'a Kind, &'a Text), &'a Observed>,
+    /// An object that counts as the holder cannot be read.
+    pub has_opaque_dependent: bool,
     /// A guest runs under a name that the nameless holder could have got.
     pub has_guest: bool,
 }
@@ -37,17 +37,18 @@ impl<'a> Lookup<'a> {
             carried,
             zones,
             places: all().map(std::ptr::from_ref).zip(0..).collect(),
-            vmis: all().filter(|own| own.kind == Kind::VMI).map(|own| (&own.uid, own)).collect(),
-            has_opaque_launcher: false,
+            by_uid: all().map(|object| ((&object.kind, &object.uid), object)).collect(),
+            has_opaque_dependent: false,
             has_guest: all().any(|own| own.runs_under(key)),
         };
-        lookup.has_opaque_launcher =
-            all().any(|pod| pod.opaque && pod.guest_key().as_ref() == Some(key) && lookup.is_launcher(pod));
+        lookup.has_opaque_dependent = all().any(|dependent| {
+            dependent.opaque && dependent.counts_as().as_ref() == Some(key) && lookup.is_proven(dependent)
+        });
         lookup
     }
 
-    pub fn is_launcher(&self, pod: &Observed) -> bool {
-        pod.is_launcher(pod.unproven.as_deref().and_then(|uid| self.vmis.get(uid).copied()).as_slice())
+    pub fn is_proven(&self, dependent: &Observed) -> bool {
+        dependent.is_proven(dependent.unproven_owner().and_then(|owner| self.by_uid.get(&owner).copied()).as_slice())
     }
 
     fn numbered(&self, number: u128) -> &[(u128, usize, &'a HeldValue)] {
@@ -62,7 +63,7 @@ impl<'a> Lookup<'a> {
         rest.take_while(move |(_, at, _)| Some(*at) == place).map(|(.., carried)| *carried)
     }
 
-    /// The objects that may carry a value, in the case's order: those with its number, or for a seat those in its zone.
+    /// The objects that may carry a value, in the given order: those with its number, or for a seat those in its zone.
     pub fn carriers(&self, value: &Value) -> impl Iterator<Item = &'a Observed> + use<'a, '_> {
         let (seated, numbered) = match value.space.domain() {
             Some(domain) => (self.zones.get(domain).map_or(&[][..], Vec::as_slice), &[][..]),

@@ -4,11 +4,13 @@
 //! consistent read that began after the entry was last seen to change, and after its hold had ended.
 
 mod adopt;
-mod launchers;
+mod counts_as;
+mod keeps_for;
 pub(crate) mod locator;
 mod lookup;
 mod nameless;
 pub(crate) mod observed;
+pub(crate) mod relation;
 #[cfg(test)]
 mod tests;
 
@@ -17,16 +19,16 @@ use std::time::Duration;
 
 use self::lookup::Lookup;
 use crate::{
-    BlockId, Catalog, Change, Entry, Holder, HolderKey, Index, Kind, Labels, Locator, Nonce, Note, Observed, Origin,
-    ReadStart, Role, Space, State, StoredEntry, Text, Uptime, Value,
+    BlockId, Catalog, Change, Entry, HolderKey, Index, Labels, Locator, Nonce, Note, Observed, Origin, ReadStart,
+    Space, State, StoredEntry, Text, Uptime, Value,
 };
 
 /// All that bears on one holder.
 #[derive(Clone, Copy, Debug)]
 pub struct ReconcileInput<'a> {
     pub key: &'a HolderKey,
-    /// Its objects, their launcher pods and their StatefulSet, and a launcher pod's VMI. For a nameless holder, all that
-    /// have its prefix.
+    /// Its objects, those that count as it, its keeper, and the owner that one of its objects counts as. For a nameless
+    /// holder, all that have its prefix.
     pub sightings: &'a [&'a Observed],
     /// Set if the sightings come from a consistent read: the index's mark from just before that read.
     pub read: Option<ReadStart>,
@@ -139,15 +141,6 @@ impl<'a> Reconciliation<'a> {
         self.locator.find_among(observed, self.lookup.alike(observed, value.number), value, slot)
     }
 
-    /// Whose an object's values are. A pod's are its ordinal's only if a StatefulSet has that ordinal, or once had.
-    fn holder_of(&self, observed: &Observed, before: Option<&Entry>) -> Holder {
-        let holder = observed.holder.clone();
-        let was_ordinal = before.is_some_and(|entry| entry.is_bound() && entry.holder.kind == Kind::STATEFUL_SET);
-        let is_unproven =
-            holder.kind == Kind::STATEFUL_SET && !was_ordinal && !observed.is_ordinal(self.input.sightings);
-        if is_unproven { Holder { kind: Kind::POD, ..holder } } else { holder }
-    }
-
     fn act(&mut self, action: Action) {
         self.acted.insert((action.entry.holder.key(), action.value.clone()));
         self.output.actions.push(action);
@@ -178,13 +171,13 @@ impl<'a> Reconciliation<'a> {
             Some((observed, spot)) => self.amend(line, self.placed(line, observed, spot)),
             None if !spare
                 && !line.entry.is_bound()
-                && self.launchers_with(line).any(|pod| self.lookup.is_launcher(pod)) =>
+                && self.dependents_with(line).any(|dependent| self.lookup.is_proven(dependent)) =>
             {
-                self.confirm_for_launcher(line);
+                self.confirm_for_dependent(line);
             }
             None if !spare && self.is_kept(line, &value) => {
-                // An ordinal's next pod comes back to its seat.
-                let returns = line.entry.holder.kind == Kind::STATEFUL_SET;
+                // The holder's next object comes back to a seat that is kept for it.
+                let returns = line.entry.holder.kind.is_keeper();
                 self.note(line, if returns { Note::None } else { Note::Leaving });
             }
             None => self.free(line),
@@ -220,26 +213,11 @@ impl<'a> Reconciliation<'a> {
 
     /// Whether an entry stays although no object of its holder shows the value.
     fn is_kept(&self, line: StoredEntry<'_>, value: &Value) -> bool {
-        let ReconcileInput { key, sightings: observations, catalog, .. } = self.input;
-        let Entry { holder, .. } = line.entry;
-        let pod_runs =
-            |own: &Observed| matches!(own.role, Role::Pod | Role::Launcher(_)) && Some(&own.uid) == holder.uid.as_ref();
-        if self.launchers_with(line).next().is_some()
-            || self.lookup.has_opaque_launcher
-            || self.objects().any(|own| own.opaque || line.entry.is_bound() && pod_runs(own))
-        {
-            return true;
-        }
-        // An ordinal's values wait for its next pod.
-        let Some((set, ordinal)) = key.ordinal().filter(|_| holder.kind == Kind::STATEFUL_SET) else { return false };
-        let waits = |observed: &&Observed| match &observed.role {
-            Role::Set(ordinals) if observed.key() == set => {
-                ordinals.contains(&ordinal)
-                    || !catalog.covering(value).next().is_some_and(|pool| pool.gives.release_on_scale_down)
-            }
-            _ => false,
-        };
-        line.entry.is_bound() && self.objects().next().is_none() && observations.iter().any(waits)
+        let runs = |object: &Observed| object.role.is_pod() && Some(&object.uid) == line.entry.holder.uid.as_ref();
+        self.dependents_with(line).next().is_some()
+            || self.lookup.has_opaque_dependent
+            || self.objects().any(|object| object.opaque || line.entry.is_bound() && runs(object))
+            || self.is_kept_for_next(line.entry, value)
     }
 
     fn bind(&mut self, reason: Reason, line: StoredEntry<'_>, observed: &Observed, spot: (Text, Text)) {
@@ -259,16 +237,15 @@ impl<'a> Reconciliation<'a> {
             return Entry { note: self.note_of(observed), ..entry };
         }
         // A guest's subnet may be written only on its launcher pod.
-        let launched = self.launchers_with(line).filter_map(|pod| self.find(pod, &line.value(), &slot));
-        let mut subnets = [subnet].into_iter().chain(launched.map(|(_, subnet)| subnet));
+        let on_dependents =
+            self.dependents_with(line).filter_map(|dependent| self.find(dependent, &line.value(), &slot));
+        let mut subnets = [subnet].into_iter().chain(on_dependents.map(|(_, subnet)| subnet));
         let subnet = subnets.find(|subnet| !subnet.is_empty()).unwrap_or(entry.group.clone());
-        match observed.role {
-            // No edit moves a pod's value to another interface, nor takes it off its subnet.
-            Role::Pod | Role::Launcher(_) if entry.is_bound() && entry.holder.uid == observed.holder.uid => {
-                Entry { group: if entry.group.is_empty() { subnet } else { entry.group }, ..entry }
-            }
-            _ => Entry { slot, group: subnet, ..entry },
+        // No edit moves a pod's value to another interface, nor takes it off its subnet.
+        if observed.role.is_pod() && entry.is_bound() && entry.holder.uid == observed.holder.uid {
+            return Entry { group: if entry.group.is_empty() { subnet } else { entry.group }, ..entry };
         }
+        Entry { slot, group: subnet, ..entry }
     }
 
     fn note_of(&self, observed: &Observed) -> Note {

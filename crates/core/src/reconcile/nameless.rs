@@ -29,10 +29,10 @@ impl<'a> Reconciliation<'a> {
         // The VM may have been started, and then edited to give the value up, before anyone confirmed it.
         let may_run = value.space.domain().is_none() && lookup.has_guest;
         let awaits_adoption = |work: &Self, guest: &Observed| {
-            let keys = [Some(guest.key()), guest.guest_key()];
+            let keys = [Some(guest.key()), guest.counts_as()];
             guest.runs_under(key)
                 && find(guest).is_some()
-                && (guest.guest_key().is_none() || work.vouches(guest, line))
+                && (guest.counts_as().is_none() || work.vouches(guest, line))
                 && !index.holding(&value).any(|other| keys.contains(&Some(other.entry.holder.key())))
         };
         if !self.has_run_out(line) || may_run && lookup.carriers(&value).any(|guest| awaits_adoption(self, guest)) {

@@ -1,11 +1,11 @@
-//! What a stored object carries. The reconciler keeps these, never the objects.
+//! The values that a stored object has. The reconciler keeps these, never the objects.
 
 use std::net::IpAddr;
 use std::ops::Range;
 
 use crate::{
-    Choice, Holder, HolderKey, Kind, Labels, Link, MAX_DOMAIN_LENGTH, Mac, Name, Note, Placement, Text, Version,
-    Workload, Zone, ip_number, kept_of,
+    Choice, Holder, HolderKey, Kind, Labels, Link, MAX_DOMAIN_LENGTH, Mac, Name, Note, Placement, Relation, Text,
+    Version, Workload, Zone, ip_number, kept_of,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -42,21 +42,24 @@ impl HeldValue {
     }
 }
 
-/// How an object relates to its holder's entries.
+/// For how long an object holds a value.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Role {
-    /// It holds what its spec says.
+    /// While its spec has the value.
     Spec,
-    /// A VM that runs or is about to, or its VMI. A guest may outlive these objects, so values stay for one more hold.
+    /// For one more hold after that. It runs or is about to, so an object that is being made from it may have the value.
     Guest,
-    /// It holds what it was given until it finishes, whatever it says by then.
+    /// Until it finishes, whatever its spec says by then.
     Pod,
-    /// A pod that says it runs the VMI of this name. It keeps that VM's entries for the values that it carries.
+    /// The released form of [`Relation::CountsAs`], which only `compat` reads.
+    #[doc(hidden)]
     Launcher(Text),
-    /// A StatefulSet with these ordinals.
+    /// The same for [`Relation::KeepsFor`].
+    #[doc(hidden)]
     Set(Range<u32>),
 }
 
+/// What Berth keeps of one version of a stored object.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Observed {
     /// The object's own kind and UID.
@@ -73,10 +76,9 @@ pub struct Observed {
     pub placed: Option<Box<Placed>>,
     /// Part of the object cannot be read, so it may carry anything.
     pub opaque: bool,
-    /// The UIDs of the live migration between namespaces that this VMI is one end of.
+    /// The UIDs of the live migration between namespaces that this object is one end of.
     pub migrations: Box<[Text]>,
-    /// The UID of the VMI or the StatefulSet that a pod says it belongs to. A launcher's goes once that VMI has been seen.
-    pub unproven: Option<Box<Text>>,
+    pub relation: Option<Box<Relation>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -117,23 +119,16 @@ impl Observed {
             placed: zone.filter(|zone| zone.name.len() <= MAX_DOMAIN_LENGTH).map(placed).map(Box::new),
             opaque: flaws.iter().any(|flaw| flaw.hides_values),
             migrations: Box::default(),
-            unproven: None,
+            relation: None,
         }
     }
 
     /// The holder that this object is evidence about.
     pub fn key(&self) -> HolderKey {
-        match self.role {
-            Role::Set(_) => HolderKey { kind: Kind::STATEFUL_SET, ..self.holder.key() },
-            _ => self.holder.key(),
-        }
-    }
-
-    /// The VM that a launcher pod is evidence about as well.
-    pub fn guest_key(&self) -> Option<HolderKey> {
-        match &self.role {
-            Role::Launcher(name) => Some(HolderKey::new(Kind::VM, &self.holder.namespace, name)),
-            _ => None,
+        if self.kind.is_keeper() {
+            HolderKey { kind: self.kind.clone(), ..self.holder.key() }
+        } else {
+            self.holder.key()
         }
     }
 
@@ -142,44 +137,28 @@ impl Observed {
         Some(HolderKey { name: Name::Prefix(self.generate_name.clone()?), ..self.key() })
     }
 
-    /// Whether this is a guest, or its launcher pod, with a name that the nameless VM `key` could have got.
+    /// Whether this is a guest, or counts as one, with a name that the nameless holder `key` could have got.
     pub(crate) fn runs_under(&self, key: &HolderKey) -> bool {
         let Name::Prefix(prefix) = &key.name else { return false };
-        let guest = match &self.role {
-            Role::Guest => self.holder.name.exact(),
-            Role::Launcher(name) => Some(name),
-            _ => None,
-        };
-        key.kind == Kind::VM
-            && key.namespace == self.holder.namespace
-            && guest.is_some_and(|name| name.starts_with(kept_of(prefix)))
+        let guest = if self.role == Role::Guest { Some(self.key()) } else { self.counts_as() };
+        guest.is_some_and(|guest| {
+            (&guest.namespace, &guest.kind) == (&key.namespace, &key.kind)
+                && guest.name.exact().is_some_and(|name| name.starts_with(kept_of(prefix)))
+        })
     }
 
     /// Whether this is evidence about a holder other than its own.
     pub fn also_bears_on(&self, key: &HolderKey) -> bool {
-        self.runs_under(key) || [self.nameless_key(), self.guest_key()].iter().flatten().any(|own| own == key)
+        self.runs_under(key) || [self.nameless_key(), self.counts_as()].iter().flatten().any(|own| own == key)
     }
 
     pub fn carries_any(&self) -> bool {
         !self.carried.is_empty() || self.placed.is_some()
     }
 
-    /// Whether this is a launcher pod whose VMI has been seen, now or earlier. Anyone can give a pod the labels.
-    pub fn is_launcher(&self, others: &[&Self]) -> bool {
-        let is_its =
-            |uid: &Text, vmi: &Self| vmi.kind == Kind::VMI && vmi.uid == *uid && Some(vmi.key()) == self.guest_key();
-        matches!(self.role, Role::Launcher(_))
-            && self.unproven.as_deref().is_none_or(|uid| others.iter().any(|other| is_its(uid, other)))
-    }
-
-    /// Whether this pod's StatefulSet is among `others`, and has its ordinal. Anyone can name one as a pod's owner.
-    pub(crate) fn is_ordinal(&self, others: &[&Self]) -> bool {
-        let Some((key, ordinal)) = self.key().ordinal() else { return false };
-        others.iter().any(|set| {
-            matches!(&set.role, Role::Set(ordinals) if ordinals.contains(&ordinal))
-                && set.key() == key
-                && self.unproven.as_deref().is_none_or(|uid| *uid == set.uid)
-        })
+    /// Whether its values are on the wire, and not only in the spec of something that may run.
+    pub fn is_running(&self) -> bool {
+        self.role.is_pod() || self.role == Role::Guest && self.kind != self.kind.shared()
     }
 
     /// Whether the two differ in anything but their version.

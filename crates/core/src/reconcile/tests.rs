@@ -265,8 +265,12 @@ fn thousands_of_pods_that_claim_to_run_one_vm_are_judged_in_linear_time() {
     let imitator = |nth| Observed {
         kind: Kind::POD,
         holder: format!("Pod/default/p{nth}").parse().unwrap(),
-        role: Role::Launcher("web".into()),
-        unproven: Some(Box::new("made-up".into())),
+        role: Role::Pod,
+        relation: Some(Box::new(Relation::CountsAs {
+            kind: Kind::VMI,
+            name: "web".into(),
+            unproven: Some("made-up".into()),
+        })),
         carried: web.carried.iter().map(|own| HeldValue { adoptable: false, ..own.clone() }).collect(),
         ..web.clone()
     };

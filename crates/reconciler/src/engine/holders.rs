@@ -13,7 +13,7 @@ pub struct ObjectKey {
 
 impl ObjectKey {
     pub fn new(kind: Kind, namespace: &str, name: &Text) -> Self {
-        let holder = if kind == Kind::STATEFUL_SET { kind.clone() } else { kind.shared() };
+        let holder = if kind.is_keeper() { kind.clone() } else { kind.shared() };
         Self { holder: HolderKey::new(holder, namespace, name), kind }
     }
 }
@@ -34,8 +34,8 @@ pub(super) struct History {
 #[derive(Debug, Default)]
 pub(super) struct Holders {
     objects: BTreeMap<ObjectKey, Known>,
-    /// Each VM's launcher pods.
-    launchers: BTreeSet<(HolderKey, HolderKey)>,
+    /// Each holder, with the holders of the objects that count as it.
+    dependents: BTreeSet<(HolderKey, HolderKey)>,
     /// Only of holders that have run or have a zone, as no other is timed from a change.
     history: BTreeMap<HolderKey, History>,
     lists: BTreeMap<Kind, u32>,
@@ -57,13 +57,13 @@ impl Holders {
         for (observed, present) in [(old.as_deref(), false), (new.as_ref(), true)] {
             let Some(observed) = observed.filter(|_| differs) else { continue };
             affected.push(key.holder.clone());
-            if let Some(guest) = observed.guest_key() {
-                let pair = (guest.clone(), key.holder.clone());
-                let _ = if present { self.launchers.insert(pair) } else { self.launchers.remove(&pair) };
-                if observed.unproven.is_none() {
-                    self.history.insert(guest.clone(), History { changed: now, ran: true });
+            if let Some(owner) = observed.counts_as() {
+                let pair = (owner.clone(), key.holder.clone());
+                let _ = if present { self.dependents.insert(pair) } else { self.dependents.remove(&pair) };
+                if observed.unproven_owner().is_none() {
+                    self.history.insert(owner.clone(), History { changed: now, ran: true });
                 }
-                affected.push(guest);
+                affected.push(owner);
             }
             let timed = observed.placed.is_some() || observed.role == Role::Guest;
             if timed || self.history.contains_key(&key.holder) {
@@ -72,14 +72,10 @@ impl Holders {
             }
         }
         let Some(new) = new else { return affected };
-        if new.kind == Kind::VMI {
-            for pod in self.launchers_of(&key.holder).cloned().collect::<Vec<_>>() {
-                if let Some(known) = self.objects.get_mut(&ObjectKey { holder: pod, kind: Kind::POD })
-                    && known.observed.is_launcher(&[&new])
-                {
-                    known.observed.unproven = None;
-                }
-            }
+        for holder in self.dependents_of(&key.holder).cloned().collect::<Vec<_>>() {
+            let objects = self.objects.range_mut(start(&holder)..).take_while(|(other, _)| other.holder == holder);
+            let proven = objects.filter(|(_, known)| known.observed.is_proven(&[&new]));
+            proven.for_each(|(_, known)| known.observed.set_proven());
         }
         self.objects.insert(key, Known { observed: Box::new(new), list });
         affected
@@ -89,7 +85,7 @@ impl Holders {
     /// value until now, which a VMI or a launcher pod can still be stored with.
     pub fn note_unwatched(&mut self, observed: &Observed, now: Uptime) {
         let is_watched = |own: &Observed| own.kind == observed.kind && own.version == observed.version;
-        if observed.role == Role::Guest && !self.own(&observed.key()).any(is_watched) {
+        if observed.role == Role::Guest && !self.objects_of(&observed.key()).any(is_watched) {
             self.history.insert(observed.key(), History { changed: now, ran: true });
         }
     }
@@ -98,23 +94,27 @@ impl Holders {
     pub fn note_read(&mut self, key: &HolderKey, read: &[Observed], now: Uptime) {
         read.iter().for_each(|observed| self.note_unwatched(observed, now));
         let is_current = |own: &Observed| read.iter().any(|read| read.kind == own.kind && read.version == own.version);
-        if self.history(key).ran && !self.own(key).all(is_current) {
+        if self.history(key).ran && !self.objects_of(key).all(is_current) {
             self.history.insert(key.clone(), History { changed: now, ran: true });
         }
     }
 
-    /// Takes a pod for a launcher if its VMI is there, or was while the pod was. A launcher can outlive its VMI.
-    pub fn prove(&self, pod: &mut Observed) {
-        let Some(guest) = pod.guest_key() else { return };
-        let same = |own: &Observed| own.uid == pod.uid && own.role == pod.role && own.unproven.is_none();
-        if self.own(&pod.key()).any(same) || pod.is_launcher(&self.own(&guest).collect::<Vec<_>>()) {
-            pod.unproven = None;
+    /// Believes that an object counts as its owner if that is there, or was while the object was.
+    pub fn prove(&self, dependent: &mut Observed) {
+        let Some(holder) = dependent.counts_as() else { return };
+        let was_proven = |known: &Observed| {
+            known.uid == dependent.uid && known.counts_as().as_ref() == Some(&holder) && known.is_proven(&[])
+        };
+        if self.objects_of(&dependent.key()).any(was_proven)
+            || dependent.is_proven(&self.objects_of(&holder).collect::<Vec<_>>())
+        {
+            dependent.set_proven();
         }
     }
 
-    fn launchers_of<'a>(&'a self, key: &HolderKey) -> impl Iterator<Item = &'a HolderKey> {
+    fn dependents_of<'a>(&'a self, key: &HolderKey) -> impl Iterator<Item = &'a HolderKey> {
         let first = (key.clone(), HolderKey::new(Kind::new(""), "", ""));
-        self.launchers.range(first..).take_while(move |(guest, _)| guest == key).map(|(_, pod)| pod)
+        self.dependents.range(first..).take_while(move |(owner, _)| owner == key).map(|(_, dependent)| dependent)
     }
 
     pub fn begin_list(&mut self, kind: Kind) {
@@ -131,17 +131,17 @@ impl Holders {
             .collect()
     }
 
-    pub fn own<'a>(&'a self, key: &HolderKey) -> impl Iterator<Item = &'a Observed> {
+    pub fn objects_of<'a>(&'a self, key: &HolderKey) -> impl Iterator<Item = &'a Observed> {
         self.objects
             .range(start(key)..)
             .take_while(move |(own, _)| own.holder == *key)
             .map(|(_, known)| &*known.observed)
     }
 
-    /// A holder's own objects, its launcher pods and its StatefulSet.
+    /// A holder's own objects, those that count as it, and its keeper.
     pub fn observations(&self, key: &HolderKey) -> Vec<&Observed> {
-        let set = key.ordinal().map(|(set, _)| set);
-        [key].into_iter().chain(self.launchers_of(key)).chain(&set).flat_map(|key| self.own(key)).collect()
+        let keeper = key.keeper().map(|(keeper, _)| keeper);
+        [key].into_iter().chain(self.dependents_of(key)).chain(&keeper).flat_map(|key| self.objects_of(key)).collect()
     }
 
     pub fn history(&self, key: &HolderKey) -> History {
@@ -150,14 +150,14 @@ impl Holders {
 
     /// For a holder that has no entries left.
     pub fn forget_if_gone(&mut self, key: &HolderKey) {
-        if self.own(key).next().is_none() {
+        if self.objects_of(key).next().is_none() {
             self.history.remove(key);
         }
     }
 
     pub fn carriers(&self) -> impl Iterator<Item = &HolderKey> {
         let own = self.objects.iter().filter(|(_, known)| known.observed.carries_any()).map(|(key, _)| &key.holder);
-        own.chain(self.launchers.iter().map(|(guest, _)| guest))
+        own.chain(self.dependents.iter().map(|(owner, _)| owner))
     }
 }
 
@@ -171,14 +171,14 @@ mod tests {
     fn a_guest_counts_as_changed_when_a_read_shows_a_version_or_a_delete_that_the_watch_has_not() {
         let holder = Holder { kind: Kind::VM, namespace: "default".into(), name: Name::Exact("web".into()), uid: None };
         let key = ObjectKey { holder: holder.key(), kind: Kind::VM };
-        let guest = |version| Observed {
+        let owner = |version| Observed {
             role: Role::Guest,
             ..Observed::new(Kind::VM, "uid".into(), Version(version), Workload::new(holder.clone()))
         };
         let mut holders = Holders::default();
-        holders.put(key.clone(), Some(guest(1)), Uptime(10));
+        holders.put(key.clone(), Some(owner(1)), Uptime(10));
         for (version, now, changed) in [(Some(1), 20, 10), (Some(2), 30, 30), (None, 40, 40)] {
-            holders.note_read(&key.holder, version.map(guest).as_slice(), Uptime(now));
+            holders.note_read(&key.holder, version.map(owner).as_slice(), Uptime(now));
             let history = holders.history(&key.holder);
             assert_eq!((history.ran, history.changed), (true, Uptime(changed)));
         }

@@ -97,12 +97,11 @@ impl Engine {
         for (object, observed) in changes {
             let carries = observed.as_ref().is_some_and(Observed::carries_any);
             for key in state.holders.put(object, observed, self.ledger.now()) {
-                let keys =
-                    self.ledger.read(|index| match key.name.exact().filter(|_| key.kind == Kind::STATEFUL_SET) {
-                        Some(set) => index.holders_named(&key.namespace, &Kind::POD, &format!("{set}-")),
-                        None if carries || index.lines_of(&key).next().is_some() => BTreeSet::from([key.clone()]),
-                        None => BTreeSet::new(),
-                    });
+                let keys = self.ledger.read(|index| match key.name.exact().filter(|_| key.kind.is_keeper()) {
+                    Some(keeper) => index.holders_named(&key.namespace, &key.kind.shared(), &format!("{keeper}-")),
+                    None if carries || index.lines_of(&key).next().is_some() => BTreeSet::from([key.clone()]),
+                    None => BTreeSet::new(),
+                });
                 if keys.is_empty() {
                     state.holders.forget_if_gone(&key);
                 }

@@ -43,7 +43,7 @@ impl Engine {
             && (judged == 0 || self.ledger.now() < now + SLICE)
             && let Some(key) = state.agenda.start(now)
         {
-            judged += 2 + state.holders.own(&key).map(|own| own.carried.len()).sum::<usize>();
+            judged += 2 + state.holders.objects_of(&key).map(|own| own.carried.len()).sum::<usize>();
             if !world.knows(&key.kind) {
                 self.finish(state, &key, Some(now + RECHECK));
                 continue;

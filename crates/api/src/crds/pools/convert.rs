@@ -3,13 +3,16 @@
 use std::time::Duration;
 
 use berth_core::{
-    AddressRules, Addresses, Delivery, Domain, Domains, Duplicates, FailurePolicy, FieldError, Health, Kind,
+    AddressRules, Addresses, Delivery, Domain, Domains, Duplicates, FailurePolicy, FieldError, Health,
     MAX_DOMAIN_LENGTH, OnFailure, Operator, Pool, PoolKind, Requirement, Selector, Strategy, Text, is_label_value,
     quote,
 };
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 
 use super::spec::*;
+use crate::kinds::capi;
+use crate::kinds::kubevirt::VM;
+use crate::kinds::pod::POD;
 use crate::meta::Meta;
 
 fn selector(field: &str, selector: Option<&LabelSelector>) -> Result<Selector, FieldError> {
@@ -139,9 +142,9 @@ pub(super) fn domains(meta: &Meta, spec: &DomainPoolSpec, health: Health) -> Res
         return Err(FieldError::new("spec.kinds", "is empty; name at least one kind"));
     }
     let kind = |kind: &KindSpec| match kind {
-        KindSpec::Machine => Kind::MACHINE,
-        KindSpec::VirtualMachine => Kind::VM,
-        KindSpec::Pod => Kind::POD,
+        KindSpec::Machine => capi::MACHINE.holder.clone(),
+        KindSpec::VirtualMachine => VM.holder.clone(),
+        KindSpec::Pod => POD.holder.clone(),
     };
     let kinds: Vec<_> = spec.kinds.iter().map(kind).collect();
     let listed = spec.domains.iter().enumerate().map(|(at, DomainSpec { name, capacity, cordoned })| {
@@ -149,7 +152,7 @@ pub(super) fn domains(meta: &Meta, spec: &DomainPoolSpec, health: Health) -> Res
         if spec.domains[..at].iter().any(|other| other.name == *name) {
             return Err(FieldError::new(field, format!("{} is listed twice", quote(name))));
         }
-        if kinds.iter().any(|kind| *kind != Kind::MACHINE) && !is_label_value(name) {
+        if kinds.iter().any(|kind| *kind != capi::MACHINE.holder) && !is_label_value(name) {
             let why = format!("{} is not a zone: it must be a label value of 1 to 63 characters", quote(name));
             return Err(FieldError::new(field, why));
         }

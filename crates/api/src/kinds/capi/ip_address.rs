@@ -24,7 +24,7 @@ struct Spec {
 
 impl Object for IpAddress {
     const RESOURCE: Resource = Resource::optional("ipam.cluster.x-k8s.io", "IPAddress", "ipaddresses");
-    const HOLDER: Kind = Kind::IP_ADDRESS;
+    const HOLDER: Kind = Kind::new("IPAddress");
 
     fn meta(&mut self) -> &mut Meta {
         &mut self.metadata

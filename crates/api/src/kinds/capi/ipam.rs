@@ -2,7 +2,7 @@
 
 use berth_core::limits::MAX_NAME;
 use berth_core::{
-    Address, Addresses, Choice, Holder, Interface, IpWant, Kind, Link, Malformed, Pool, Text, Workload, Zone, bounded,
+    Address, Addresses, Choice, Holder, Interface, IpWant, Link, Malformed, Pool, Text, Workload, Zone, bounded,
 };
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -87,7 +87,7 @@ impl Ipam {
 
     /// The claim as the creation of its address. It names its pool, which puts it in that pool's zone.
     pub fn workload(&self, pool: &Pool<Addresses>) -> Workload {
-        let mut workload = Workload::new(Holder { uid: None, ..self.metadata.holder(Kind::IP_ADDRESS) });
+        let mut workload = Workload::new(Holder { uid: None, ..self.metadata.holder(capi::IP_ADDRESS.holder.clone()) });
         workload.labels = self.metadata.label_set();
         let flaw = |message| Malformed { message, text: String::new(), hides_values: false };
         workload.flaws.extend(self.excess.clone().map(flaw));

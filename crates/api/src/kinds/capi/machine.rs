@@ -118,7 +118,7 @@ impl Machine {
 
 impl Object for Machine {
     const RESOURCE: Resource = Resource::optional("cluster.x-k8s.io", "Machine", "machines");
-    const HOLDER: Kind = Kind::MACHINE;
+    const HOLDER: Kind = Kind::new("Machine");
 
     fn meta(&mut self) -> &mut Meta {
         &mut self.metadata

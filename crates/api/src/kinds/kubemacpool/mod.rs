@@ -4,6 +4,7 @@ use std::str::FromStr;
 
 use berth_core::{Allocate, Kind, Labels, MacPolicy, Namespace};
 
+use crate::kinds::pod::POD;
 use crate::names;
 
 /// On a namespace: whether KubeMacPool serves its VMs, and its pods.
@@ -51,7 +52,7 @@ pub fn namespace(labels: Labels, kind: &Kind, modes: KubeMacPool) -> Namespace {
         _ => Allocate::Enabled,
     };
     let early = ["runlevel", "openshift.io/run-level"].iter().any(|key| matches!(labels.get(key), Some("0" | "1")));
-    let macs = if *kind == Kind::POD {
+    let macs = if *kind == POD.holder {
         match (labels.get(PODS), modes.pods) {
             _ if labels.get(names::POD_MACS) == Some("allocate") => MacPolicy::Asks,
             (Some("ignore"), _) => MacPolicy::Never,

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use berth_core::{Address, Catalog, Interface, IpWant, Link, Spelled, Value, Workload, is_dns_subdomain};
+use berth_core::{Address, Catalog, Interface, IpWant, Link, Relation, Spelled, Value, Workload, is_dns_subdomain};
 use json_patch::PatchOperation;
 use sha2::{Digest, Sha256};
 
@@ -10,7 +10,8 @@ use super::spec::BySlot;
 use super::vm::Vm;
 use super::vmi::Vmi;
 use crate::kinds::cni::multus::{self, DefaultRoutes};
-use crate::kinds::{cni, kubevirt};
+use crate::kinds::kubevirt::VMI;
+use crate::kinds::{CountsAs, cni, kubevirt};
 use crate::meta::patch::Patch;
 use crate::meta::{Meta, Owner};
 use crate::names;
@@ -22,6 +23,14 @@ pub fn owning_vmi(pod: &Meta) -> Option<&Owner> {
     let (key, value) = kubevirt::LAUNCHER;
     let owner = pod.controlled_by("kubevirt.io", "VirtualMachineInstance");
     owner.filter(|owner| pod.label(key) == Some(value) && is_dns_subdomain(&owner.name))
+}
+
+pub(crate) const COUNTS_AS: CountsAs = CountsAs { owner: &VMI, label: super::LAUNCHER };
+
+/// A launcher pod counts as its VMI, and so as that VMI's VM.
+pub(crate) fn relation(pod: &Meta) -> Option<Relation> {
+    let vmi = owning_vmi(pod)?;
+    Some(Relation::CountsAs { kind: VMI.holder.clone(), name: vmi.name.clone(), unproven: Some(vmi.uid.clone()) })
 }
 
 /// The name that a launcher pod has for its guest's interface.

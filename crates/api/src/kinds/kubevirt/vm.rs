@@ -81,7 +81,7 @@ impl Vm {
 
 impl Object for Vm {
     const RESOURCE: Resource = Resource::optional("kubevirt.io", "VirtualMachine", "virtualmachines");
-    const HOLDER: Kind = Kind::VM;
+    const HOLDER: Kind = Kind::new("VirtualMachine");
 
     fn meta(&mut self) -> &mut Meta {
         &mut self.metadata

@@ -6,6 +6,7 @@ use serde::Deserialize;
 
 use super::spec::GuestSpec;
 use crate::kinds::Object;
+use crate::kinds::kubevirt::VM;
 use crate::kinds::pod::scheduling::placed;
 use crate::meta::patch::Patch;
 use crate::meta::{Meta, Owner};
@@ -49,15 +50,15 @@ pub fn owning_vm(vmi: &Meta) -> Option<&Owner> {
 impl Vmi {
     pub fn holder(meta: &Meta) -> Holder {
         match owning_vm(meta) {
-            Some(vm) => Holder { uid: Some(vm.uid.clone()), ..meta.holder(Kind::VM) },
-            None => meta.holder(Kind::VMI),
+            Some(vm) => Holder { uid: Some(vm.uid.clone()), ..meta.holder(VM.holder.clone()) },
+            None => meta.holder(Self::HOLDER),
         }
     }
 }
 
 impl Object for Vmi {
     const RESOURCE: Resource = Resource::optional("kubevirt.io", "VirtualMachineInstance", "virtualmachineinstances");
-    const HOLDER: Kind = Kind::VMI;
+    const HOLDER: Kind = Kind::new("VirtualMachineInstance");
 
     fn meta(&mut self) -> &mut Meta {
         &mut self.metadata

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use berth_core::{
     Address, Assignment, Delivery, Given, HeldValue, Interface, IpWant, Kind, Link, MacOrIp, MacWant, Network,
-    Observed, Role, Workload,
+    Observed, Relation, Role, Workload,
 };
 use serde::Deserialize;
 
@@ -16,7 +16,7 @@ use self::scheduling::{Affinity, Scheduling, Spreads, Volumes, placed};
 use crate::kinds::cni::multus::{self, Attachment, DefaultRoutes};
 use crate::kinds::cni::places::{self, PRIMARY, Places, slot};
 use crate::kinds::kubevirt::launcher;
-use crate::kinds::{Adapter, Object, cni};
+use crate::kinds::{Adapter, CountsAs, Object, cni};
 use crate::limits::{check_whole, first_keys, small};
 use crate::meta::patch::Patch;
 use crate::meta::{Map, Meta};
@@ -120,7 +120,8 @@ impl Pod {
 
 impl Object for Pod {
     const RESOURCE: Resource = Resource::v1("", "Pod", "pods");
-    const HOLDER: Kind = Kind::POD;
+    const HOLDER: Kind = Kind::new("Pod");
+    const COUNTS_AS: Option<CountsAs> = Some(launcher::COUNTS_AS);
 
     fn meta(&mut self) -> &mut Meta {
         &mut self.metadata
@@ -132,9 +133,9 @@ impl Object for Pod {
 
     fn describe(&self, workload: &mut Workload) {
         let meta = &self.metadata;
-        let set = workload.holder.key().ordinal().and_then(|(set, _)| set.name.exact().cloned());
+        let set = workload.holder.key().keeper().and_then(|(set, _)| set.name.exact().cloned());
         if meta.controlled_by("apps", "StatefulSet").is_some_and(|owner| Some(&owner.name) == set.as_ref()) {
-            workload.holder.kind = Kind::STATEFUL_SET;
+            workload.holder.kind = STATEFUL_SET.holder.clone();
         }
         // No network plugin is called for a pod on the host's network.
         let networked = self.spec.host_network != Some(true);
@@ -166,6 +167,7 @@ impl Object for Pod {
         places.read(&delivered_by, workload);
         self.scheduling().describe(meta, &mut workload.placement);
         workload.placement.fixed = true;
+        workload.choices.domain = std::mem::take(&mut workload.choices.domain).only_if_named();
     }
 
     fn patch(&self, old: Option<&Self>, assignment: &Assignment, patch: &mut Patch) {
@@ -202,14 +204,13 @@ impl Object for Pod {
         if matches!(self.status.phase.as_deref(), Some("Succeeded" | "Failed")) {
             return None;
         }
-        let vmi = launcher::owning_vmi(&self.metadata);
-        let role = vmi.map_or(Role::Pod, |vmi| Role::Launcher(vmi.name.clone()));
+
         let mut carried = observed.carried.into_vec();
         let mut known: BTreeSet<_> = carried.iter().map(|own| own.thing.clone()).collect();
         let reported = self.reported().into_iter().filter(|report| known.insert(report.thing.clone()));
         carried.extend(reported.take(carried.len() + MAX_REPORTED));
-        let owner = vmi.or(self.metadata.controller().filter(|_| observed.holder.kind == Kind::STATEFUL_SET));
-        let unproven = owner.map(|owner| Box::new(owner.uid.clone()));
-        Some(Observed { role, carried: carried.into(), unproven, ..observed })
+        let keeper = self.metadata.controller().filter(|_| observed.holder.kind == STATEFUL_SET.holder);
+        let relation = launcher::relation(&self.metadata).or(keeper.map(|set| Relation::KeptBy(set.uid.clone())));
+        Some(Observed { role: Role::Pod, carried: carried.into(), relation: relation.map(Box::new), ..observed })
     }
 }

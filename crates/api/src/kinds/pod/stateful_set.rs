@@ -1,6 +1,6 @@
 //! The StatefulSet, which carries nothing itself, and keeps its ordinals' values between pods.
 
-use berth_core::{Kind, Observed, Role};
+use berth_core::{Kind, Observed, Relation};
 use serde::Deserialize;
 
 use crate::Resource;
@@ -29,7 +29,7 @@ struct Ordinals {
 
 impl Object for StatefulSet {
     const RESOURCE: Resource = Resource::v1("apps", "StatefulSet", "statefulsets");
-    const HOLDER: Kind = Kind::STATEFUL_SET;
+    const HOLDER: Kind = Kind::new("StatefulSet");
 
     fn meta(&mut self) -> &mut Meta {
         &mut self.metadata
@@ -37,6 +37,7 @@ impl Object for StatefulSet {
 
     fn observe(&self, observed: Observed) -> Option<Observed> {
         let start = self.spec.ordinals.as_ref().map_or(0, |ordinals| ordinals.start);
-        Some(Observed { role: Role::Set(start..start.saturating_add(self.spec.replicas.unwrap_or(1))), ..observed })
+        let ordinals = start..start.saturating_add(self.spec.replicas.unwrap_or(1));
+        Some(Observed { relation: Some(Box::new(Relation::KeepsFor(ordinals))), ..observed })
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use berth_core::{HeldValue, HolderKey, Kind, MacOrIp, Observed, Role, StoredEntry, Text, Value};
+use berth_core::{HeldValue, HolderKey, MacOrIp, Observed, Role, StoredEntry, Text, Value};
 
 use super::reading::{Object, Reading};
 use super::{DUPLICATE, Finding};
@@ -26,11 +26,11 @@ impl Reading {
         [Some(object.key()), object.nameless_key()].iter().flatten().any(|key| self.holds(key, value))
     }
 
-    /// The VM that a pod runs. Once that has no VMI, the pod is the only one that may have its values.
-    fn guest_of(&self, pod: &Observed) -> Option<HolderKey> {
-        let key = pod.guest_key()?;
-        let vmi = self.of(&key).map(|other| &other.observed).find(|other| other.kind == Kind::VMI);
-        vmi.is_none_or(|vmi| pod.unproven.as_deref() == Some(&vmi.uid)).then_some(key)
+    /// The holder that an object counts as. Once its owner is gone, it is the only one that may have that holder's values.
+    fn guest_of(&self, object: &Observed) -> Option<HolderKey> {
+        let (key, (kind, uid)) = object.counts_as().zip(object.unproven_owner())?;
+        let owner = self.of(&key).map(|other| &other.observed).find(|other| other.kind == *kind);
+        owner.is_none_or(|owner| owner.uid == *uid).then_some(key)
     }
 
     /// `None` for an address on a network that no pool serves. A VM's choice of pools holds for its VMI and launchers.
@@ -79,7 +79,7 @@ impl Reading {
                 let has_left = ips.iter().any(|pool| {
                     choice.names(&pool.key.name) && pool.gives.covers_ip(*ip) && pool.gives.space != value.space
                 }) && choice.named().len() == 1;
-                carried.slot == line.entry.slot && !has_left || object.observed.kind == Kind::POD
+                carried.slot == line.entry.slot && !has_left || object.observed.role == Role::Pod
             }
             _ => false,
         };
@@ -89,18 +89,16 @@ impl Reading {
     fn is_in_use(&self, line: StoredEntry<'_>) -> bool {
         let (holder, value) = (&line.entry.holder, line.value());
         let uses = |object @ Object { observed, .. }: &Object| {
-            let running_pod = observed.kind == Kind::POD && Some(&observed.uid) == holder.uid.as_ref();
+            let running_pod = observed.role == Role::Pod && Some(&observed.uid) == holder.uid.as_ref();
             let seated = observed.placed.as_ref().is_some_and(|placed| value.space.domain() == Some(&placed.zone));
             running_pod || observed.opaque || seated || !self.slots(object, line).is_empty()
         };
-        let awaits_pod =
-            holder.key().ordinal().filter(|_| holder.kind == Kind::STATEFUL_SET).is_some_and(|(set, ordinal)| {
-                let stays =
-                    !self.snapshot.catalog.covering(&value).next().is_some_and(|pool| pool.gives.release_on_scale_down);
-                self.of(&set).any(|set| {
-                    stays || matches!(&set.observed.role, Role::Set(ordinals) if ordinals.contains(&ordinal))
-                })
-            });
+        let awaits_pod = holder.key().keeper().filter(|_| holder.kind.is_keeper()).is_some_and(|(set, ordinal)| {
+            let stays =
+                !self.snapshot.catalog.covering(&value).next().is_some_and(|pool| pool.gives.release_on_scale_down);
+            self.of(&set)
+                .any(|set| stays || set.observed.keeps_for().is_some_and(|ordinals| ordinals.contains(&ordinal)))
+        });
         let is_lower = |other: StoredEntry<'_>| other.id.space == value.space && other.entry.number < value.number;
         let is_spare_seat = value.space.domain().is_some()
             && holder.name.exact().is_some()
@@ -111,7 +109,7 @@ impl Reading {
     /// Whether the holder has the value, and on another interface than the entry says. A pod's interfaces never change.
     fn is_misplaced(&self, line: StoredEntry<'_>) -> bool {
         let key = line.entry.holder.key();
-        let specs = self.of(&key).filter(|object| object.observed.kind != Kind::POD && object.observed.key() == key);
+        let specs = self.of(&key).filter(|object| object.observed.role != Role::Pod && object.observed.key() == key);
         let slots = specs.map(|object| self.slots(object, line)).find(|slots| !slots.is_empty());
         slots.is_some_and(|slots| !slots.contains(&&line.entry.slot))
     }
@@ -119,7 +117,7 @@ impl Reading {
     fn missing_seat(&self, object: &Observed) -> Option<Value> {
         let (placed, key) = (object.placed.as_ref().filter(|_| self.guest_of(object).is_none())?, object.key());
         let namespace = self.namespaces.get(&key.namespace)?;
-        let pools = self.snapshot.catalog.domains_for(&key.kind, &placed.labels, namespace, &placed.choice);
+        let pools = self.snapshot.catalog.domain_pools(&key.kind, &placed.labels, namespace, &placed.choice);
         let pool = pools.into_iter().find(|pool| pool.counts(&placed.zone))?;
         let has_seat = |key| self.snapshot.index.lines_of(key).any(|line| line.id.space.domain() == Some(&placed.zone));
         (![Some(key), object.nameless_key()].iter().flatten().any(has_seat)).then(|| pool.space(&placed.zone).value(0))

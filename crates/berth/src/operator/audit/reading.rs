@@ -109,7 +109,7 @@ impl Reading {
             Vec::new()
         });
         self.reports.extend((adapter.resource == VMI.resource).then(|| report::read(json)).flatten());
-        for key in [Some(observed.key()), observed.guest_key(), observed.nameless_key()].into_iter().flatten() {
+        for key in [Some(observed.key()), observed.counts_as(), observed.nameless_key()].into_iter().flatten() {
             self.speakers.entry(key).or_default().push(self.objects.len());
         }
         self.objects.push(Object { observed, wired });
