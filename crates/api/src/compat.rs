@@ -6,6 +6,7 @@ use crate::Resource;
 use crate::kinds::{capi, cni};
 
 pub mod released {
+    pub use super::attempt;
     pub use crate::crds::{block, pools};
     pub use crate::kinds::capi::{WorkloadCluster, ipam as claim};
 
@@ -61,5 +62,118 @@ impl crate::kinds::Adapter {
             }
         }
         Ok(parsed)
+    }
+}
+
+pub mod attempt {
+    use berth_core::limits::MAX_NAME;
+    use berth_core::{Holder, Provisioning, Text, bounded, quote};
+
+    use crate::Meta;
+    use crate::kinds::capi::machine::Machine;
+    pub use crate::kinds::cloudstack::failure::CloudStackError;
+    use crate::kinds::{capi, cloudstack, kubevirt};
+
+    #[derive(Clone, Debug, PartialEq, Eq)]
+    pub enum Failure {
+        Timeout,
+        Reason(Text),
+        Moved,
+        CloudStack(Option<u32>),
+        Unschedulable,
+    }
+
+    impl Failure {
+        pub fn word(&self) -> &'static str {
+            match self {
+                Self::Timeout => "timeout",
+                Self::Reason(_) => "failure_reason",
+                Self::Moved => "vm_create_failed",
+                Self::CloudStack(_) => "cloudstack",
+                Self::Unschedulable => "unschedulable",
+            }
+        }
+    }
+
+    impl std::fmt::Display for Failure {
+        fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+            match self {
+                Self::Timeout => f.write_str("not provisioned within provisionTimeout"),
+                Self::Reason(reason) => write!(f, "failureReason {}", quote(reason)),
+                Self::Moved => write!(f, "the annotation {}", capi::VM_CREATE_FAILED),
+                Self::CloudStack(Some(code)) => write!(f, "CloudStack error {code}"),
+                Self::CloudStack(None) => f.write_str("the CloudStack instance is in the state Error"),
+                Self::Unschedulable => f.write_str("unschedulable for provisionTimeout"),
+            }
+        }
+    }
+
+    #[derive(Clone, Debug, PartialEq, Eq)]
+    pub enum Progress {
+        Idle,
+        Waiting(Option<u64>),
+        Failed(Failure),
+        Done(u64),
+    }
+
+    #[derive(Clone, Debug, PartialEq, Eq)]
+    pub struct Attempt {
+        pub id: Text,
+        pub holder: Holder,
+        pub cluster: Text,
+        pub domain: Text,
+        pub placed: Option<Text>,
+        pub created: u64,
+        pub progress: Progress,
+        pub is_new: bool,
+        pub comes_back: bool,
+        pub remediating: bool,
+        pub cloud_stack: Option<Text>,
+    }
+
+    impl Attempt {
+        pub fn of_machine(meta: &Meta, json: &str) -> Option<Self> {
+            let reason =
+                serde_json::from_str::<Machine>(json).ok()?.failure_reason().map(|reason| bounded(reason, MAX_NAME));
+            Some(Self::new(capi::progress::read(meta, json)?, reason.unwrap_or_default()))
+        }
+
+        pub fn of_vm(meta: &Meta, json: &str) -> Option<Self> {
+            Some(Self::new(kubevirt::progress::read(meta, json)?, Text::default()))
+        }
+
+        fn new(read: Provisioning, reason: Text) -> Self {
+            let Provisioning { id, holder, cluster, domain, placed, created, is_new, comes_back, remediating, .. } =
+                read;
+            let cloud_stack = read.infrastructure;
+            let progress = match read.progress {
+                berth_core::Progress::Idle => Progress::Idle,
+                berth_core::Progress::Waiting(since) => Progress::Waiting(since),
+                berth_core::Progress::Failed(failure) if failure.provider_moves => Progress::Failed(Failure::Moved),
+                berth_core::Progress::Failed(_) => Progress::Failed(Failure::Reason(reason)),
+                berth_core::Progress::Done(at) => Progress::Done(at),
+            };
+            Self {
+                id,
+                holder,
+                cluster,
+                domain,
+                placed,
+                created,
+                progress,
+                is_new,
+                comes_back,
+                remediating,
+                cloud_stack,
+            }
+        }
+    }
+
+    pub fn cloud_stack_state(meta: &Meta, json: &str) -> Option<(Text, Option<Failure>)> {
+        let cloudstack::failure::State { uid, failure } = cloudstack::failure::State::read(meta, json)?;
+        Some((
+            uid,
+            failure.map(|failure| if failure.provider_moves { Failure::Moved } else { Failure::CloudStack(None) }),
+        ))
     }
 }

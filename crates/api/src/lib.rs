@@ -3,7 +3,6 @@
 //! [`mod@crds`] has Berth's own resources. [`kinds`] has all that Berth knows of other projects' objects, with one folder
 //! for each project. `meta` has what all objects share.
 
-pub mod attempt;
 mod compat;
 pub mod crds;
 pub mod kinds;

@@ -29,7 +29,12 @@ pub use admission::workload::{
 };
 pub use admission::{Backlog, Claim, Cursors, Plan, Request, check_pending, plan};
 pub use compat::*;
+pub use domain::failure::{Failed, FailureTracker, HealthUpdate, Surroundings};
 pub use domain::health::{Cooling, Health, Replacement};
+pub use domain::replacement::{
+    Guard, Remedy, ReplacementPlan, check_successor, may_resume_move, plan_replacement, successor,
+};
+pub use domain::{Failure, Progress, Provisioning, Recovery};
 pub use guest::report::{Record, Report, Reported, UnexpectedAddress};
 pub use ledger::block::{BLOCK_SIZE, Block, BlockId, MAX_ENTRIES, Seal};
 pub use ledger::change::{Change, Outcome, Terms};

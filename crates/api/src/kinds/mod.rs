@@ -12,6 +12,7 @@ pub mod kubevirt;
 mod neonvm;
 pub(crate) mod node;
 pub mod pod;
+mod provisioning;
 #[cfg(test)]
 mod tests;
 mod values;

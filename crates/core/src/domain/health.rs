@@ -12,7 +12,7 @@ const MAX_DOUBLINGS: u32 = 5;
 /// How long after its end a cooling still lengthens the next.
 const MEMORY: u64 = 86_400;
 const BUDGET_PERIOD: u64 = 3600;
-/// How long a MachineSet is given to make a successor.
+/// How long an owner is given to make a successor.
 const SUCCESSION: u64 = 120;
 
 /// The failures of one domain for one cluster, since its last success.

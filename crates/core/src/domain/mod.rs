@@ -1,3 +1,71 @@
-//! Failure domains.
+//! Whether a failure domain has failed, and what to do about the workloads that failed in it.
+//!
+//! Adapters say how each workload's [`Provisioning`] is going. `failure` turns that into failures, `health` is what a
+//! pool remembers of them, and `replacement` says whether to act. All times here are seconds since 1970.
 
+pub(crate) mod failure;
 pub(crate) mod health;
+pub(crate) mod replacement;
+#[cfg(test)]
+mod tests;
+
+use crate::{Holder, Text};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Failure {
+    /// The word used in metrics.
+    pub cause: &'static str,
+    pub message: Text,
+    /// The workload's provider moves it to another domain, and may have done so already.
+    pub provider_moves: bool,
+}
+
+impl Failure {
+    pub const fn new(cause: &'static str, message: &'static str) -> Self {
+        Self { cause, message: Text::new_static(message), provider_moves: false }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Progress {
+    /// Stopped, paused or waiting for something that is not the domain's doing.
+    Idle,
+    /// Waiting for the domain, since then if the object says.
+    Waiting(Option<u64>),
+    Failed(Failure),
+    /// Provisioned or running, no earlier than this.
+    Done(u64),
+}
+
+/// How a workload of some kind gets out of a domain.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Recovery {
+    /// It is deleted, and an owner of this kind makes another.
+    Recreate(&'static str),
+    /// Its zone is edited.
+    Move,
+}
+
+/// One try to bring a workload up in its domain.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Provisioning {
+    /// A workload that can move has another after each edit.
+    pub id: Text,
+    pub holder: Holder,
+    /// As `namespace/name`. Empty for what runs in this cluster.
+    pub cluster: Text,
+    pub domain: Text,
+    /// The domain that Berth chose, which it may have been taken out of since.
+    pub placed: Option<Text>,
+    pub created: u64,
+    pub progress: Progress,
+    pub recovery: Recovery,
+    /// It is known never to have been provisioned, or never to have run.
+    pub is_new: bool,
+    /// Its controller would make another, or start it again.
+    pub comes_back: bool,
+    /// It has been marked for replacement already.
+    pub remediating: bool,
+    /// The name of its provider's object, if Berth can read that for failures.
+    pub infrastructure: Option<Text>,
+}

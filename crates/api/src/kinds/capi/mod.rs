@@ -5,6 +5,7 @@ mod ip_address;
 pub mod ipam;
 pub mod linked_machine;
 pub(crate) mod machine;
+pub mod progress;
 
 pub use cluster::WorkloadCluster;
 

@@ -1,6 +1,7 @@
 //! KubeVirt: the VirtualMachine, the VirtualMachineInstance that runs it, and the launcher pod that runs that.
 
 pub mod launcher;
+pub mod progress;
 pub mod report;
 pub(super) mod spec;
 mod vm;
