@@ -8,10 +8,14 @@ use crate::kinds::{capi, cni};
 pub mod released {
     pub use super::attempt;
     pub use crate::crds::{block, pools};
-    pub use crate::kinds::capi::{WorkloadCluster, ipam as claim};
+    pub use crate::kinds::capi::WorkloadCluster;
 
     pub use crate::kinds::kubemacpool::{KubeMacPool, Mode, namespace};
     pub use crate::kinds::pod::volume;
+
+    pub mod claim {
+        pub use crate::kinds::capi::ipam::{IpamObject as Ipam, PROTECT, RELEASE, Unserved};
+    }
 
     pub mod follower {
         pub use crate::kinds::capi::linked_machine::{Fields, LinkedMachine as Follower};

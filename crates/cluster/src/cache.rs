@@ -1,4 +1,6 @@
 //! A map of some objects, each reduced to what its reader needs.
+//!
+//! kube-runtime's reflector keeps whole objects.
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;

@@ -1,5 +1,7 @@
 //! Kubernetes Events. They are advice, so none ever waits for the API server, and in a flood most are dropped.
 //! Namespaces take turns, so those that are dropped are the flood's own.
+//!
+//! kube-runtime's recorder makes its caller wait, and has no limit on its rate.
 
 use std::collections::BTreeMap;
 use std::convert::Infallible;

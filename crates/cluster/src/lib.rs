@@ -1,17 +1,19 @@
 //! How every part of Berth talks to the API server, and shows what it does.
 //!
-//! A [`Cluster`] makes single calls, each with a deadline and no hidden retry. Objects travel as JSON text, so that
-//! one that cannot be decoded fails alone. [`follow`] turns a list and a watch into a stream of [`Event`]s, a
-//! [`Cache`] keeps a map of them, and the [`Caches`] is the mirrors that decisions consult.
+//! A [`Cluster`] makes single calls. [`follow`] turns a list and a watch into [`Event`]s, a [`Cache`] keeps a map of
+//! them, and [`Caches`] are those that decisions consult. A [`WorkQueue`] says what to work on next.
+//!
+//! kube provides the configuration, authentication, TLS and the types of errors. Each module that does what a kube
+//! crate also does says why.
 
 mod cache;
 mod caches;
 mod client;
 mod compat;
 mod events;
-mod fair;
+mod lease;
 mod metrics;
-mod triggers;
+mod queue;
 mod watch;
 
 pub use cache::{Cache, CacheState};
@@ -21,7 +23,11 @@ pub use client::scope::Scope;
 pub use client::{Cluster, PatchKind};
 pub use compat::*;
 pub use events::{Events, Subject};
-pub use fair::{FairQueue, NamespaceLimit, Round};
+pub use lease::Lease;
 pub use metrics::{Described, Metrics};
-pub use triggers::Triggers;
-pub use watch::{Backoff, Event, follow};
+pub use queue::Backoff;
+pub use queue::controller::{Controller, Requeue};
+pub use queue::fair::{FairQueue, NamespaceLimit};
+pub use queue::triggers::Triggers;
+pub use queue::work_queue::{Key, WorkQueue};
+pub use watch::{Event, follow};

@@ -1,16 +1,22 @@
 //! Lists some objects, then follows their changes, for ever.
+//!
+//! kube-runtime's watcher holds whole pages in memory, stops at an object that it cannot decode, and does not notice a
+//! restored etcd.
 
 use std::convert::Infallible;
 use std::time::Duration;
 
 use berth_api::Resource;
 use berth_core::Version;
+use futures::{AsyncBufReadExt, TryStreamExt};
 use http::Method;
+use http_body_util::BodyExt;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use crate::client::{Cluster, next_bytes};
-use crate::{ApiError, Scope};
+use crate::client::error::chain;
+use crate::client::{Cluster, JSON};
+use crate::{ApiError, Backoff, Scope};
 
 /// How long one watch request lasts. A connection that died silently is noticed a few seconds after that.
 const WATCH_SECONDS: u64 = 30;
@@ -51,19 +57,6 @@ impl<T> Event<T> {
     }
 }
 
-/// Pauses that double from 50 ms up to a limit.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Backoff {
-    pub failures: u32,
-}
-
-impl Backoff {
-    pub fn next(&mut self, limit: Duration) -> Duration {
-        self.failures += 1;
-        (Duration::from_millis(25) * (1 << self.failures.min(20))).min(limit)
-    }
-}
-
 /// An optional kind whose CRD is absent is an empty list, until the CRD appears.
 pub async fn follow(cluster: &Cluster, scope: &Scope, mut sink: impl FnMut(Event<&str>)) -> Infallible {
     let (mut position, mut backoff) = (None, Backoff::default());
@@ -89,10 +82,7 @@ pub async fn follow(cluster: &Cluster, scope: &Scope, mut sink: impl FnMut(Event
             backoff = Backoff::default();
             continue;
         };
-        if matches!(error, ApiError::NotInstalled(_))
-            || matches!(error.code(), Some(404 | 410))
-            || is_from_the_future(&error)
-        {
+        if matches!(error, ApiError::NotInstalled(_)) || matches!(error.code(), Some(404 | 410)) {
             position = None;
         }
         if error.code() == Some(410) {
@@ -115,11 +105,6 @@ async fn is_lost(cluster: &Cluster, scope: &Scope, position: Option<Version>) ->
         Ok(present) => present < position,
         Err(error) => error.code() != Some(429),
     }
-}
-
-/// What the API server says of a version that etcd has not reached, as after a restore from a snapshot.
-fn is_from_the_future(error: &ApiError) -> bool {
-    matches!(error, ApiError::Refused { code: 504, message, .. } if message.contains("Too large resource version"))
 }
 
 async fn list(
@@ -196,19 +181,13 @@ async fn stream(
     ];
     let run = async {
         let (url, accept) = (cluster.url(scope, &[], &query).await?, scope.accept("PartialObjectMetadata"));
-        let mut body = cluster.open(Method::GET, &url, (&accept, "application/json"), Vec::new()).await?;
-        let mut buffer = Vec::new();
-        while let Some(data) = next_bytes(&mut body).await? {
-            for piece in data.split_inclusive(|byte| *byte == b'\n') {
-                buffer.extend_from_slice(piece);
-                if !piece.ends_with(b"\n") {
-                    continue;
-                }
-                match serde_json::from_slice(&buffer)? {
-                    Line { kind: "ERROR", object } => return Err(ApiError::from_status(500, object.get())),
-                    Line { kind, object } if !each(kind, object.get()) => return Ok(true),
-                    _ => buffer.clear(),
-                }
+        let body = cluster.open(Method::GET, &url, (&accept, JSON), Vec::new()).await?;
+        let mut lines = body.into_data_stream().map_err(std::io::Error::other).into_async_read().lines();
+        while let Some(line) = lines.try_next().await.map_err(|error| ApiError::Unreachable(chain(&error)))? {
+            match serde_json::from_str(&line)? {
+                Line { kind: "ERROR", object } => return Err(ApiError::from_status(500, object.get())),
+                Line { kind, object } if !each(kind, object.get()) => return Ok(true),
+                _ => {}
             }
         }
         Ok(false)

@@ -32,7 +32,7 @@ pub use compat::*;
 pub use domain::failure::{Failed, FailureTracker, HealthUpdate, Surroundings};
 pub use domain::health::{Cooling, Health, Replacement};
 pub use domain::replacement::{
-    Guard, Remedy, ReplacementPlan, check_successor, may_resume_move, plan_replacement, successor,
+    Guard, Remedy, ReplacementPlan, check_successor, check_untied, may_resume_move, plan_replacement, successor,
 };
 pub use domain::{Failure, Progress, Provisioning, Recovery};
 pub use guest::report::{Record, Report, Reported, UnexpectedAddress};

@@ -8,6 +8,7 @@ mod assign;
 mod commit;
 mod metrics;
 mod observe;
+mod reader;
 mod store;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -18,6 +19,7 @@ use berth_cluster::FairQueue;
 use berth_core::{BlockId, Change, Cursors, Entry, HolderKey, Index, Nonce, Outcome, Text, Uptime, Value, Version};
 pub use metrics::LedgerMetrics;
 use parking_lot::Mutex;
+pub use reader::LedgerReader;
 pub use store::{Store, StoreError, read_all};
 use tokio::sync::{Notify, oneshot, watch};
 use tokio::time::Instant;
@@ -114,6 +116,10 @@ impl Ledger {
             started: Instant::now(),
             metrics,
         }
+    }
+
+    pub fn reader(&self) -> LedgerReader<'_> {
+        LedgerReader(self)
     }
 
     pub fn now(&self) -> Uptime {

@@ -4,7 +4,7 @@ use berth_cluster::Metrics;
 use berth_core::Reason;
 use prometheus::{Gauge, GaugeVec, HistogramVec, IntCounter, IntCounterVec};
 
-use crate::domains::DomainMetrics;
+use crate::controllers::domains::DomainMetrics;
 
 pub(crate) const RESOURCES: [&str; 3] = ["mac", "ip", "seat"];
 const POOL: &[&str] = &["kind", "pool"];
@@ -109,7 +109,7 @@ impl ReconcilerMetrics {
     pub fn stand_down(&self) {
         self.leader.set(0.0);
         self.oldest_pending.set(0.0);
-        self.domains.report(Vec::new());
+        self.domains.report(&[], &Default::default(), 0);
         self.pool_gauges()
             .into_iter()
             .chain([&self.duplicates, &self.unexpected, &self.kubemacpool_collisions])

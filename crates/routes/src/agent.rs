@@ -15,7 +15,7 @@ use tokio::time::Instant;
 use crate::metrics::RouteMetrics;
 use crate::plan::{Peer, Plan, plan};
 use crate::report::{self, Reporter};
-use crate::retries::Retries;
+use crate::steps::{self, Steps};
 use crate::table::{Route, Table, TableError};
 
 /// Every pod that starts on the node changes its links, and each pass lists the whole table.
@@ -41,7 +41,7 @@ pub enum AgentError {
     Table(#[from] TableError),
 }
 
-async fn look<'a>(
+async fn make_plan<'a>(
     options: &Options,
     peers: &'a [Peer],
     table: &impl Table,
@@ -62,7 +62,7 @@ pub async fn dry_run(options: &Options, cluster: &Cluster, table: &impl Table) -
         peers.extend(serde_json::from_str(json).ok().and_then(|Head { metadata }| Peer::read(&metadata, json)))
     };
     cluster.list(&Resource::NODE.into(), each).await?;
-    Ok(look(options, &peers, table).await?.2)
+    Ok(make_plan(options, &peers, table).await?.2)
 }
 
 /// What the node's condition says, and why it should say that the network is unavailable, if it should.
@@ -108,16 +108,16 @@ impl Agent {
     ) -> Infallible {
         nodes.synced().await;
         let mut triggers = Triggers::paced(PACE).on(nodes.changes()).on(table.changes());
-        let (mut retries, mut reporter) =
-            (Retries::default(), Reporter { metrics: &self.metrics, events, known: BTreeSet::new() });
+        let (mut queue, mut reporter) =
+            (Steps::new(1, Default::default()), Reporter { metrics: &self.metrics, events, known: BTreeSet::new() });
         loop {
             let peers = nodes.all();
             let pass = async {
-                let (own, routes, plan) = look(&self.options, &peers, table).await?;
-                let tried = retries.take(table, &plan.steps, &routes).await;
+                let (own, routes, plan) = make_plan(&self.options, &peers, table).await?;
+                let tried = steps::take(&mut queue, table, &plan.steps, &routes).await;
                 reporter.plan(own, &peers, &plan);
                 reporter.steps(own, &tried);
-                self.metrics.failing.set(retries.failing() as f64);
+                self.metrics.failing.set(queue.backing_off().len() as f64);
                 // After a change the plan is out of date, and the next pass is at hand.
                 let changed = tried.iter().any(|(_, result, _)| result.is_ok());
                 if !changed {
@@ -127,7 +127,7 @@ impl Agent {
                 Ok(changed)
             };
             let result: Result<bool, AgentError> = pass.await;
-            let due = retries.next().map_or(self.options.resync, |next| next.saturating_duration_since(Instant::now()));
+            let due = queue.next().map_or(self.options.resync, |next| next.saturating_duration_since(Instant::now()));
             triggers
                 .wait(self.note(&result), if matches!(result, Ok(true)) { PACE } else { due.min(self.options.resync) })
                 .await;

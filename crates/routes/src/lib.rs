@@ -9,7 +9,7 @@ mod kernel;
 mod metrics;
 mod plan;
 mod report;
-mod retries;
+mod steps;
 mod table;
 
 pub use agent::{Agent, AgentError, Options, dry_run};

@@ -8,7 +8,7 @@ use serde_json::json;
 
 use crate::metrics::RouteMetrics;
 use crate::plan::{Cause, NETWORK_UNAVAILABLE, Peer, Plan, Problem};
-use crate::retries::Tried;
+use crate::steps::Tried;
 use crate::table::TableError;
 
 /// Every agent sees a node's bad CIDR. Only its own and this many others raise an Event.

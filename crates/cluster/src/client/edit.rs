@@ -33,6 +33,17 @@ impl Cluster {
         }
     }
 
+    /// Whether Berth has the right to do this to an object. A 403 alone may also be a policy's or another webhook's.
+    pub async fn may(&self, verb: &str, resource: Resource, object: &Meta) -> Result<bool, ApiError> {
+        const REVIEW: Resource =
+            Resource::v1("authorization.k8s.io", "SelfSubjectAccessReview", "selfsubjectaccessreviews");
+        let (Resource { group, plural, .. }, Meta { namespace, name, .. }) = (resource, object);
+        let attributes =
+            json!({"verb": verb, "group": group, "resource": plural, "namespace": namespace, "name": name});
+        let answer = self.create(REVIEW, &json!({"spec": {"resourceAttributes": attributes}})).await?;
+        Ok(Head::status(&answer)?["allowed"] == true)
+    }
+
     /// Makes the object have the finalizer, or not have it.
     pub async fn set_finalizer(
         &self,

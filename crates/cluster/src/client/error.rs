@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use berth_core::Text;
-use serde::Deserialize;
+use kube::core::Status;
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum ApiError {
@@ -33,21 +33,22 @@ pub(crate) fn chain(error: &dyn std::error::Error) -> String {
 
 impl ApiError {
     pub(crate) fn from_status(code: u16, body: &str) -> Self {
-        #[derive(Default, Deserialize)]
-        #[serde(default)]
-        struct Status {
-            code: Option<u16>,
-            message: String,
-            details: Details,
-        }
-        #[derive(Default, Deserialize)]
-        #[serde(default)]
-        struct Details {
-            name: Text,
-        }
         let plain = || Status { message: body.trim().chars().take(200).collect(), ..Status::default() };
-        let status: Status = serde_json::from_str(body).unwrap_or_else(|_| plain());
-        Self::Refused { code: status.code.unwrap_or(code), message: status.message, name: status.details.name }
+        let Status { code: stated, message, details, .. } = serde_json::from_str(body).unwrap_or_else(|_| plain());
+        let (name, causes) = details.map(|details| (details.name.into(), details.causes)).unwrap_or_default();
+        // A version that etcd has not reached, as after a restore from a snapshot, is of no more use than an expired one.
+        let is_gone = causes.iter().any(|cause| cause.reason == "ResourceVersionTooLarge");
+        Self::Refused {
+            code: if is_gone {
+                410
+            } else if stated == 0 {
+                code
+            } else {
+                stated
+            },
+            message,
+            name,
+        }
     }
 
     pub fn code(&self) -> Option<u16> {
@@ -74,6 +75,14 @@ impl From<serde_json::Error> for ApiError {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_version_from_the_future_is_told_from_a_timeout_by_its_cause() {
+        let future = r#"{"code":504,"details":{"causes":[{"reason":"ResourceVersionTooLarge"}]}}"#;
+        let codes = [future, r#"{"code":504,"message":"Too large resource version"}"#]
+            .map(|body| ApiError::from_status(500, body).code());
+        assert_eq!(codes, [Some(410), Some(504)]);
+    }
 
     #[test]
     fn only_a_not_found_that_names_the_object_is_absence() {

@@ -1,4 +1,7 @@
 //! Single calls to the API server.
+//!
+//! Each has a deadline and no hidden retry. Objects travel as JSON text, where kube's `Api` would decode a whole page
+//! and fail for one object in it.
 
 mod edit;
 pub(crate) mod error;
@@ -6,13 +9,13 @@ mod page;
 pub(crate) mod scope;
 
 use std::collections::BTreeMap;
-use std::ops::Deref;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use berth_api::{Head, Resource};
 use berth_core::{Text, Version};
+use futures::TryStreamExt;
 use http::{Method, Request, header};
 use http_body_util::BodyExt;
 use hyper_util::client::legacy::connect::HttpConnector;
@@ -39,6 +42,8 @@ const PAGE_BYTES: usize = 2 << 20;
 const READERS: usize = 16;
 const SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.');
 pub(crate) const JSON: &str = "application/json";
+
+const APPLY: &str = "application/apply-patch+yaml";
 
 #[derive(Clone, Copy, Debug)]
 pub enum PatchKind {
@@ -225,7 +230,7 @@ impl Cluster {
             .header(header::USER_AGENT, concat!("berth/", env!("CARGO_PKG_VERSION")))
             .body(Body::from(body))
             .map_err(|error| ApiError::Unreachable(error.to_string()))?;
-        let response = self.client.send(request).await.map_err(|error| ApiError::Unreachable(chain(&error)))?;
+        let response = self.client.send(request).await.map_err(unreachable)?;
         let (head, body) = response.into_parts();
         if head.status.is_success() {
             Ok(body)
@@ -286,9 +291,11 @@ impl Cluster {
                 other => other?,
             };
             let read = async {
-                let (mut body, mut page) =
-                    (self.open(Method::GET, &url, (&accept, JSON), Vec::new()).await?, Page::default());
-                while let Some(bytes) = next_bytes(&mut body).await? {
+                let (mut body, mut page) = (
+                    self.open(Method::GET, &url, (&accept, JSON), Vec::new()).await?.into_data_stream(),
+                    Page::default(),
+                );
+                while let Some(bytes) = body.try_next().await.map_err(unreachable)? {
                     received += bytes.len();
                     page.feed(&bytes, |item| str::from_utf8(item).map(&mut each)).map_err(unreadable)?;
                 }
@@ -317,7 +324,7 @@ impl Cluster {
     ) -> Result<String, ApiError> {
         // The server is told the deadline too, so that it does not go on long after the caller has given up.
         let timeout = format!("{}ms", self.timeout.as_millis().max(1));
-        let force = if content.contains("apply") { &[("force", "true"), ("fieldManager", "berth")][..] } else { &[] };
+        let force = if content == APPLY { &[("force", "true"), ("fieldManager", "berth")][..] } else { &[] };
         let url = self.url(&scope, tail, &[&[("timeout", timeout.as_str())], force].concat()).await?;
         let types = (&*scope.accept("PartialObjectMetadata"), content);
         self.call(method, &url, types, serde_json::to_vec(body)?)
@@ -350,7 +357,7 @@ impl Cluster {
             PatchKind::Merge => "application/merge-patch+json",
             PatchKind::Strategic => "application/strategic-merge-patch+json",
             PatchKind::Json => "application/json-patch+json",
-            PatchKind::Apply => "application/apply-patch+yaml",
+            PatchKind::Apply => APPLY,
         };
         self.write(Method::PATCH, scope.into(), path, content, patch).await
     }
@@ -373,16 +380,10 @@ fn unreadable(error: impl ToString) -> ApiError {
     ApiError::Unreadable(error.to_string())
 }
 
-/// `None` at the end of the body.
-pub(crate) async fn next_bytes(body: &mut Body) -> Result<Option<impl Deref<Target = [u8]> + use<>>, ApiError> {
-    let frame = body.frame().await.transpose().map_err(|error| ApiError::Unreachable(chain(&error)))?;
-    Ok(frame.map(|frame| frame.into_data().unwrap_or_default()))
+fn unreachable(error: kube::Error) -> ApiError {
+    ApiError::Unreachable(chain(&error))
 }
 
-async fn text(mut body: Body) -> Result<String, ApiError> {
-    let mut all = Vec::new();
-    while let Some(bytes) = next_bytes(&mut body).await? {
-        all.extend_from_slice(&bytes);
-    }
-    String::from_utf8(all).map_err(unreadable)
+async fn text(body: Body) -> Result<String, ApiError> {
+    String::from_utf8(body.collect_bytes().await.map_err(unreachable)?.into()).map_err(unreadable)
 }

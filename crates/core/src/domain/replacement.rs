@@ -47,7 +47,7 @@ pub struct ReplacementPlan {
     pub extends_cooling: bool,
 }
 
-/// The guards that need nothing but the workload and its pool. [`successor`] and [`check_successor`] have the others.
+/// The guards that need nothing but the workload and its pool. The functions below have the others.
 pub fn plan_replacement(failed: &Failed, pool: &Pool<Domains>, now: u64) -> Result<ReplacementPlan, Guard> {
     let (Failed { workload, failure, .. }, Domains { policy, health, .. }) = (failed, &pool.gives);
     let remedy = match (policy.on_failure, workload.recovery) {
@@ -89,10 +89,14 @@ pub fn successor(
     Ok(workload)
 }
 
+/// For a [`successor`] whose volumes have been looked up.
+pub fn check_untied(successor: &Workload) -> Result<(), Guard> {
+    if successor.placement.open { Ok(()) } else { Err(Guard::Tied) }
+}
+
 /// Whether the admission of a [`successor`] has found it a domain.
-pub fn check_successor(successor: &Workload, admitted: Result<Plan, Refusal>) -> Result<Plan, Guard> {
+pub fn check_successor(admitted: Result<Plan, Refusal>) -> Result<Plan, Guard> {
     match admitted {
-        _ if !successor.placement.open => Err(Guard::Tied),
         Ok(plan) if plan.assignment.zone.is_some() => Ok(plan),
         Err(refusal) if refusal.cause.is_transient() => Err(Guard::NotDue),
         _ => Err(Guard::NoOtherDomain),

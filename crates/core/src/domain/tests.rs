@@ -307,7 +307,7 @@ fn a_workload_goes_only_if_it_would_land_in_a_healthy_domain() {
             index,
             &mut Cursors::default(),
         );
-        let zone = check_successor(new, admitted).map(|plan| plan.assignment.zone.unwrap().name);
+        let zone = check_untied(new).and(check_successor(admitted)).map(|plan| plan.assignment.zone.unwrap().name);
         assert_eq!(zone, expected.map(Text::from), "{case}");
     }
 }

@@ -1,7 +1,6 @@
-//! Judges each holder when its objects or entries change or its hold ends, and writes the verdicts.
+//! Reconciles each holder when its objects or entries change or its hold ends, and writes the result to the ledger.
 
-mod agenda;
-mod holders;
+mod objects;
 mod work;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -9,24 +8,25 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use berth_cluster::{ApiError, Backoff, Event};
+use berth_cluster::{ApiError, Backoff, Event, WorkQueue};
 use berth_core::{Action, Catalog, Change, HolderKey, Kind, Labels, Nonce, Observed, Seal, Uptime, Value};
 use berth_ledger::Ledger;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
-pub use holders::ObjectKey;
+pub use objects::ObjectKey;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 
-use self::agenda::Agenda;
-use self::holders::Holders;
+use self::objects::ObjectCache;
 
-/// Holders that change within one beat are judged together, so that their Block is written once.
-const BEAT: u64 = 100;
+/// Holders that change within this many milliseconds are reconciled together, so that their Block is written once.
+const BATCH_MS: u64 = 100;
+/// How many holders are worked on at once.
+const WORKERS: usize = 2048;
 const WRITE_LIMIT: Duration = Duration::from_secs(10);
 const TIDY_EVERY: Duration = Duration::from_secs(1);
 /// How many Blocks are sealed or deleted at a time. After an upgrade, all may lack a seal.
-const MAX_CHORES: usize = 64;
+const MAX_TIDIED: usize = 64;
 
 /// The cluster, as far as the engine needs it.
 pub trait World: Sync {
@@ -47,16 +47,15 @@ pub trait World: Sync {
     fn failed(&self, key: &HolderKey, error: &dyn std::error::Error);
 }
 
-#[derive(Default)]
 struct State {
-    holders: Holders,
-    agenda: Agenda,
+    objects: ObjectCache,
+    queue: WorkQueue<HolderKey, (), Uptime>,
     /// Entries with a change under way.
     busy: BTreeSet<(Value, Nonce)>,
-    failures: BTreeMap<HolderKey, Backoff>,
+
     /// The holders that the current pass has yet to find fully recorded.
     unrecorded: BTreeSet<HolderKey>,
-    /// Since when a holder's verdicts have been waiting to adopt something.
+    /// Since when a holder has been waiting to adopt something.
     adopting: BTreeMap<HolderKey, Uptime>,
     addressed: BTreeSet<HolderKey>,
     /// When the last list began that a finished pass has rested on.
@@ -75,59 +74,62 @@ pub struct Engine {
 
 impl Engine {
     pub fn new(ledger: Arc<Ledger>, hold: Duration) -> Self {
-        Self { ledger, hold, state: Mutex::default(), wake: Notify::new(), progress: watch::Sender::new(()) }
+        let (objects, busy, unrecorded, adopting, addressed, listed, tidied) = Default::default();
+        let queue = WorkQueue::new(WORKERS, Backoff::default());
+        let state = Mutex::new(State { objects, queue, busy, unrecorded, adopting, addressed, listed, tidied });
+        Self { ledger, hold, state, wake: Notify::new(), progress: watch::Sender::new(()) }
     }
 
-    fn next_beat(&self) -> Uptime {
-        Uptime((self.ledger.now().0 + 1).next_multiple_of(BEAT))
+    fn next_batch(&self) -> Uptime {
+        Uptime((self.ledger.now().0 + 1).next_multiple_of(BATCH_MS))
     }
 
     /// Takes in one event of the watch on a kind of object.
     pub fn observe(&self, kind: &Kind, event: Event<(ObjectKey, Option<Observed>)>) {
         let state = &mut *self.state.lock();
         if let Event::Listed((_, Some(observed))) = &event {
-            state.holders.note_unwatched(observed, self.ledger.now());
+            state.objects.note_unwatched(observed, self.ledger.now());
         }
         let changes = match event {
-            Event::ListBegins => return state.holders.begin_list(kind.clone()),
+            Event::ListBegins => return state.objects.begin_list(kind.clone()),
             Event::Listed(change) | Event::Applied(change) => vec![change],
             Event::Deleted((key, _)) => vec![(key, None)],
-            Event::ListEnds(_) => state.holders.unlisted(kind).into_iter().map(|key| (key, None)).collect(),
+            Event::ListEnds(_) => state.objects.unlisted(kind).into_iter().map(|key| (key, None)).collect(),
         };
         for (object, observed) in changes {
             let carries = observed.as_ref().is_some_and(Observed::carries_any);
-            for key in state.holders.put(object, observed, self.ledger.now()) {
+            for key in state.objects.put(object, observed, self.ledger.now()) {
                 let keys = self.ledger.read(|index| match key.name.exact().filter(|_| key.kind.is_keeper()) {
                     Some(keeper) => index.holders_named(&key.namespace, &key.kind.shared(), &format!("{keeper}-")),
                     None if carries || index.lines_of(&key).next().is_some() => BTreeSet::from([key.clone()]),
                     None => BTreeSet::new(),
                 });
                 if keys.is_empty() {
-                    state.holders.forget_if_gone(&key);
+                    state.objects.forget_if_gone(&key);
                 }
-                keys.into_iter().for_each(|key| state.agenda.add(key, self.next_beat()));
+                keys.into_iter().for_each(|key| state.queue.add(key, self.next_batch()));
             }
         }
         self.wake.notify_one();
     }
 
     /// Says which holders have a claim that has been served.
-    pub fn set_addressed(&self, holders: BTreeSet<HolderKey>) {
+    pub fn set_addressed(&self, objects: BTreeSet<HolderKey>) {
         let state = &mut *self.state.lock();
-        holders.symmetric_difference(&state.addressed).for_each(|key| state.agenda.add(key.clone(), self.next_beat()));
-        state.addressed = holders;
+        objects.symmetric_difference(&state.addressed).for_each(|key| state.queue.add(key.clone(), self.next_batch()));
+        state.addressed = objects;
         self.wake.notify_one();
     }
 
-    /// Judges every holder, and returns once each value that the watches have shown so far has had an entry. What
+    /// Reconciles every holder, and returns once each value that the watches have shown so far has had an entry. What
     /// changes meanwhile cannot keep it from ending.
     pub async fn pass(&self) {
         let mut progress = self.progress.subscribe();
         {
             let (state, now) = (&mut *self.state.lock(), self.ledger.now());
-            state.unrecorded = state.holders.carriers().cloned().collect();
-            state.unrecorded.iter().for_each(|key| state.agenda.add(key.clone(), now));
-            self.ledger.read(|index| index.lines().for_each(|line| state.agenda.add(line.entry.holder.key(), now)));
+            state.unrecorded = state.objects.carriers().cloned().collect();
+            state.unrecorded.iter().for_each(|key| state.queue.add(key.clone(), now));
+            self.ledger.read(|index| index.lines().for_each(|line| state.queue.add(line.entry.holder.key(), now)));
         }
         self.wake.notify_one();
         while !self.state.lock().unrecorded.is_empty() {
@@ -161,9 +163,9 @@ impl Engine {
         self.progress.subscribe()
     }
 
-    /// Shows a holder's objects and launcher pods, as the watches have them.
+    /// Shows a holder's objects and those that count as it, as the watches have them.
     pub fn observations<R>(&self, key: &HolderKey, reader: impl FnOnce(&[&Observed]) -> R) -> R {
-        reader(&self.state.lock().holders.observations(key))
+        reader(&self.state.lock().objects.observations(key))
     }
 
     pub async fn run(&self, world: &impl World) -> Infallible {
@@ -171,14 +173,14 @@ impl Engine {
         let mut tidy_at = self.ledger.now();
         loop {
             changes.mark_unchanged();
-            let (touched, beat, now) = (self.ledger.touched(), self.next_beat(), self.ledger.now());
-            touched.into_iter().for_each(|key| self.state.lock().agenda.add(key, beat));
+            let (touched, batch, now) = (self.ledger.touched(), self.next_batch(), self.ledger.now());
+            touched.into_iter().for_each(|key| self.state.lock().queue.add(key, batch));
             if now >= tidy_at {
                 self.tidy(now);
                 tidy_at = now + TIDY_EVERY;
             }
             jobs.extend(self.start(world, now));
-            let next = self.state.lock().agenda.next().map_or(tidy_at, |due| due.min(tidy_at));
+            let next = self.state.lock().queue.next().map_or(tidy_at, |due| due.min(tidy_at));
             tokio::select! {
                 biased;
                 Some(()) = jobs.next() => {}
@@ -197,20 +199,38 @@ impl Engine {
         let tidied = std::mem::replace(&mut state.tidied, now);
         // Nothing says whose entries a newly closed Block has lost.
         if self.ledger.read(|index| index.closures().any(|(.., since)| since >= tidied)) {
-            state.holders.carriers().for_each(|key| state.agenda.add(key.clone(), now));
+            state.objects.carriers().for_each(|key| state.queue.add(key.clone(), now));
         }
-        let chores: Vec<_> = self.ledger.read(|index| {
+        let changes: Vec<_> = self.ledger.read(|index| {
             let over = index.closures().filter(|(.., since)| state.listed >= Some(*since + self.hold));
             let stale = |id| index.changed(id).is_some_and(|changed| changed + TIDY_EVERY <= now);
             let untidy = index.blocks().filter_map(|(id, _, block)| {
                 let unsealed = block.seal != Seal::Intact && !block.foreign;
-                let chore = if block.is_empty() { Some(Change::Refresh) } else { unsealed.then_some(Change::Seal) };
-                Some((id.clone(), chore.filter(|_| stale(id))?))
+                let change = if block.is_empty() { Some(Change::Refresh) } else { unsealed.then_some(Change::Seal) };
+                Some((id.clone(), change.filter(|_| stale(id))?))
             });
-            over.map(|(id, nonce, _)| (id.clone(), Change::Reopen(nonce))).chain(untidy.take(MAX_CHORES)).collect()
+            over.map(|(id, nonce, _)| (id.clone(), Change::Reopen(nonce))).chain(untidy.take(MAX_TIDIED)).collect()
         });
-        for (id, change) in chores {
+        for (id, change) in changes {
             drop(self.ledger.submit(id, change, self.ledger.instant(now + TIDY_EVERY)));
         }
+    }
+}
+
+/// Has the methods of [`Engine`] that cannot lead to a write.
+#[derive(Clone, Copy)]
+pub(crate) struct EngineReader<'a>(&'a Engine);
+
+impl<'a> EngineReader<'a> {
+    pub fn new(engine: &'a Engine) -> Self {
+        Self(engine)
+    }
+
+    pub fn progress(&self) -> watch::Receiver<()> {
+        self.0.progress()
+    }
+
+    pub fn observations<R>(&self, key: &HolderKey, reader: impl FnOnce(&[&Observed]) -> R) -> R {
+        self.0.observations(key, reader)
     }
 }

@@ -36,31 +36,31 @@ fn first_seen(index: &Index, value: &Value, nonce: Nonce) -> Option<Uptime> {
 impl Engine {
     /// Judges the holders that are due. Returns the writes and reads that this leads to.
     pub(super) fn start<'a>(&'a self, world: &'a impl World, now: Uptime) -> Vec<BoxFuture<'a, ()>> {
-        let (mut jobs, mut looks) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
+        let (mut jobs, mut reads) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
         let state = &mut *self.state.lock();
-        let mut judged = 0;
-        while judged < TURN
-            && (judged == 0 || self.ledger.now() < now + SLICE)
-            && let Some(key) = state.agenda.start(now)
+        let mut done = 0;
+        while done < TURN
+            && (done == 0 || self.ledger.now() < now + SLICE)
+            && let Some(key) = state.queue.start(now)
         {
-            judged += 2 + state.holders.objects_of(&key).map(|own| own.carried.len()).sum::<usize>();
+            done += 2 + state.objects.of(&key).map(|own| own.carried.len()).sum::<usize>();
             if !world.knows(&key.kind) {
                 self.finish(state, &key, Some(now + RECHECK));
                 continue;
             }
-            let verdict = self.reconcile(world, state, &key, None);
-            if self.can_wait(&verdict, now) {
-                self.finish(state, &key, Some(self.next_beat()));
-            } else if !(verdict.actions.is_empty() || verdict.look && verdict.adopts_later) {
-                jobs.push(self.write(world, state, key, verdict).boxed());
-            } else if verdict.look {
-                looks.entry((key.namespace.clone(), key.kind.clone())).or_default().push(key);
+            let output = self.reconcile(world, state, &key, None);
+            if self.can_wait(&output, now) {
+                self.finish(state, &key, Some(self.next_batch()));
+            } else if !(output.actions.is_empty() || output.look && output.adopts_later) {
+                jobs.push(self.write(world, state, key, output).boxed());
+            } else if output.look {
+                reads.entry((key.namespace.clone(), key.kind.clone())).or_default().push(key);
             } else {
-                state.failures.remove(&key);
-                self.finish(state, &key, verdict.again);
+                state.queue.reset_backoff(&key);
+                self.finish(state, &key, output.again);
             }
         }
-        jobs.extend(looks.into_values().map(|keys| self.look(world, keys).boxed()));
+        jobs.extend(reads.into_values().map(|keys| self.read_and_reconcile(world, keys).boxed()));
         jobs
     }
 
@@ -72,11 +72,11 @@ impl Engine {
         read: Option<(ReadStart, &[Observed])>,
     ) -> ReconcileOutput {
         let observations =
-            read.map_or_else(|| state.holders.observations(key), |(_, observations)| observations.iter().collect());
-        let (history, (nonce, time)) = (state.holders.history(key), self.ledger.nonce());
+            read.map_or_else(|| state.objects.observations(key), |(_, observations)| observations.iter().collect());
+        let (history, (nonce, time)) = (state.objects.history(key), self.ledger.nonce());
         let (catalog, namespace) = (world.catalog(), world.namespace(&key.namespace));
         let since = state.adopting.remove(key).unwrap_or(self.ledger.now());
-        let (verdict, has_entries) = self.ledger.read(|index| {
+        let (output, has_entries) = self.ledger.read(|index| {
             let case = ReconcileInput {
                 key,
                 sightings: &observations,
@@ -96,24 +96,24 @@ impl Engine {
             (reconcile_since(case, since), index.lines_of(key).next().is_some())
         });
         if !has_entries {
-            state.holders.forget_if_gone(key);
+            state.objects.forget_if_gone(key);
         }
-        if !verdict.unrecorded {
+        if !output.unrecorded {
             state.unrecorded.remove(key);
-        } else if verdict.adopts_later {
+        } else if output.adopts_later {
             state.adopting.insert(key.clone(), since);
         }
-        verdict
+        output
     }
 
     /// Whether the verdict only confirms young entries, some in a Block that is still being written to.
-    fn can_wait(&self, verdict: &ReconcileOutput, now: Uptime) -> bool {
-        let acted = verdict.actions.iter().map(|action| (&action.value, action.entry.nonce));
-        let mut entries = acted.chain(verdict.unconfirmed.iter().map(|(value, nonce)| (value, *nonce)));
+    fn can_wait(&self, output: &ReconcileOutput, now: Uptime) -> bool {
+        let acted = output.actions.iter().map(|action| (&action.value, action.entry.nonce));
+        let mut entries = acted.chain(output.unconfirmed.iter().map(|(value, nonce)| (value, *nonce)));
         self.ledger.read(|index| {
             let young = |(value, nonce)| first_seen(index, value, nonce).is_some_and(|since| now < since + PATIENCE);
             let lively = |(value, _)| index.changed(&BlockId::of(value)).is_some_and(|changed| now < changed + QUIET);
-            verdict.actions.iter().all(|action| action.reason == Reason::Confirm)
+            output.actions.iter().all(|action| action.reason == Reason::Confirm)
                 && entries.clone().all(young)
                 && entries.any(lively)
         })
@@ -124,9 +124,9 @@ impl Engine {
         world: &'a W,
         state: &mut State,
         key: HolderKey,
-        verdict: ReconcileOutput,
+        output: ReconcileOutput,
     ) -> impl Future<Output = ()> + use<'a, W> {
-        let (now, ends_pass) = (self.ledger.now(), !verdict.adopts_later && state.unrecorded.contains(&key));
+        let (now, ends_pass) = (self.ledger.now(), !output.adopts_later && state.unrecorded.contains(&key));
         let submit = |action: Action| {
             state.busy.insert((action.value.clone(), action.entry.nonce));
             if action.settles {
@@ -137,7 +137,7 @@ impl Engine {
                 self.ledger.submit(action.block(), action.change.clone(), self.ledger.instant(now + WRITE_LIMIT));
             (action, since, written.boxed())
         };
-        self.conclude(world, key, verdict.actions.into_iter().map(submit).collect(), ends_pass)
+        self.conclude(world, key, output.actions.into_iter().map(submit).collect(), ends_pass)
     }
 
     /// Waits for a holder's writes, and then has it judged again. With `ends_pass`, the pass waits only for their adoptions.
@@ -158,36 +158,36 @@ impl Engine {
         if ends_pass {
             state.unrecorded.remove(&key);
         }
-        let again = if advanced { self.next_beat() } else { self.retry(state, &key) };
-        self.finish(state, &key, Some(again));
+        if advanced { self.finish(state, &key, Some(self.next_batch())) } else { self.retry(state, &key) }
     }
 
     /// Marks the index, then reads the holders, then judges them by that read.
-    async fn look(&self, world: &impl World, keys: Vec<HolderKey>) {
+    async fn read_and_reconcile(&self, world: &impl World, keys: Vec<HolderKey>) {
         let mark = self.ledger.read(|index| index.start_read(self.ledger.now()));
-        let evidence = world.read(&keys).await;
+        let all = world.read(&keys).await;
         let (mut writes, mut began) = (Vec::new(), self.ledger.now());
-        for (key, observations) in keys.into_iter().zip(evidence) {
+        for (key, observations) in keys.into_iter().zip(all) {
             if self.ledger.now() >= began + SLICE {
                 tokio::task::yield_now().await;
                 began = self.ledger.now();
             }
             let state = &mut *self.state.lock();
-            let judged = observations.map(|mut observations| {
-                observations.iter_mut().for_each(|observed| state.holders.prove(observed));
-                state.holders.note_read(&key, &observations, self.ledger.now());
+            let result = observations.map(|mut observations| {
+                observations.iter_mut().for_each(|observed| state.objects.prove(observed));
+                state.objects.note_read(&key, &observations, self.ledger.now());
                 self.reconcile(world, state, &key, Some((mark, &observations)))
             });
-            let again = match judged {
-                Ok(verdict) if !verdict.actions.is_empty() => {
-                    writes.push(self.write(world, state, key, verdict));
+            let again = match result {
+                Ok(output) if !output.actions.is_empty() => {
+                    writes.push(self.write(world, state, key, output));
                     continue;
                 }
-                Ok(verdict) if verdict.look => self.next_beat(),
-                Ok(verdict) => verdict.again.unwrap_or(Uptime(u64::MAX)).min(mark.at + RECHECK),
+                Ok(output) if output.look => self.next_batch(),
+                Ok(output) => output.again.unwrap_or(Uptime(u64::MAX)).min(mark.at + RECHECK),
                 Err(error) => {
                     world.failed(&key, &error);
-                    self.retry(state, &key)
+                    self.retry(state, &key);
+                    continue;
                 }
             };
             self.finish(state, &key, Some(again));
@@ -195,15 +195,16 @@ impl Engine {
         join_all(writes).await;
     }
 
-    fn retry(&self, state: &mut State, key: &HolderKey) -> Uptime {
-        self.ledger.now() + state.failures.entry(key.clone()).or_default().next(RETRY_LIMIT)
+    fn retry(&self, state: &mut State, key: &HolderKey) {
+        state.queue.back_off(key, self.ledger.now(), RETRY_LIMIT);
+        self.finish(state, key, None);
     }
 
     fn finish(&self, state: &mut State, key: &HolderKey, again: Option<Uptime>) {
         if let Some(again) = again {
-            state.agenda.add(key.clone(), again);
+            state.queue.add(key.clone(), again);
         }
-        state.agenda.finish(key);
+        state.queue.finish(key);
         self.progress.send_replace(());
     }
 }

@@ -48,7 +48,7 @@ struct Status {
 /// A claim, or the address of the same name.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-pub struct Ipam {
+pub struct IpamObject {
     api_version: Text,
     pub metadata: Meta,
     spec: Spec,
@@ -66,7 +66,7 @@ pub(crate) fn interface() -> Interface {
     Interface::new("address", Link::Unknown)
 }
 
-impl Ipam {
+impl IpamObject {
     pub fn read(json: &str) -> serde_json::Result<Self> {
         let Self { api_version, metadata, mut spec, status, .. } = serde_json::from_str(json)?;
         [&mut spec.cluster_name, &mut spec.pool_ref.name].into_iter().for_each(|name| *name = bounded(name, MAX_NAME));

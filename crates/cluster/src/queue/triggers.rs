@@ -1,0 +1,52 @@
+//! What a loop waits on between its passes.
+
+use std::time::Duration;
+
+use futures::stream::{BoxStream, SelectAll};
+use futures::{FutureExt, StreamExt};
+use tokio::sync::watch;
+
+use crate::Backoff;
+
+const RETRY_LIMIT: Duration = Duration::from_secs(10);
+
+const IDLE_LIMIT: Duration = Duration::from_secs(600);
+
+pub struct Triggers {
+    sources: SelectAll<BoxStream<'static, ()>>,
+    pace: Duration,
+    backoff: Backoff,
+}
+
+impl Triggers {
+    /// Passes are at least `pace` apart, so a burst of changes costs few.
+    pub fn paced(pace: Duration) -> Self {
+        Self { sources: SelectAll::new(), pace, backoff: Backoff::default() }
+    }
+
+    pub fn on<T: Send + Sync + 'static>(mut self, changes: watch::Receiver<T>) -> Self {
+        let next =
+            |mut changes: watch::Receiver<T>| async move { changes.changed().await.ok().map(|()| ((), changes)) };
+        self.sources.push(futures::stream::unfold(changes, next).boxed());
+        self
+    }
+
+    /// Makes a pass now, and another after each change or ten minutes.
+    pub async fn each(mut self, mut pass: impl FnMut()) -> std::convert::Infallible {
+        loop {
+            pass();
+            self.wait(false, IDLE_LIMIT).await;
+        }
+    }
+
+    /// Waits for a change, but no longer than `limit`, or than a growing pause if the last pass `failed`.
+    pub async fn wait(&mut self, failed: bool, limit: Duration) {
+        if !failed {
+            self.backoff = Backoff::default();
+        }
+        let limit = if failed { self.backoff.next(RETRY_LIMIT).min(limit) } else { limit };
+        tokio::time::sleep(self.pace).await;
+        let _ = tokio::time::timeout(limit.saturating_sub(self.pace), self.sources.next()).await;
+        while let Some(Some(())) = self.sources.next().now_or_never() {}
+    }
+}

@@ -1,0 +1,176 @@
+//! The work on one IPAddressClaim.
+
+use berth_api::kinds::capi;
+use berth_api::kinds::capi::ipam::{IpamObject, PROTECT, RELEASE, Unserved};
+use berth_cluster::{ApiError, Pools, Scope};
+use berth_core::{Cause, Namespace, PoolKey, PoolKind, Refusal, Text, quote};
+use berth_ledger::Admission;
+use serde_json::json;
+use tokio::time::Instant;
+
+use crate::controllers::ASSIGN_LIMIT;
+
+fn unserved(refusal: Refusal) -> Unserved {
+    let reason = match refusal.cause {
+        Cause::Full => "PoolExhausted",
+        Cause::NotReady | Cause::Paused | Cause::UnknownPool => "PoolNotReady",
+        _ => "AllocationFailed",
+    };
+    (reason, refusal.message)
+}
+
+pub(super) struct Job<'a> {
+    pub ipam: &'a super::Ipam<'a>,
+    pub pools: &'a Pools,
+    pub ip_claim: &'a IpamObject,
+}
+
+impl Job<'_> {
+    fn scope(&self) -> Scope {
+        Scope::within(capi::IP_ADDRESS.resource, &self.ip_claim.metadata.namespace)
+    }
+
+    fn key(&self) -> PoolKey {
+        PoolKey { kind: PoolKind::Ip, name: self.ip_claim.pool().cloned().unwrap_or_default() }
+    }
+
+    async fn read_address(&self) -> Result<Option<IpamObject>, ApiError> {
+        Ok(self
+            .ipam
+            .cluster
+            .get(self.scope(), &self.ip_claim.metadata.name)
+            .await?
+            .map(|json| IpamObject::read(&json))
+            .transpose()?)
+    }
+
+    pub async fn run(&self, address: Option<&IpamObject>) -> Result<(), ApiError> {
+        let (cluster, meta) = (self.ipam.cluster, &self.ip_claim.metadata);
+        let paused = |name| self.ipam.clusters.now().get(&meta.namespace, name).map(|cluster| cluster.paused);
+        let paused = self.ip_claim.cluster().map_or(Some(false), paused);
+        if paused == Some(true) || meta.annotation(capi::PAUSED).is_some() {
+            return Ok(());
+        }
+        if meta.deletion_timestamp.is_some() {
+            return self.release().await;
+        }
+        // During a move, a claim may arrive before its paused Cluster and its address do.
+        if paused.is_none() {
+            return Ok(());
+        }
+        let meta = cluster.set_finalizer(capi::CLAIM, meta, RELEASE, true).await?;
+        let outcome = match address {
+            Some(address) => self.keep(address).await,
+            None => self.allocate().await,
+        };
+        let shown = match &outcome {
+            Ok(outcome) => outcome.clone(),
+            // A quota or a policy, which the claim's owner has to know of.
+            Err(error) if address.is_none() && matches!(error.code(), Some(400 | 403 | 422)) => {
+                Err(("AllocationFailed", format!("cannot create the IPAddress: {error}")))
+            }
+            Err(error) => return Err(error.clone()),
+        };
+        if let Some(patch) = self.ip_claim.status_patch(&shown) {
+            cluster.edit(capi::CLAIM, &meta, patch).await?;
+        }
+        outcome.map(drop)
+    }
+
+    /// A stale claim must not take the address of its successor. A restored address has no owner to tell by.
+    async fn owns(&self, address: &IpamObject) -> Result<bool, ApiError> {
+        let meta = &self.ip_claim.metadata;
+        if let Some(owner) = address.metadata.controller() {
+            return Ok(owner.uid == meta.uid);
+        }
+        let now = self.ipam.cluster.get(Scope::within(capi::CLAIM, &meta.namespace), &meta.name).await?;
+        let is_current =
+            now.map(|json| IpamObject::read(&json)).transpose()?.is_some_and(|now| now.metadata.uid == meta.uid);
+        Ok(is_current && address.pool() == self.ip_claim.pool())
+    }
+
+    async fn release(&self) -> Result<(), ApiError> {
+        let (cluster, meta) = (self.ipam.cluster, &self.ip_claim.metadata);
+        if !meta.has_finalizer(RELEASE) {
+            return Ok(());
+        }
+        if let Some(address) = self.read_address().await?
+            && self.owns(&address).await?
+        {
+            let address = cluster.set_finalizer(capi::IP_ADDRESS.resource, &address.metadata, PROTECT, false).await?;
+            if address.deletion_timestamp.is_none() {
+                cluster.delete(self.scope(), &address.name, address.version()).await?;
+            }
+        }
+        cluster.set_finalizer(capi::CLAIM, meta, RELEASE, false).await.map(drop)
+    }
+
+    /// Takes up an address that exists, which after a move or a restore has other owners, or none.
+    async fn keep(&self, address: &IpamObject) -> Result<Result<(), Unserved>, ApiError> {
+        if address.pool() != self.ip_claim.pool() {
+            return Ok(Err(("AllocationFailed", "an IPAddress of this name exists, from another pool".to_owned())));
+        }
+        let (cluster, mut meta) = (self.ipam.cluster, address.metadata.clone());
+        let pool = self
+            .pools
+            .get(&self.key())
+            .filter(|pool| pool.meta.deletion_timestamp.is_none())
+            .map(|pool| &pool.meta.uid);
+        let owns = |uid: &Text| address.metadata.owner_references.iter().flatten().any(|owner| owner.uid == *uid);
+        if !owns(&self.ip_claim.metadata.uid) || pool.is_some_and(|uid| !owns(uid)) {
+            meta = cluster
+                .edit(
+                    capi::IP_ADDRESS.resource,
+                    &meta,
+                    json!({"metadata": {"ownerReferences": self.ip_claim.owners(pool)}}),
+                )
+                .await?;
+        }
+        if meta.deletion_timestamp.is_none() {
+            cluster.set_finalizer(capi::IP_ADDRESS.resource, &meta, PROTECT, true).await?;
+        }
+        Ok(Ok(()))
+    }
+
+    async fn allocate(&self) -> Result<Result<(), Unserved>, ApiError> {
+        let (ipam, key, catalog) = (self.ipam, self.key(), &*self.pools.catalog);
+        let Some((pool, object)) = catalog.ips.iter().find(|pool| pool.key == key).zip(self.pools.get(&key)) else {
+            return Ok(Err(("PoolNotReady", format!("{key} does not exist, or is invalid"))));
+        };
+        let labels = ipam.caches.namespace(&self.ip_claim.metadata.namespace).unwrap_or_default();
+        // A claim names its pool, so the namespace's say about unasked picks does not apply.
+        let (new, namespace) = (&self.ip_claim.workload(pool), &Namespace { labels, ..Namespace::default() });
+        let deadline = Instant::now() + ASSIGN_LIMIT;
+        let admission =
+            Admission { new, old: None, namespace, catalog, dry_run: true, deadline, max_waiting: usize::MAX };
+        let address = async |dry_run| {
+            let plan = ipam.ledger.assign(Admission { dry_run, ..admission }).await.map_err(unserved)?;
+            let given = plan.assignment.interfaces.iter().flat_map(|given| &given.ips).next();
+            let unselected = || {
+                (
+                    "AllocationFailed",
+                    format!("the selector of {key} does not match the claim {}", quote(&self.ip_claim.metadata.name)),
+                )
+            };
+            given.map(|address| address.value).ok_or_else(unselected)
+        };
+        // A claim that goes on waiting costs no call. Anything else rests on a read, as the watch may be behind.
+        let forecast = address(true).await.map(drop);
+        if forecast.is_err() && self.ip_claim.status_patch(&forecast).is_none() {
+            return Ok(forecast);
+        }
+        if let Some(existing) = self.read_address().await? {
+            return self.keep(&existing).await;
+        }
+        match address(false).await {
+            // A process that slept past the deadline may have slept past the hold.
+            Ok(_) if Instant::now() > deadline => Err(ApiError::Timeout(ASSIGN_LIMIT)),
+            Ok(address) => ipam
+                .cluster
+                .create(self.scope(), &self.ip_claim.answer(address, pool, &object.meta.uid))
+                .await
+                .map(|_| Ok(())),
+            Err(why) => Ok(Err(why)),
+        }
+    }
+}

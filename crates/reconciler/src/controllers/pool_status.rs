@@ -1,0 +1,172 @@
+//! Reports on each pool, in its status and in metrics.
+
+use std::collections::BTreeSet;
+use std::convert::Infallible;
+use std::time::Duration;
+
+use berth_api::crds::pools::{self, Adopted, AnyPool, DAMAGED, DELIVERABLE, PoolObject, PoolStatus, READY};
+use berth_cluster::{Caches, Cluster, Pools};
+use berth_core::{PoolKey, PoolKind, Usage};
+use berth_ledger::LedgerReader;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
+use serde_json::json;
+
+use super::domains;
+use crate::controllers::Reporter;
+use crate::controllers::entries::{Adoption, Listings};
+
+/// Counts are written at most this often. A change of readiness does not wait.
+const PACE: Duration = Duration::from_secs(1);
+
+/// A condition that keeps its time of transition while its status stays.
+fn condition(object: &PoolObject, name: &str, holds: bool, reason: &str, message: String) -> Condition {
+    let status = if holds { "True" } else { "False" };
+    let since =
+        object.status.condition(name).filter(|old| old.status == status).map(|old| old.last_transition_time.clone());
+    Condition {
+        type_: name.to_owned(),
+        status: status.to_owned(),
+        reason: reason.to_owned(),
+        message,
+        observed_generation: Some(object.meta.generation),
+        last_transition_time: since.unwrap_or_else(berth_api::now),
+    }
+}
+
+pub(crate) struct PoolStatuses<'a> {
+    pub cluster: &'a Cluster,
+    pub caches: &'a Caches,
+    pub ledger: LedgerReader<'a>,
+    pub listings: &'a Listings,
+    pub adoption: &'a Adoption,
+    pub report: Reporter<'a>,
+}
+
+impl PoolStatuses<'_> {
+    pub(crate) async fn run(&self) -> Infallible {
+        let (mut entries, mut adoption) = (self.ledger.changes(), self.adoption.changes());
+        let (mut reported, mut usages) = (BTreeSet::<PoolKey>::new(), Vec::new());
+        let (mut counted, mut oldest, mut seats) = (None, None, Default::default());
+        loop {
+            let pools = self.caches.pools();
+            // Counting reads every entry, so an idle ledger is not counted again.
+            if entries.borrow_and_update().has_changed()
+                || counted.as_ref() != Some(&pools.catalog)
+                || usages.len() != pools.objects.len()
+            {
+                usages = pools.objects.iter().map(|object| self.usage(&pools, &object.key)).collect();
+                oldest = self.ledger.read(|index| {
+                    index.lines().filter(|line| !line.entry.is_bound()).map(|line| line.stamp.since).min()
+                });
+                seats = self.ledger.read(|index| domains::seats(&pools.catalog.domains, index));
+                counted = Some(pools.catalog.clone());
+            }
+            self.report.metrics.domains.report(&pools.catalog.domains, &seats, self.ledger.time());
+            self.report
+                .metrics
+                .oldest_pending
+                .set(oldest.map_or(0.0, |since| (self.ledger.now().0 - since.0) as f64 / 1000.0));
+            let present = pools.objects.iter().map(|object| object.key.clone()).collect();
+            for gone in reported.difference(&present) {
+                for gauge in self.report.metrics.pool_gauges() {
+                    let _ = gauge.remove_label_values(&[gone.kind.as_str(), &gone.name]);
+                }
+            }
+            reported = present;
+            let mut failed = false;
+            for (object, usage) in pools.objects.iter().zip(&usages) {
+                failed |= self.write(&pools, object, usage).await;
+            }
+            let _ = tokio::time::timeout(if failed { PACE / 4 } else { PACE }, adoption.changed()).await;
+        }
+    }
+
+    /// How full the pool is, and what damage to the ledger that includes.
+    fn usage(&self, pools: &Pools, key: &PoolKey) -> (Usage, Option<String>) {
+        let pool = pools.catalog.addresses().find(|pool| pool.key == *key);
+        self.ledger
+            .read(|index| (Usage::of(key, &pools.catalog, index), pool.and_then(|pool| Usage::damage(pool, index))))
+    }
+
+    fn readiness(&self, pools: &Pools, object: &PoolObject) -> Condition {
+        if let Some(why) = pools.catalog.broken.get(&object.key) {
+            return condition(object, READY, false, "Invalid", why.clone());
+        }
+        if object.is_ready(&pools.installation) || self.adoption.covers(object, &pools.installation) {
+            return condition(object, READY, true, "Adopted", "the values already on objects are recorded".to_owned());
+        }
+        let message = match self.listings.awaited().join(", ") {
+            kinds if kinds.is_empty() => "recording the values already on objects".to_owned(),
+            kinds => format!("waiting for a list of every {kinds}"),
+        };
+        let meanwhile = if pools.catalog.edited.contains_key(&object.key) {
+            "; what it served before the edit, it still does"
+        } else {
+            ""
+        };
+        condition(object, READY, false, "Adopting", message + meanwhile)
+    }
+
+    /// Only an IpPool that names networks has this condition.
+    fn deliverability(&self, object: &PoolObject) -> Option<Condition> {
+        let Ok(AnyPool::Addresses(pool)) = &object.pool else { return None };
+        let networks =
+            Some(&pool.gives.networks).filter(|networks| object.key.kind == PoolKind::Ip && !networks.is_empty())?;
+        match self.caches.undeliverable(networks) {
+            Some(Ok(())) => {
+                let route = if pool.gives.default_route { "; defaultRoute fails in Multus 4.2.2 to 4.3.0" } else { "" };
+                Some(condition(
+                    object,
+                    DELIVERABLE,
+                    true,
+                    "Static",
+                    format!("its networks take a static address{route}"),
+                ))
+            }
+            Some(Err((network, why))) => {
+                Some(condition(object, DELIVERABLE, false, why.reason(), format!("the network {network} {why}")))
+            }
+            None => object.status.condition(DELIVERABLE).cloned(),
+        }
+    }
+
+    /// Returns whether to try again.
+    async fn write(&self, pools: &Pools, object: &PoolObject, (usage, damage): &(Usage, Option<String>)) -> bool {
+        let damaged = damage
+            .as_ref()
+            .map(|why| condition(object, DAMAGED, true, "BlockUnreadable", format!("{why}; run berth audit")));
+        let ready = self.readiness(pools, object);
+        let labels = [object.key.kind.as_str(), &object.key.name];
+        let counts = [usage.pending, usage.bound, usage.outside, (ready.status == "True").into()]
+            .map(|count| Some(count.into()));
+        for (gauge, count) in
+            self.report.metrics.pool_gauges().into_iter().zip([usage.size, usage.free].into_iter().chain(counts))
+        {
+            match count {
+                Some(count) => gauge.with_label_values(&labels).set(count as f64),
+                None => drop(gauge.remove_label_values(&labels)),
+            }
+        }
+        let adopted = || Adopted {
+            generation: object.meta.generation,
+            installation: pools.installation.to_string(),
+            spec: object.spec.clone(),
+        };
+        let status = PoolStatus {
+            adopted: (ready.status == "True").then(adopted).or_else(|| object.status.adopted.clone()),
+            size: usage.size.map(|size| size.to_string()),
+            free: usage.free.map(|free| free.to_string()),
+            pending: usage.pending as i64,
+            bound: usage.bound as i64,
+            outside: usage.outside as i64,
+            installation: Some(pools.installation.to_string()).filter(|uid| !uid.is_empty()),
+            conditions: [ready].into_iter().chain(self.deliverability(object)).chain(damaged).collect(),
+        };
+        if status == object.status {
+            return false;
+        }
+        let written =
+            self.cluster.edit(pools::resource(object.key.kind), &object.meta, json!({"status": status})).await;
+        self.report.failed("write a pool's status", ("", &object.meta.name), written)
+    }
+}

@@ -1,0 +1,85 @@
+//! Starts the caches and the controllers of one leader. None of this outlives its Lease.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+
+use berth_api::kinds::capi::{self, WorkloadCluster};
+use berth_cluster::{Cache, Caches, Cluster, Events};
+use berth_ledger::Ledger;
+use futures::stream::FuturesUnordered;
+use futures::{FutureExt, StreamExt};
+
+use crate::controllers::Reporter;
+use crate::controllers::addresses::{Addresses, Guests};
+use crate::controllers::declared_pools::DeclaredPools;
+use crate::controllers::domains::{DomainHealth, Replacer, Workloads};
+use crate::controllers::duplicates::Duplicates;
+use crate::controllers::entries::{Adoption, Entries, Listings};
+use crate::controllers::ipam::Ipam;
+use crate::controllers::kubemacpool::{Finalizers, Stranded};
+use crate::controllers::pool_status::PoolStatuses;
+use crate::engine::{Engine, EngineReader};
+use crate::{Options, Reconciler};
+
+pub(crate) async fn run(reconciler: &Reconciler, cluster: &Cluster) -> Infallible {
+    let Options { namespace, webhook_config, hold, resync, kubemacpool_metrics, pools_config_map, vips } =
+        &reconciler.options;
+    let writer = &Arc::new(Ledger::new(fastrand::u64(..), reconciler.ledger_metrics.clone()));
+    let (ledger, engine, resync) = (writer.reader(), &Engine::new(writer.clone(), *hold), *resync);
+    let (caches, clusters, events) = &(Caches::default(), Cache::default(), Events::default());
+    let (listings, adoption) = &(Listings::default(), Adoption::default());
+    let (guests, workloads, stranded) = &(Guests::default(), Workloads::default(), Stranded::default());
+    let report = Reporter { events, metrics: &reconciler.metrics };
+
+    let entries = Entries { cluster, caches, ledger, engine, listings, adoption, resync, report };
+    let statuses = PoolStatuses { cluster, caches, ledger, listings, adoption, report };
+    let duplicates =
+        Duplicates { caches, ledger, engine: EngineReader::new(engine), as_kubemacpool: *kubemacpool_metrics, report };
+    let declared =
+        DeclaredPools { cluster, caches, namespace, config_map: pools_config_map.as_deref(), resync, events };
+    let ipam = Ipam { cluster, caches, clusters, ledger: writer, engine, report };
+    let health = DomainHealth { cluster, caches, clusters, workloads, ledger, resync, report };
+    let replacer = Replacer::new(cluster, caches, clusters, writer, report);
+    let addresses = Addresses { cluster, caches, clusters, guests, ledger, vips, resync, report };
+    let finalizers = Finalizers { cluster, stranded, report };
+
+    let controllers = async {
+        caches.synced().await;
+        let _ = ledger.changes().wait_for(|synced| *synced).await;
+        // The other controllers share the watches of `entries`.
+        let entries = entries.run(|adapter, event| {
+            guests.observe(adapter, event);
+            workloads.observe(adapter, event);
+            stranded.observe(adapter, event);
+        });
+        run_all([
+            entries.boxed_local(),
+            statuses.run().boxed_local(),
+            duplicates.run().boxed_local(),
+            declared.run().boxed_local(),
+            ipam.run().boxed_local(),
+            health.run(replacer).boxed_local(),
+            addresses.run().boxed_local(),
+            finalizers.run().boxed_local(),
+        ])
+        .await
+    };
+    run_all([
+        writer.run(cluster).boxed_local(),
+        caches.follow(cluster, webhook_config).boxed_local(),
+        events.send(cluster, "berth-reconciler").boxed_local(),
+        clusters
+            .follow(cluster, capi::CLUSTER.into(), |meta, json| Some(WorkloadCluster::read(meta, json)))
+            .boxed_local(),
+        controllers.boxed_local(),
+    ])
+    .await
+}
+
+/// Runs loops side by side in the caller's task, so that dropping the result stops them all at once.
+pub(crate) async fn run_all<F: Future<Output = Infallible>>(loops: impl IntoIterator<Item = F>) -> Infallible {
+    match FuturesUnordered::from_iter(loops).next().await {
+        Some(never) => never,
+        None => std::future::pending().await,
+    }
+}
