@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use berth_api::kinds::kubemacpool::KubeMacPool;
 use berth_cluster::{Cluster, Described, Metrics};
+use berth_inspect::output;
 use berth_reconciler::Reconciler;
 use berth_routes::{Agent, Kernel};
 use berth_webhook::{Certificate, TlsOptions, TlsVersion, Webhook};
@@ -13,7 +14,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::EnvFilter;
 
 use crate::cli::{DaemonFlags, InstallFlags, LogFormat, MinVersion, ReconcilerFlags, RoutesFlags, WebhookFlags};
-use crate::{admin, output};
+use crate::{admin, log};
 
 /// The API server works on a write for up to 34 s.
 const SAFE_HOLD: Duration = Duration::from_secs(40);
@@ -21,7 +22,7 @@ const SAFE_HOLD: Duration = Duration::from_secs(40);
 /// Sets up logging and connects. The future ends on SIGTERM or SIGINT.
 async fn start(flags: &DaemonFlags) -> Result<(Cluster, impl Future<Output = ()> + use<>)> {
     let filter = EnvFilter::try_new(&flags.log_level).context("--log-level")?;
-    let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(|| output::Log).with_ansi(false);
+    let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(|| log::Log).with_ansi(false);
     match flags.log_format {
         LogFormat::Json => logs.json().flatten_event(true).with_span_list(false).init(),
         LogFormat::Text => logs.init(),

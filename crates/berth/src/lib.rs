@@ -1,17 +1,17 @@
-//! The `berth` binary: flags, wiring, probes, and the operator's commands.
+//! The `berth` binary: flags, wiring and probes.
 
 mod admin;
 mod cli;
 mod daemons;
-mod operator;
-mod output;
+mod log;
 
 use std::process::ExitCode;
 
 use anyhow::Result;
+use berth_inspect::output;
 use clap::FromArgMatches;
 pub use cli::command;
-use cli::{Cli, Command, Source};
+use cli::{Cli, Command};
 pub use daemons::metrics;
 
 /// The CRDs as one YAML stream.
@@ -25,13 +25,7 @@ async fn run(command: Command) -> Result<ExitCode> {
         Command::Reconciler(flags) => daemons::reconciler(flags).await?,
         Command::Routes(flags) => daemons::routes(flags).await?,
         Command::Crds => output::print(&crds()?)?,
-        Command::Status(flags) => operator::status(flags).await?,
-        Command::List(flags) => operator::list(flags).await?,
-        Command::Who { value, reader } => return operator::who(&value, reader).await,
-        Command::Audit { settle, reader } => return operator::audit(settle, reader).await,
-        Command::Import(Source::Kubemacpool { namespace, cluster }) => {
-            operator::kubemacpool(&namespace, cluster).await?
-        }
+        Command::Inspect(command) => return command.run().await,
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut cli::command(), "berth", &mut script);

@@ -10,12 +10,31 @@ use crate::{Cause, Domain, Family, Refusal, Seats, Space, Strategy, Text, Values
 
 /// How many domains a message tells of.
 const TOLD: usize = 16;
-const UNCOUNTED: &str = "has yet to be counted";
+
+/// Why a domain cannot be chosen at all.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+enum Barred {
+    #[error("is where it failed")]
+    Failed,
+    #[error("is cordoned")]
+    Cordoned,
+    #[error("has yet to be counted")]
+    Uncounted,
+    #[error("is full at {0}/{1}")]
+    Full(u64, u32),
+    #[error("lacks the requested address")]
+    LacksRequested,
+    #[error("has no free address")]
+    NoFreeAddress,
+    #[error("has no address for it")]
+    Unserved,
+    #[error("is cooling down after a failure")]
+    Cooling,
+}
 
 struct Candidate {
     name: Text,
-    /// Why it cannot be chosen at all.
-    barred: Option<String>,
+    barred: Option<Barred>,
     /// An interface would get no address there.
     unserved: bool,
     cooling: Option<usize>,
@@ -29,9 +48,9 @@ struct Candidate {
 impl Candidate {
     fn state(&self, strategy: Strategy, grouped: bool) -> String {
         let state = match (&self.barred, strategy, self.free) {
-            (Some(why), ..) => why.clone(),
-            _ if self.unserved => "has no address for it".to_owned(),
-            _ if self.cooling.is_some() => "is cooling down after a failure".to_owned(),
+            (Some(why), ..) => why.to_string(),
+            _ if self.unserved => Barred::Unserved.to_string(),
+            _ if self.cooling.is_some() => Barred::Cooling.to_string(),
             (_, Strategy::MostFreeAddresses, Some(free)) => format!("has {free} free addresses"),
             (_, Strategy::MostFreeAddresses, None) => "has no IpPool to count".to_owned(),
             _ if grouped => format!("has {} of the group and {} in all", self.peers, self.all),
@@ -77,7 +96,7 @@ impl<'a> Planner<'a> {
                 }
             };
             // An edited pool chooses as it did before the edit, and so do those after it.
-            if chosen.is_none() && candidates.iter().any(|one| one.barred.as_deref() == Some(UNCOUNTED)) {
+            if chosen.is_none() && candidates.iter().any(|one| one.barred == Some(Barred::Uncounted)) {
                 full = Some(not_ready(pool));
                 if placement.leaves.is_some() {
                     break;
@@ -118,17 +137,15 @@ impl<'a> Planner<'a> {
         let cooling = pool.gives.health.cooling_rank(&placement.cluster, &name, self.request.time);
         let free = if pool.gives.strategy == Strategy::MostFreeAddresses { self.free_addresses(&name)? } else { None };
         let barred = match (&placement.leaves, capacity) {
-            (Some(failed), _) if *failed == name => Some("is where it failed".to_owned()),
-            _ if cordoned => Some("is cordoned".to_owned()),
-            _ if self.check_ready(pool, |own| own.has_domain(&name) && !own.paused).is_err() => {
-                Some(UNCOUNTED.to_owned())
-            }
-            (_, Some(capacity)) if taken >= capacity.into() => Some(format!("is full at {taken}/{capacity}")),
-            _ if !self.supplied_fit(supplied, &name) => Some("lacks the requested address".to_owned()),
-            _ if free.is_some_and(|free| free <= placement.ahead.into()) => Some("has no free address".to_owned()),
+            (Some(failed), _) if *failed == name => Some(Barred::Failed),
+            _ if cordoned => Some(Barred::Cordoned),
+            _ if self.check_ready(pool, |own| own.has_domain(&name) && !own.paused).is_err() => Some(Barred::Uncounted),
+            (_, Some(capacity)) if taken >= capacity.into() => Some(Barred::Full(taken, capacity)),
+            _ if !self.supplied_fit(supplied, &name) => Some(Barred::LacksRequested),
+            _ if free.is_some_and(|free| free <= placement.ahead.into()) => Some(Barred::NoFreeAddress),
             // A new workload takes the least bad domain. One that has a place leaves it only for a good one.
-            (Some(_), _) if unserved => Some("has no address for it".to_owned()),
-            (Some(_), _) if cooling.is_some() => Some("is cooling down after a failure".to_owned()),
+            (Some(_), _) if unserved => Some(Barred::Unserved),
+            (Some(_), _) if cooling.is_some() => Some(Barred::Cooling),
             _ => None,
         };
         let seats = |which| self.index.seats(&pool.space(&name), which);

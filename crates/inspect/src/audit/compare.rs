@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use berth_core::{HeldValue, HolderKey, MacOrIp, Observed, Role, StoredEntry, Text, Value};
 
 use super::reading::{Object, Reading};
-use super::{DUPLICATE, Finding};
+use super::{Finding, Problem};
 
 /// A value on one of an object's interfaces.
 struct Use<'a> {
@@ -151,22 +151,26 @@ impl Reading {
     pub(super) fn findings(&self) -> BTreeSet<Finding> {
         let mut findings = self.unreadable.clone();
         for line in self.snapshot.index.lines() {
-            let problem =
-                if self.is_in_use(line) { self.is_misplaced(line).then_some("misplaced") } else { Some("leak") };
+            let problem = if self.is_in_use(line) {
+                self.is_misplaced(line).then_some(Problem::Misplaced)
+            } else {
+                Some(Problem::Leak)
+            };
             findings.extend(problem.map(|problem| Finding::new(problem, &line.value(), [line.entry.holder.key()])));
         }
         for Object { observed: object, .. } in &self.objects {
-            findings.extend(self.missing_seat(object).map(|seat| Finding::new("unrecorded", &seat, [object.key()])));
+            findings
+                .extend(self.missing_seat(object).map(|seat| Finding::new(Problem::Unrecorded, &seat, [object.key()])));
         }
         for (value, uses) in self.uses() {
             for Use { object, carried, holder, wired } in &uses {
                 let needs_entry = !(*wired || carried.assigned) || self.is_givable(&value);
                 if needs_entry && !self.holds(holder, &value) && !self.is_recorded_for(object, &value) {
-                    findings.insert(Finding::new("unrecorded", &value, [holder]));
+                    findings.insert(Finding::new(Problem::Unrecorded, &value, [holder]));
                 }
             }
             let clashing = Some(self.clashing(&value, &uses)).filter(|holders| !holders.is_empty());
-            findings.extend(clashing.map(|holders| Finding::new(DUPLICATE, &value, holders)));
+            findings.extend(clashing.map(|holders| Finding::new(Problem::Duplicate, &value, holders)));
         }
         findings
     }
@@ -178,7 +182,7 @@ impl Reading {
             report.own_addresses(|_| false).filter_map(move |own| Some((own.value(catalog)?, report)))
         });
         let open = values.filter(|(value, _)| self.is_givable(value) && index.holding(value).next().is_none());
-        let reported = open.map(|(value, report)| Finding::new("reported", &value, [report.holder.key()]));
+        let reported = open.map(|(value, report)| Finding::new(Problem::Reported, &value, [report.holder.key()]));
         reported.chain(self.malformed.iter().cloned()).collect()
     }
 }

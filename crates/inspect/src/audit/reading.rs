@@ -14,7 +14,7 @@ use berth_core::{Address, HeldValue, HolderKey, Labels, Link, MacOrIp, Network, 
 use serde::Deserialize;
 
 use super::Finding;
-use crate::operator::Snapshot;
+use crate::snapshot::Snapshot;
 
 pub(super) struct Object {
     pub observed: Observed,

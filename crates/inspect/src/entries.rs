@@ -7,9 +7,9 @@ use berth_core::{Address, Mac, Space, StoredEntry, Text, Value, quote};
 use serde::Serialize;
 use serde_json::json;
 
-use super::{Snapshot, connect};
-use crate::cli::{Format, ListFlags, ReaderFlags};
+use crate::flags::{Format, ListFlags, ReaderFlags};
 use crate::output;
+use crate::snapshot::{Snapshot, connect};
 
 #[derive(Serialize)]
 struct Row {

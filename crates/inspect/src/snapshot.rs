@@ -1,34 +1,24 @@
-//! The operator's commands. They read the cluster themselves, so they work while Berth is down.
-
-mod audit;
-mod entries;
-mod import;
-mod status;
+//! One reading of the pools and the ledger.
 
 use anyhow::{Context, Result, bail};
-pub use audit::audit;
 use berth_api::crds::pools::{self, PoolObject};
 use berth_cluster::Cluster;
 use berth_core::{Catalog, Index, PoolKind};
-pub use entries::{list, who};
-pub use import::kubemacpool;
-pub use status::status;
 
-use crate::cli::ClusterFlags;
+use crate::flags::ClusterFlags;
 
-async fn connect(flags: ClusterFlags) -> Result<Cluster> {
+pub async fn connect(flags: ClusterFlags) -> Result<Cluster> {
     Ok(Cluster::connect_to(flags.kubeconfig.as_deref(), flags.context).await?)
 }
 
-/// The pools and the ledger.
-struct Snapshot {
-    pools: Vec<PoolObject>,
-    catalog: Catalog,
-    index: Index,
+pub struct Snapshot {
+    pub pools: Vec<PoolObject>,
+    pub catalog: Catalog,
+    pub index: Index,
 }
 
 impl Snapshot {
-    async fn read(cluster: &Cluster) -> Result<Self> {
+    pub async fn read(cluster: &Cluster) -> Result<Self> {
         let mut objects = Vec::new();
         for kind in PoolKind::ALL {
             let scope = pools::resource(kind).into();

@@ -6,9 +6,9 @@ use berth_core::{Text, Usage};
 use serde::Serialize;
 use serde_json::json;
 
-use super::{Snapshot, connect};
-use crate::cli::{Format, ReaderFlags};
+use crate::flags::{Format, ReaderFlags};
 use crate::output;
+use crate::snapshot::{Snapshot, connect};
 
 const BAR: usize = 20;
 

@@ -14,16 +14,24 @@ use serde::Serialize;
 use serde_json::json;
 
 use self::reading::Reading;
-use super::connect;
-use crate::cli::{Format, ReaderFlags};
+use crate::flags::{Format, ReaderFlags};
 use crate::output;
+use crate::snapshot::connect;
 
-const DUPLICATE: &str = "duplicate";
-const UNREADABLE: &str = "unreadable";
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+enum Problem {
+    Duplicate,
+    Leak,
+    Misplaced,
+    Reported,
+    Unreadable,
+    Unrecorded,
+}
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 struct Finding {
-    problem: &'static str,
+    problem: Problem,
     /// Of something unreadable, what is wrong with it.
     value: String,
     space: String,
@@ -31,13 +39,13 @@ struct Finding {
 }
 
 impl Finding {
-    fn new(problem: &'static str, value: &Value, holders: impl IntoIterator<Item: ToString>) -> Self {
+    fn new(problem: Problem, value: &Value, holders: impl IntoIterator<Item: ToString>) -> Self {
         let holders = holders.into_iter().map(|holder| holder.to_string()).collect();
         Self { problem, value: value.to_string(), space: value.space.to_string(), holders }
     }
 
     fn unreadable(object: impl ToString, why: String) -> Self {
-        Self { problem: UNREADABLE, value: why, space: String::new(), holders: vec![object.to_string()] }
+        Self { problem: Problem::Unreadable, value: why, space: String::new(), holders: vec![object.to_string()] }
     }
 }
 
@@ -47,7 +55,7 @@ pub async fn audit(settle: Duration, flags: ReaderFlags) -> Result<ExitCode> {
     let mut reading = Reading::take(&cluster).await?;
     let (mut findings, mut readings) = (reading.findings(), 1);
     // Waiting mends no duplicate and nothing unreadable, so a second reading is enough for those.
-    let may_pass = |finding: &Finding| ![DUPLICATE, UNREADABLE].contains(&finding.problem);
+    let may_pass = |finding: &Finding| ![Problem::Duplicate, Problem::Unreadable].contains(&finding.problem);
     while started.elapsed() < settle && findings.iter().any(|finding| may_pass(finding) || readings < 2) {
         if readings == 3 {
             eprintln!("Waiting up to {} s for {} findings to settle.", settle.as_secs(), findings.len());
@@ -58,7 +66,12 @@ pub async fn audit(settle: Duration, flags: ReaderFlags) -> Result<ExitCode> {
     }
     let (entries, warnings) = (reading.snapshot.index.lines().count(), reading.warnings());
     let cells = |found: &Finding| {
-        [found.problem.to_owned(), found.value.clone(), found.space.clone(), found.holders.join(", ")]
+        [
+            format!("{:?}", found.problem).to_lowercase(),
+            found.value.clone(),
+            found.space.clone(),
+            found.holders.join(", "),
+        ]
     };
     output::print(&match flags.output {
         Format::Json => output::json(&json!({"entries": entries, "findings": findings, "warnings": warnings}))?,
@@ -69,7 +82,7 @@ pub async fn audit(settle: Duration, flags: ReaderFlags) -> Result<ExitCode> {
     })?;
     for Finding { problem, value, holders, .. } in warnings.iter().filter(|_| flags.output == Format::Table) {
         output::print(&match *problem {
-            UNREADABLE => format!("Warning: {}: {value}\n", holders.concat()),
+            Problem::Unreadable => format!("Warning: {}: {value}\n", holders.concat()),
             _ => format!("Warning: {} reports {value}, which lies in a pool and has no entry.\n", holders.concat()),
         })?;
     }

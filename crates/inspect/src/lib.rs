@@ -1,0 +1,32 @@
+//! The operator's commands. They read the cluster themselves, so they work while Berth is down, and they write nothing.
+//!
+//! They run where kubectl does, so nothing here may need Linux.
+
+mod audit;
+mod entries;
+mod flags;
+mod import;
+pub mod output;
+mod snapshot;
+mod status;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use flags::Source;
+pub use flags::{Command, at_least};
+
+impl Command {
+    pub async fn run(self) -> Result<ExitCode> {
+        match self {
+            Self::Status(flags) => status::status(flags).await?,
+            Self::List(flags) => entries::list(flags).await?,
+            Self::Who { value, reader } => return entries::who(&value, reader).await,
+            Self::Audit { settle, reader } => return audit::audit(settle, reader).await,
+            Self::Import(Source::Kubemacpool { namespace, cluster }) => {
+                import::kubemacpool(&namespace, cluster).await?
+            }
+        }
+        Ok(ExitCode::SUCCESS)
+    }
+}
