@@ -13,10 +13,10 @@ use crate::server::{Server, State};
 
 /// Each MAC, and each address with the wire that it is on, beside its interface.
 fn addresses(workload: &Workload) -> impl Iterator<Item = (String, Text)> {
-    let of = |own: &Interface| {
-        let ips = own.ips.iter().map(|ip| format!("{}/{}", pools::wire(&own.link), ip.value.ip));
-        let all = own.mac.get().map(|mac| mac.value.to_string()).into_iter().chain(ips);
-        all.map(|value| (value, own.slot.clone())).collect::<Vec<_>>()
+    let of = |interface: &Interface| {
+        let ips = interface.ips.iter().map(|ip| format!("{}/{}", pools::wire(&interface.link), ip.value.ip));
+        let all = interface.mac.get().map(|mac| mac.value.to_string()).into_iter().chain(ips);
+        all.map(|value| (value, interface.slot.clone())).collect::<Vec<_>>()
     };
     workload.interfaces.iter().flat_map(of)
 }
@@ -26,7 +26,8 @@ fn values(workload: &Workload) -> impl Iterator<Item = (String, Text)> {
 }
 
 pub fn show_object(workload: &Workload) -> String {
-    let networks = Vec::from_iter(workload.interfaces.iter().map(|own| (&own.slot, pools::wire(&own.link))));
+    let networks =
+        Vec::from_iter(workload.interfaces.iter().map(|interface| (&interface.slot, pools::wire(&interface.link))));
     let Holder { uid, .. } = &workload.holder;
     format!(
         "{} {} {:?} on {networks:?}",
@@ -86,11 +87,11 @@ pub fn settled(server: &Server, processes: &[&Arc<Process>]) -> Result<(), Strin
         }
     }
     for (id, entry) in
-        state.blocks.values().flat_map(|Stored { id, block, .. }| block.entries.iter().map(move |own| (id, own)))
+        state.blocks.values().flat_map(|Stored { id, block, .. }| block.entries.iter().map(move |entry| (id, entry)))
     {
         let (key, value) = (entry.holder.key(), id.space.value(entry.number));
         let value = if let Space::Ip { name, .. } = &id.space { format!("{name}/{value}") } else { value.to_string() };
-        let has_set = state.objects.keys().any(|own| own.kind == Kind::STATEFUL_SET);
+        let has_set = state.objects.keys().any(|key| key.kind == Kind::STATEFUL_SET);
         let is_forged = entry.holder.name.to_string() == FORGED;
         let is_ordinal = entry.holder.kind == Kind::STATEFUL_SET && has_set && !is_forged;
         let waits = is_ordinal && state.get(&Kind::POD, &entry.holder).is_none();

@@ -89,7 +89,8 @@ pub async fn in_flight(server: &Server, deadline: Instant) -> bool {
 }
 
 async fn admit(server: &Server, webhook: &Process, mut new: Workload, old: Option<&Object>) -> Option<Workload> {
-    let ((reply, answer), read) = (oneshot::channel(), |own: &Workload| fault::read(server.fault, own.clone()));
+    let ((reply, answer), read) =
+        (oneshot::channel(), |workload: &Workload| fault::read(server.fault, workload.clone()));
     webhook.reviews.send((read(&new), old.map(|old| read(&old.workload)), reply)).ok()?;
     let answer = timeout(LIFETIME / 2, answer).await.ok()?.ok()?;
     let (by, state) = (webhook.name, &mut *server.state.lock());

@@ -67,13 +67,17 @@ const NULLED: &str = "c";
 /// A workload as Berth reads it.
 pub fn read(fault: Option<Fault>, mut workload: Workload) -> Workload {
     match fault.filter(|_| workload.holder.key().kind == Kind::VM) {
-        Some(Fault::TemplateUnread) => workload.interfaces.retain(|own| !own.is_stated()),
+        Some(Fault::TemplateUnread) => workload.interfaces.retain(|interface| !interface.is_stated()),
         Some(Fault::NullAnnotation) if workload.holder.name.to_string() == NULLED && workload.holder.uid.is_some() => {
             workload.interfaces.clear();
             workload.flaws.push(Malformed { message: "unreadable".into(), text: String::new(), hides_values: true });
         }
         Some(Fault::DefaultNetwork) => {
-            workload.interfaces.iter_mut().filter(|own| own.slot == DEFAULT).for_each(|own| own.link = pools::link(0));
+            workload
+                .interfaces
+                .iter_mut()
+                .filter(|interface| interface.slot == DEFAULT)
+                .for_each(|interface| interface.link = pools::link(0));
         }
         _ => {}
     }
@@ -90,7 +94,7 @@ pub fn observe(fault: Option<Fault>, mut observed: Observed) -> Observed {
                 }
                 MacOrIp::Mac(_) => None,
             };
-            let twins = observed.carried.iter().flat_map(|own| [0, 1].map(|nth| elsewhere(own, pools::link(nth))));
+            let twins = observed.carried.iter().flat_map(|held| [0, 1].map(|nth| elsewhere(held, pools::link(nth))));
             observed.carried = observed.carried.iter().cloned().chain(twins.flatten()).collect();
         }
         Some(Fault::LaunchersWord) => observed.set_proven(),

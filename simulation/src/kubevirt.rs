@@ -16,7 +16,7 @@ use crate::{Fault, fault, pools};
 pub async fn step(server: Arc<Server>) {
     let is_guest = |object: &&Arc<Object>| object.observed.key().kind == Kind::VM;
     let all: Vec<_> =
-        server.state.lock().objects.values().filter(is_guest).map(|own| own.workload.holder.clone()).collect();
+        server.state.lock().objects.values().filter(is_guest).map(|object| object.workload.holder.clone()).collect();
     let Some(name) = (!all.is_empty()).then(|| server.any(&all).clone()) else { return };
     if !server.state.lock().stepping.insert(name.key()) {
         return;
@@ -36,7 +36,9 @@ pub async fn step(server: Arc<Server>) {
 
 fn set_role(state: &mut State, name: &Holder, role: Role) {
     if let Some(vm) = state.get(&Kind::VM, name).filter(|vm| vm.workload.holder == *name && vm.observed.role != role) {
-        state.store(Kind::VM, role, vm.workload.clone(), |own| own.generate_name = vm.observed.generate_name.clone());
+        state.store(Kind::VM, role, vm.workload.clone(), |observed| {
+            observed.generate_name = vm.observed.generate_name.clone()
+        });
     }
 }
 
@@ -62,14 +64,14 @@ fn inherit(server: &Server, mut guest: Workload) -> Workload {
     if let Some(vm) = vm {
         read.inherit(&fault::read(server.fault, vm.workload.clone()), &server.catalog(Duration::ZERO));
     }
-    guest.interfaces.iter_mut().zip(read.interfaces).for_each(|(own, read)| own.ips = read.ips);
+    guest.interfaces.iter_mut().zip(read.interfaces).for_each(|(interface, read)| interface.ips = read.ips);
     guest
 }
 
 /// Makes a launcher pod, and ends the one that it takes over from.
 async fn launch(server: &Server, vmi: &Object) {
     let mut interfaces = inherit(server, vmi.workload.clone()).interfaces;
-    interfaces.iter_mut().for_each(|own| own.slot = format!("pod-{}", own.slot).into());
+    interfaces.iter_mut().for_each(|interface| interface.slot = format!("pod-{}", interface.slot).into());
     if in_flight(server, Instant::now() + LIFETIME).await {
         let sources = launchers(&server.state.lock(), &vmi.workload.holder);
         pod_of(&mut server.state.lock(), "launcher", &vmi.workload.holder, &vmi.observed.uid, interfaces);
@@ -93,11 +95,12 @@ fn launchers(state: &State, guest: &Holder) -> Vec<Arc<Object>> {
 /// Copies the VM's networks and new interfaces to its VMI, without their addresses, and migrates that.
 async fn rewire(server: &Server, vm: &Object, vmi: &Object) {
     let mut guest = vmi.workload.clone();
-    for wanted in vm.workload.interfaces.iter().filter(|own| !own.is_stated()) {
+    for wanted in vm.workload.interfaces.iter().filter(|interface| !interface.is_stated()) {
         // KubeVirt refuses a MAC that the guest has already.
-        let is_twin = guest.interfaces.iter().any(|own| own.mac != MacField::Empty && own.mac == wanted.mac);
-        match guest.interfaces.iter_mut().find(|own| own.slot == wanted.slot) {
-            Some(own) => own.link = wanted.link.clone(),
+        let is_twin =
+            guest.interfaces.iter().any(|interface| interface.mac != MacField::Empty && interface.mac == wanted.mac);
+        match guest.interfaces.iter_mut().find(|interface| interface.slot == wanted.slot) {
+            Some(interface) => interface.link = wanted.link.clone(),
             None if is_twin => {}
             None => guest.interfaces.insert(0, Interface { ips: Vec::new(), ..wanted.clone() }),
         }

@@ -61,7 +61,7 @@ pub fn catalog(random: &mut Rng, shape: Shape) -> Catalog {
     let mut pool = |wire: Option<&str>| {
         let (size, show) = (random.u8(1..=VALUES), if wire.is_some() { ip } else { mac });
         let first = random.u8(0..=VALUES - size);
-        let served = NETWORKS.iter().filter(|(_, own)| wire.is_none_or(|wire| wire == *own));
+        let served = NETWORKS.iter().filter(|(_, other)| wire.is_none_or(|wire| wire == *other));
         let networks: Vec<_> = served.map(|(name, _)| format!("*/{name}")).collect();
         let ranges = [format!("{}-{}", show(first), show(first + size - 1))];
         let rules = AddressRules { ranges: &ranges, networks: &networks, ..AddressRules::default() };

@@ -24,7 +24,7 @@ impl<T> CacheState<T> {
     pub fn within(&self, namespace: &Text) -> impl Iterator<Item = &T> {
         self.items
             .range((namespace.clone(), Text::default())..)
-            .take_while(move |((own, _), _)| own == namespace)
+            .take_while(move |((other, _), _)| other == namespace)
             .map(|(_, item)| item)
     }
 

@@ -88,8 +88,8 @@ impl Events {
     fn push(&self, note: Note, topic: &str) {
         let (mut queue, now) = (self.queue.lock(), Instant::now());
         let key = (note.subject.clone(), note.reason, topic.to_owned());
-        let (own, all) = queue.notes.count(&note.subject.namespace);
-        if !is_within_share(own, QUEUE - all) || queue.recent.get(&key).is_some_and(|sent| *sent + QUIET > now) {
+        let (queued, all) = queue.notes.count(&note.subject.namespace);
+        if !is_within_share(queued, QUEUE - all) || queue.recent.get(&key).is_some_and(|sent| *sent + QUIET > now) {
             return;
         }
         if queue.recent.len() >= 8 * QUEUE {

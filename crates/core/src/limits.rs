@@ -31,11 +31,11 @@ pub const OVERDUE: Duration = Duration::from_secs(3);
 /// A namespace may have one more value pending for each that was admitted within this time and is now confirmed.
 pub const RECENT: Duration = Duration::from_secs(10);
 
-/// Whether a tenant that has `own` of something may take one more, while `free` are left.
+/// Whether a tenant that has `taken` of something may take one more, while `free` are left.
 ///
 /// One that is alone gets four fifths, and each further one four fifths of the rest, so there is some for a newcomer.
-pub fn is_within_share(own: usize, free: usize) -> bool {
-    own < free.saturating_mul(4)
+pub fn is_within_share(taken: usize, free: usize) -> bool {
+    taken < free.saturating_mul(4)
 }
 
 #[cfg(test)]
@@ -46,9 +46,9 @@ mod tests {
     fn each_greedy_tenant_leaves_some_for_the_next() {
         for (mut free, expected) in [(256, [205, 41, 8, 2]), (16, [13, 3, 0, 0]), (1, [1, 0, 0, 0])] {
             let taken = expected.map(|_| {
-                let own = (0..).find(|own| !is_within_share(*own, free - own)).unwrap();
-                free -= own;
-                own
+                let taken = (0..).find(|taken| !is_within_share(*taken, free - taken)).unwrap();
+                free -= taken;
+                taken
             });
             assert_eq!(taken, expected);
         }

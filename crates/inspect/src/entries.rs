@@ -67,7 +67,7 @@ pub async fn list(ListFlags { pool, namespace, state, reader }: ListFlags) -> Re
     let snapshot = Snapshot::read(&connect(reader.cluster).await?).await?;
     let mut rows: Vec<_> = snapshot.index.lines().map(|line| row(&snapshot, line)).collect();
     if let Some(pool) = pool {
-        rows.retain(|row| row.pools.iter().any(|own| *own == pool));
+        rows.retain(|row| row.pools.iter().any(|name| *name == pool));
         let exists = snapshot.pools.iter().any(|object| object.key.name == pool);
         ensure!(exists || !rows.is_empty(), "there is no pool {}", quote(&pool));
     }

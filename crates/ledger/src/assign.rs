@@ -197,17 +197,19 @@ impl Assigning<'_> {
         if self.place.is_some() {
             return Ok(());
         }
-        let (waiting, own) =
+        let (waiting, of_namespace) =
             (admissions.values().sum::<usize>(), admissions.get(self.namespace()).copied().unwrap_or(0));
-        if !is_within_share(own, self.admission.max_waiting.saturating_sub(waiting)) {
+        if !is_within_share(of_namespace, self.admission.max_waiting.saturating_sub(waiting)) {
             self.ledger.metrics.shed.inc();
             return Err(Refusal::new(
                 Cause::Busy,
-                format!("Berth has {waiting} admissions waiting already, {own} of this namespace; retry in a moment"),
+                format!(
+                    "Berth has {waiting} admissions waiting already, {of_namespace} of this namespace; retry in a moment"
+                ),
             ));
         }
-        admissions.insert(self.namespace().clone(), own + 1);
-        state.note_waiting(self.namespace(), own + 1);
+        admissions.insert(self.namespace().clone(), of_namespace + 1);
+        state.note_waiting(self.namespace(), of_namespace + 1);
         self.ledger.metrics.waiting.inc();
         self.place = Some(Waiting(self.ledger, self.namespace().clone()));
         Ok(())

@@ -86,7 +86,7 @@ impl Ledger {
         let State { waiting, writing, queues, .. } = &mut *self.state.lock();
         loop {
             let (namespace, id) =
-                waiting.pop(|own| writing.values().filter(|other| *other == own).count() < WRITERS_EACH)?;
+                waiting.pop(|namespace| writing.values().filter(|other| *other == namespace).count() < WRITERS_EACH)?;
             if queues.contains_key(&id) && !writing.contains_key(&id) {
                 writing.insert(id.clone(), namespace);
                 return Some(id);

@@ -169,11 +169,11 @@ impl State {
     /// Notes that the watch has told of every Block up to this version.
     fn reach(&mut self, version: Version) {
         self.watched = version;
-        self.ahead.retain(|_, own| *own > version);
+        self.ahead.retain(|_, known| *known > version);
     }
 
     fn is_ahead_of(&self, stored: &Stored) -> bool {
-        self.ahead.get(&stored.id).is_some_and(|own| *own >= stored.version)
+        self.ahead.get(&stored.id).is_some_and(|known| *known >= stored.version)
     }
 }
 

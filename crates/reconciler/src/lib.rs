@@ -52,9 +52,9 @@ pub fn describe_metrics(metrics: &Metrics) {
 impl Reconciler {
     pub fn new(options: Options, metrics: &Metrics) -> Self {
         let lease = Arc::new(Lease::new(&options.namespace, "berth-reconciler"));
-        let own = ReconcilerMetrics::new(metrics);
-        own.hold.set(options.hold.as_secs_f64());
-        Self { options, lease, metrics: own, ledger_metrics: LedgerMetrics::new(metrics) }
+        let registered = ReconcilerMetrics::new(metrics);
+        registered.hold.set(options.hold.as_secs_f64());
+        Self { options, lease, metrics: registered, ledger_metrics: LedgerMetrics::new(metrics) }
     }
 
     /// A replica is ready while it can reach its Lease, and so could lead.

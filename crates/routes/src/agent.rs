@@ -46,13 +46,13 @@ async fn make_plan<'a>(
     peers: &'a [Peer],
     table: &impl Table,
 ) -> Result<(&'a Peer, Vec<Route>, Plan), AgentError> {
-    let own = peers
+    let local = peers
         .iter()
         .find(|peer| peer.name == options.node)
         .ok_or_else(|| AgentError::NoSuchNode(options.node.clone()))?;
     let routes = table.list().await?;
-    let plan = plan(&own.name, peers, &options.cluster_cidrs, &routes);
-    Ok((own, routes, plan))
+    let plan = plan(&local.name, peers, &options.cluster_cidrs, &routes);
+    Ok((local, routes, plan))
 }
 
 /// The plan that the agent would start with.
@@ -113,15 +113,15 @@ impl Agent {
         loop {
             let peers = nodes.all();
             let pass = async {
-                let (own, routes, plan) = make_plan(&self.options, &peers, table).await?;
+                let (local, routes, plan) = make_plan(&self.options, &peers, table).await?;
                 let tried = steps::take(&mut queue, table, &plan.steps, &routes).await;
-                reporter.plan(own, &peers, &plan);
-                reporter.steps(own, &tried);
+                reporter.plan(local, &peers, &plan);
+                reporter.steps(local, &tried);
                 self.metrics.failing.set(queue.backing_off().len() as f64);
                 // After a change the plan is out of date, and the next pass is at hand.
                 let changed = tried.iter().any(|(_, result, _)| result.is_ok());
                 if !changed {
-                    let now = Some((own.network_unavailable, report::outage(own, &plan)));
+                    let now = Some((local.network_unavailable, report::outage(local, &plan)));
                     condition.send_if_modified(|known| std::mem::replace(known, now.clone()) != now);
                 }
                 Ok(changed)

@@ -138,15 +138,15 @@ fn routable<'a>(
     routable
 }
 
-/// The plan for the node `own`. `peers` must be all nodes, or the routes of the others are removed.
-pub fn plan(own: &str, peers: &[Peer], cluster_cidrs: &[IpNet], table: &[Route]) -> Plan {
+/// The plan for the node `local`. `peers` must be all nodes, or the routes of the others are removed.
+pub fn plan(local: &str, peers: &[Peer], cluster_cidrs: &[IpNet], table: &[Route]) -> Plan {
     let inside = |cidr: &IpNet| cluster_cidrs.iter().any(|cluster| cluster.contains(cidr));
     let (mut plan, mut actual) = (Plan::default(), BTreeMap::<IpNet, Vec<Route>>::new());
     for route in table.iter().filter(|route| inside(&route.destination)) {
         actual.entry(route.destination).or_default().push(*route);
     }
     let wanted = routable(peers, inside, &mut plan.problems);
-    for (cidr, (node, gateway)) in wanted.into_iter().filter(|(_, (node, _))| *node != own) {
+    for (cidr, (node, gateway)) in wanted.into_iter().filter(|(_, (node, _))| *node != local) {
         let (mut ours, foreign): (Vec<Route>, Vec<Route>) =
             actual.remove(&cidr).into_iter().flatten().partition(|route| route.marked);
         let is_right = |route: &Route| route.gateway == Some(gateway);

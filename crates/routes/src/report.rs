@@ -32,7 +32,7 @@ fn subject(peer: &Peer) -> Subject {
 }
 
 impl Reporter<'_> {
-    pub fn plan(&mut self, own: &Peer, peers: &[Peer], plan: &Plan) {
+    pub fn plan(&mut self, local: &Peer, peers: &[Peer], plan: &Plan) {
         self.metrics.wanted.set(plan.wanted as f64);
         self.metrics.present.set(plan.present as f64);
         for cause in Cause::ALL {
@@ -42,14 +42,14 @@ impl Reporter<'_> {
         let before = std::mem::replace(&mut self.known, plan.problems.iter().cloned().collect());
         let troubled: BTreeSet<_> = plan.problems.iter().map(|problem| &problem.node).collect();
         let reports =
-            peers.iter().filter(|peer| !troubled.contains(&peer.name)).take(REPORTERS).any(|peer| peer == own);
+            peers.iter().filter(|peer| !troubled.contains(&peer.name)).take(REPORTERS).any(|peer| peer == local);
         for (nth, problem) in self.known.difference(&before).enumerate() {
             tracing::warn!("{problem}");
             let (reason, about) = match problem.cause {
-                Cause::InTheWay => ("RouteInTheWay", Some(own)),
+                Cause::InTheWay => ("RouteInTheWay", Some(local)),
                 _ => (
                     "BadPodCIDR",
-                    peers.iter().find(|peer| peer.name == problem.node).filter(|peer| reports || *peer == own),
+                    peers.iter().find(|peer| peer.name == problem.node).filter(|peer| reports || *peer == local),
                 ),
             };
             if let Some(about) = about.filter(|_| nth < MAX_EVENTS) {
@@ -58,7 +58,7 @@ impl Reporter<'_> {
         }
     }
 
-    pub fn steps(&self, own: &Peer, tried: &[Tried]) {
+    pub fn steps(&self, local: &Peer, tried: &[Tried]) {
         let mut told = 0;
         for (step, result, repeated) in tried {
             match result {
@@ -72,7 +72,7 @@ impl Reporter<'_> {
                     if !repeated && told < MAX_EVENTS {
                         tracing::warn!(%error, "cannot {step}; retrying");
                         self.events.warn(
-                            subject(own),
+                            subject(local),
                             "FailedToCreateRoute",
                             &step.to_string(),
                             format!("cannot {step}: {error}"),
@@ -86,9 +86,9 @@ impl Reporter<'_> {
 }
 
 /// Why the node's pods have no network, if they have none. One unreachable peer must not taint every other node.
-pub(crate) fn outage(own: &Peer, plan: &Plan) -> Option<String> {
-    match plan.problems.iter().find(|problem| problem.node == own.name) {
-        _ if own.cidrs.is_empty() => Some("the node has no pod CIDR".to_owned()),
+pub(crate) fn outage(local: &Peer, plan: &Plan) -> Option<String> {
+    match plan.problems.iter().find(|problem| problem.node == local.name) {
+        _ if local.cidrs.is_empty() => Some("the node has no pod CIDR".to_owned()),
         Some(problem) => Some(problem.to_string()),
         None => (plan.wanted > 0 && plan.present == 0).then(|| "no route to another node could be made".to_owned()),
     }

@@ -74,15 +74,15 @@ pub fn describe_metrics(metrics: &Metrics) {
 
 impl Webhook {
     pub fn new(options: Options, cluster: Cluster, seed: u64, metrics: &Metrics) -> Result<Arc<Self>, TlsError> {
-        let own = WebhookMetrics::new(metrics);
+        let registered = WebhookMetrics::new(metrics);
         Ok(Arc::new(Self {
-            tls: Tls::new(options.tls.clone(), own.certificate_expiry.clone())?,
+            tls: Tls::new(options.tls.clone(), registered.certificate_expiry.clone())?,
             options,
             cluster,
             ledger: Ledger::new(seed, LedgerMetrics::new(metrics)),
             caches: Caches::default(),
             events: Events::default(),
-            metrics: own,
+            metrics: registered,
             uploads: Uploads::default(),
             reviews: NamespaceLimit::new(MAX_REVIEWS),
             turns: NamespaceLimit::new(1),

@@ -34,7 +34,7 @@ pub(crate) async fn read_by<T>(
 /// Whether a pod came only for a network plugin's own annotation, with nothing in it that Berth would record.
 fn is_plugins_affair(Review { meta, new, .. }: &Review, catalog: &Catalog) -> bool {
     let asks = |key: &String| key.starts_with("berth.dev/") || [cni::MULTUS, cni::MULTUS_DEFAULT].contains(&&**key);
-    let is_unserved = |own: &Interface| own.mac.get().is_none() && !catalog.may_serve(&own.link);
+    let is_unserved = |interface: &Interface| interface.mac.get().is_none() && !catalog.may_serve(&interface.link);
     new.holder.key().kind == POD.holder
         && meta.check_whole().is_ok()
         && (catalog.macs.is_empty() && catalog.ips.is_empty() || !new.flaws.iter().any(|flaw| flaw.hides_values))
@@ -139,7 +139,7 @@ impl Webhook {
     fn undeliverable_networks(&self, workload: &Workload, plan: &Plan) -> BTreeSet<String> {
         let addresses = plan.claims.iter().filter(|claim| claim.value().as_ip().is_some());
         let undeliverable = |slot: &Text| {
-            let interface = workload.interface(slot).filter(|own| own.ip_want == IpWant::EachFamily)?;
+            let interface = workload.interface(slot).filter(|interface| interface.ip_want == IpWant::EachFamily)?;
             let Link::Network(Network { namespace, name }) = interface.link.clone() else { return None };
             let (network, why) =
                 self.caches.undeliverable(&[NetworkPattern { namespace: Some(namespace), name }])?.err()?;

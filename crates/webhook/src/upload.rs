@@ -56,14 +56,15 @@ impl Queue {
                 *tenants.entry((peer, namespace)).or_default() += size;
                 *holdings.entry(namespace).or_default() += held;
             }
-            let is_fair = |own: &Upload| match holdings[&own.namespace] {
+            let is_fair = |upload: &Upload| match holdings[&upload.namespace] {
                 0 => true,
-                held => 2 * (held + own.size) <= BUDGET - (used - held),
+                held => 2 * (held + upload.size) <= BUDGET - (used - held),
             };
-            let waiting = self.uploads.iter().filter(|(_, own)| !own.granted && is_fair(own));
-            let next = waiting
-                .min_by_key(|(id, own)| (peers[&own.peer], tenants[&(&own.peer, &own.namespace)], Reverse(**id)));
-            let next = next.filter(|(_, own)| used + own.size <= BUDGET).map(|(id, _)| *id);
+            let waiting = self.uploads.iter().filter(|(_, upload)| !upload.granted && is_fair(upload));
+            let next = waiting.min_by_key(|(id, upload)| {
+                (peers[&upload.peer], tenants[&(&upload.peer, &upload.namespace)], Reverse(**id))
+            });
+            let next = next.filter(|(_, upload)| used + upload.size <= BUDGET).map(|(id, _)| *id);
             let Some(next) = next.and_then(|id| self.uploads.get_mut(&id)) else { return };
             next.granted = true;
         }
@@ -101,13 +102,14 @@ impl Uploads {
             queue.uploads.insert(queue.count, Upload { peer, namespace, size, granted: false });
             queue.grant();
         });
-        let _ = self.0.subscribe().wait_for(|queue| queue.uploads.get(&share.1).is_some_and(|own| own.granted)).await;
+        let _ =
+            self.0.subscribe().wait_for(|queue| queue.uploads.get(&share.1).is_some_and(|upload| upload.granted)).await;
         share
     }
 
     async fn outstayed(&self) {
         tokio::time::sleep(PATIENCE).await;
-        let _ = self.0.subscribe().wait_for(|queue| queue.uploads.values().any(|own| !own.granted)).await;
+        let _ = self.0.subscribe().wait_for(|queue| queue.uploads.values().any(|upload| !upload.granted)).await;
     }
 
     pub async fn read(&self, peer: IpAddr, body: Body) -> Result<(Vec<u8>, Option<Share<'_>>), Unread> {
@@ -192,7 +194,7 @@ mod tests {
             queue.uploads.insert(id, Upload { peer, namespace, size: 1 << 20, granted: false });
             queue.grant();
         }
-        let granted = |name| queue.uploads.values().filter(|own| own.granted && own.namespace == name).count();
+        let granted = |name| queue.uploads.values().filter(|upload| upload.granted && upload.namespace == name).count();
         assert_eq!(["a", "b", "c"].map(granted), [8, 4, 2]);
     }
 

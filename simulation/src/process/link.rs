@@ -138,8 +138,9 @@ impl World for Evidence<'_> {
             } {
                 let set = key.keeper().map(|(set, _)| set);
                 let keys = [Some(key.clone()), found.iter().find_map(Observed::counts_as), set];
-                let bears = move |own: &&Observed| {
-                    own.kind == kind && keys.iter().flatten().any(|key| own.key() == *key || own.also_bears_on(key))
+                let bears = move |object: &&Observed| {
+                    object.kind == kind
+                        && keys.iter().flatten().any(|key| object.key() == *key || object.also_bears_on(key))
                 };
                 let read = move |state: &mut State| {
                     state.objects.values().map(|object| &object.observed).filter(bears).cloned().collect::<Vec<_>>()

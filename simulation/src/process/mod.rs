@@ -45,13 +45,13 @@ impl Process {
         let (server, frozen_until) = (server.clone(), Mutex::new(Instant::now()));
         let process =
             Arc::new(Self { name, server, reviews, ledger: Mutex::default(), crashed: Notify::new(), frozen_until });
-        let own = process.clone();
+        let this = process.clone();
         tokio::spawn(async move {
             loop {
                 tokio::select! {
                     biased;
-                    () = own.crashed.notified() => sleep(own.server.pause(3000)).await,
-                    never = own.unless_frozen(own.live(reconciles, &mut inbox)) => match never {},
+                    () = this.crashed.notified() => sleep(this.server.pause(3000)).await,
+                    never = this.unless_frozen(this.live(reconciles, &mut inbox)) => match never {},
                 }
             }
         });
@@ -150,10 +150,10 @@ impl Process {
                 return;
             }
             for kind in [Kind::VM, Kind::VMI, Kind::POD, Kind::STATEFUL_SET] {
-                let own = event.view(|object| object).read(|object| {
+                let of_kind = event.view(|object| object).read(|object| {
                     (object.observed.kind == kind).then(|| (object.key(), Some(object.observed.clone())))
                 });
-                own.into_iter().for_each(|event| engine.observe(&kind, event));
+                of_kind.into_iter().for_each(|event| engine.observe(&kind, event));
             }
             if matches!(event, Event::ListEnds(_)) {
                 listed.notify_waiters();

@@ -115,7 +115,7 @@ pub fn decode(json: &str) -> Option<Stored> {
     let Head { metadata } = serde_json::from_str(json).ok()?;
     let stated = serde_json::from_str::<Object<Place>>(json)
         .ok()
-        .and_then(|own| id(&metadata, &own.spec.space, &own.spec.first));
+        .and_then(|object| id(&metadata, &object.spec.space, &object.spec.first));
     Some(foreign(stated.or_else(|| BlockId::named(&metadata.name))?, &metadata))
 }
 

@@ -39,13 +39,15 @@ impl Node {
 
     /// The internal ones first.
     pub fn addresses(&self) -> Vec<IpAddr> {
-        let of = |kind| self.status.addresses.iter().filter(move |own| own.r#type == kind);
-        of("InternalIP").chain(of("ExternalIP")).filter_map(|own| own.address.parse().ok()).collect()
+        let of = |kind| self.status.addresses.iter().filter(move |host| host.r#type == kind);
+        of("InternalIP").chain(of("ExternalIP")).filter_map(|host| host.address.parse().ok()).collect()
     }
 
     /// `None` if the node does not have the condition, or it is Unknown.
     pub fn condition(&self, name: &str) -> Option<bool> {
-        [true, false].into_iter().find(|status| self.status.conditions.iter().any(|own| own.is(name, *status)))
+        [true, false]
+            .into_iter()
+            .find(|status| self.status.conditions.iter().any(|condition| condition.is(name, *status)))
     }
 
     /// The node's zone, if it is Ready and takes new pods.

@@ -7,8 +7,9 @@ use crate::meta::{Condition, Meta, names, seconds};
 
 /// The latest time at which one of these conditions took on its status.
 pub(super) fn changed(conditions: &[Condition], wanted: &[(&str, bool)]) -> Option<u64> {
-    let matching = conditions.iter().filter(|own| wanted.iter().any(|(name, status)| own.is(name, *status)));
-    matching.filter_map(|own| own.last_transition_time.as_ref()).map(seconds).max()
+    let matching =
+        conditions.iter().filter(|condition| wanted.iter().any(|(name, status)| condition.is(name, *status)));
+    matching.filter_map(|condition| condition.last_transition_time.as_ref()).map(seconds).max()
 }
 
 /// `None` for an object that is being deleted, or whose domain no pool counts.

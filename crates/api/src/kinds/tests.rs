@@ -35,13 +35,13 @@ fn map() -> impl Strategy<Value = Value> {
 proptest! {
     #[test]
     fn a_vms_patch_changes_only_the_intended_fields(
-        slots in proptest::collection::btree_set("[~/a-c\"]{1,3}", 1..4), own in map(), template in map(), selector in map(), unknown in map(),
+        slots in proptest::collection::btree_set("[~/a-c\"]{1,3}", 1..4), annotations in map(), template in map(), selector in map(), unknown in map(),
     ) {
         let interfaces = Value::from_iter(slots.iter().map(|slot| json!({"name": slot, "future": unknown})));
         let networks = Value::from_iter(slots.iter().map(|slot| json!({"name": slot, "multus": {"networkName": "blue"}})));
         let spec = json!({"domain": {"devices": {"interfaces": interfaces}}, "networks": networks, "nodeSelector": selector});
         let template = json!({"metadata": {"annotations": template}, "spec": spec});
-        let vm = json!({"metadata": {"name": "web", "annotations": own}, "spec": {"template": template, "future": unknown}});
+        let vm = json!({"metadata": {"name": "web", "annotations": annotations}, "spec": {"template": template, "future": unknown}});
 
         let (assignment, mut expected, mut record) = (assignment(slots.len()), vm.clone(), json!({}));
         let template = &mut expected["spec"]["template"];
@@ -57,10 +57,10 @@ proptest! {
     }
 
     #[test]
-    fn a_pods_patch_changes_only_the_intended_fields(count in 1..4usize, mut own in map(), selector in map(), unknown in map()) {
+    fn a_pods_patch_changes_only_the_intended_fields(count in 1..4usize, mut annotations in map(), selector in map(), unknown in map()) {
         let mut elements = vec![json!({"name": "blue", "future": unknown}); count];
-        own[cni::MULTUS] = json!(elements).to_string().into();
-        let pod = json!({"metadata": {"generateName": "web-", "annotations": own}, "spec": {"nodeSelector": selector}});
+        annotations[cni::MULTUS] = json!(elements).to_string().into();
+        let pod = json!({"metadata": {"generateName": "web-", "annotations": annotations}, "spec": {"nodeSelector": selector}});
 
         let (assignment, mut expected) = (assignment(count), pod.clone());
         for (element, given) in elements.iter_mut().zip(&assignment.interfaces) {
@@ -97,22 +97,22 @@ fn a_workload_that_says_where_it_runs_is_not_open_to_placement() {
 fn read_values(adapter: &Adapter, object: &Value) -> Vec<String> {
     let workload = adapter.review(&object.to_string(), None, "ns").unwrap().new;
     assert_eq!(workload.flaws, []);
-    let show = |own: &Interface| {
-        let network = if let Link::Network(network) = &own.link { network.to_string() } else { "primary".into() };
-        let values = own
+    let show = |interface: &Interface| {
+        let network = if let Link::Network(network) = &interface.link { network.to_string() } else { "primary".into() };
+        let values = interface
             .mac
             .get()
             .map(|mac| mac.value.to_string())
             .into_iter()
-            .chain(own.ips.iter().map(|ip| ip.value.ip.to_string()));
+            .chain(interface.ips.iter().map(|ip| ip.value.ip.to_string()));
         let wants = [
-            (matches!(own.mac_want, MacWant::IfAsked | MacWant::Always), "+mac"),
-            (own.ip_want != IpWant::Never, "+ip"),
+            (matches!(interface.mac_want, MacWant::IfAsked | MacWant::Always), "+mac"),
+            (interface.ip_want != IpWant::Never, "+ip"),
         ];
         let words: Vec<_> =
             values.chain(wants.into_iter().filter(|(wants, _)| *wants).map(|(_, word)| word.into())).collect();
         (!words.is_empty())
-            .then(|| format!("{} {network} {}", own.slot, words.join(" ")).replace(MAC, "MAC").replace(IP, "IP"))
+            .then(|| format!("{} {network} {}", interface.slot, words.join(" ")).replace(MAC, "MAC").replace(IP, "IP"))
     };
     workload.interfaces.iter().filter_map(show).collect()
 }
@@ -201,7 +201,8 @@ fn kube_ovns_subnet_holds_for_an_attachment_and_its_mark_excuses_no_value() {
     let pod = json!({"metadata": {"name": "web", "annotations": annotations}}).to_string();
     for old in [None, Some(&*pod)] {
         let interfaces = POD.review(&pod, old, "ns").unwrap().new.interfaces;
-        let read = interfaces.iter().map(|own| (own.subnet.as_str(), own.ips.len(), own.assigned));
+        let read =
+            interfaces.iter().map(|interface| (interface.subnet.as_str(), interface.ips.len(), interface.assigned));
         assert_eq!(Vec::from_iter(read), [("lab", 0, false), ("lab", 1, true)]);
     }
 }

@@ -138,7 +138,7 @@ impl Meta {
     }
 
     pub fn has_finalizer(&self, finalizer: &str) -> bool {
-        self.finalizers.iter().flatten().any(|own| own == finalizer)
+        self.finalizers.iter().flatten().any(|name| name == finalizer)
     }
 
     /// Says which list or map was too long to be read or kept whole.
@@ -148,8 +148,11 @@ impl Meta {
         check_whole(self.owner_references.as_ref().map_or(0, Vec::len), "owners")?;
         check_whole(self.finalizers.as_ref().map_or(0, Vec::len), "finalizers")?;
         let labels = self.labels.iter().flatten().flat_map(|(key, value)| [key.len(), value.len()]);
-        let owners =
-            self.owner_references.iter().flatten().flat_map(|own| [&own.api_version, &own.kind, &own.name, &own.uid]);
+        let owners = self
+            .owner_references
+            .iter()
+            .flatten()
+            .flat_map(|owner| [&owner.api_version, &owner.kind, &owner.name, &owner.uid]);
         let sizes =
             labels.chain(owners.map(|text| text.len())).chain(self.finalizers.iter().flatten().map(String::len));
         if sizes.sum::<usize>() > MAX_KEPT {

@@ -59,7 +59,7 @@ impl Cluster {
         if seen.finalizers.iter().flatten().count() > MAX_KEYS {
             return Err(ApiError::Unreadable(format!("the object has more than {MAX_KEYS} finalizers")));
         }
-        let others = seen.finalizers.iter().flatten().map(String::as_str).filter(|own| *own != name);
+        let others = seen.finalizers.iter().flatten().map(String::as_str).filter(|other| *other != name);
         let finalizers: Vec<_> = others.chain(wanted.then_some(name)).collect();
         self.edit(resource, seen, json!({"metadata": {"finalizers": finalizers}})).await
     }

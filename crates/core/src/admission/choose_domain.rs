@@ -86,7 +86,7 @@ impl<'a> Planner<'a> {
             let (mut candidates, strategy) = (candidates.collect::<Result<Vec<_>, _>>()?, pool.gives.strategy);
             let chosen = match candidates.iter().find(|one| self.has_seat(pool, one, supplied)) {
                 Some(earlier) => {
-                    self.check_ready(pool, |own| own.has_domain(&earlier.name))?;
+                    self.check_ready(pool, |coverage| coverage.has_domain(&earlier.name))?;
                     Some((earlier, "was kept for it"))
                 }
                 None if candidates.is_empty() => continue,
@@ -139,7 +139,9 @@ impl<'a> Planner<'a> {
         let barred = match (&placement.leaves, capacity) {
             (Some(failed), _) if *failed == name => Some(Barred::Failed),
             _ if cordoned => Some(Barred::Cordoned),
-            _ if self.check_ready(pool, |own| own.has_domain(&name) && !own.paused).is_err() => Some(Barred::Uncounted),
+            _ if self.check_ready(pool, |coverage| coverage.has_domain(&name) && !coverage.paused).is_err() => {
+                Some(Barred::Uncounted)
+            }
             (_, Some(capacity)) if taken >= capacity.into() => Some(Barred::Full(taken, capacity)),
             _ if !self.supplied_fit(supplied, &name) => Some(Barred::LacksRequested),
             _ if free.is_some_and(|free| free <= placement.ahead.into()) => Some(Barred::NoFreeAddress),
@@ -183,7 +185,7 @@ impl<'a> Planner<'a> {
                 self.new
                     .interfaces
                     .iter()
-                    .any(|own| self.ip_pools(own, family).iter().any(|other| other.key == pool.key))
+                    .any(|interface| self.ip_pools(interface, family).iter().any(|other| other.key == pool.key))
             };
             let unspecified = self.new.interfaces.is_empty()
                 && self.serves_namespace(pool)
@@ -195,8 +197,9 @@ impl<'a> Planner<'a> {
             }
         }
         let in_family = |wanted: Family| {
-            let own = spaces.iter().filter(|(space, _)| matches!(space, Space::Ip { family, .. } if *family == wanted));
-            own.map(|(space, values)| self.index.count_free(space, values)).reduce(u128::saturating_add)
+            let of_family =
+                spaces.iter().filter(|(space, _)| matches!(space, Space::Ip { family, .. } if *family == wanted));
+            of_family.map(|(space, values)| self.index.count_free(space, values)).reduce(u128::saturating_add)
         };
         let owed: u64 =
             self.catalog.domains.iter().map(|pool| self.index.seats(&pool.space(zone), Seats::Unaddressed)).sum();

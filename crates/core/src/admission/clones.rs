@@ -21,10 +21,10 @@ impl Planner<'_> {
 
     /// Whether a neighbour of the same kind has one of the addresses on the same interface, with another MAC.
     fn has_source(&self, interface: &Interface, mac: &Value) -> bool {
-        let own = self.new.holder.key();
+        let holder = self.new.holder.key();
         let is_source = |entry: &Entry| {
             let key = entry.holder.key();
-            (&key.namespace, &key.kind, &entry.slot) == (&own.namespace, &own.kind, &interface.slot)
+            (&key.namespace, &key.kind, &entry.slot) == (&holder.namespace, &holder.kind, &interface.slot)
                 && !self.index.entries_for(mac).any(|other| other.holder.is(&entry.holder))
         };
         let mut values = interface.ips.iter().filter_map(|ip| self.value_of(interface, ip.value.ip));

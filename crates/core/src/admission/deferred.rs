@@ -18,7 +18,7 @@ impl Planner<'_> {
                 self.before_on_link(interface).filter(|before| before.ip_want != IpWant::Never || before.is_stated());
             let elsewhere = |ip| self.had(ip).any(|other| other.slot != interface.slot && other.link == interface.link);
             let waits = |ip: &IpAddr| before.map_or_else(|| elsewhere(*ip), |before| !has(&before.ips, *ip));
-            for ip in given.ips.iter().map(|own| own.value.ip).filter(waits) {
+            for ip in given.ips.iter().map(|address| address.value.ip).filter(waits) {
                 let place = place(interface);
                 deferred.push(format!("{place}: {ip} takes effect at the next start; restart the VM"));
             }

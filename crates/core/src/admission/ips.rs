@@ -28,7 +28,7 @@ pub(super) struct Supplied {
 }
 
 pub(super) fn has(list: &[Spelled<Address>], ip: IpAddr) -> bool {
-    list.iter().any(|own| own.value.ip == ip)
+    list.iter().any(|address| address.value.ip == ip)
 }
 
 impl<'a> Planner<'a> {
@@ -50,7 +50,7 @@ impl<'a> Planner<'a> {
     }
 
     fn requested<'b>(&self, interface: &'b Interface) -> Vec<&'b Spelled<Address>> {
-        let served = |own: &&Spelled<Address>| self.value_of(interface, own.value.ip).is_some();
+        let served = |address: &&Spelled<Address>| self.value_of(interface, address.value.ip).is_some();
         match &interface.requested[..] {
             [] => interface.suggested.iter().filter(served).collect(),
             requested => requested.iter().collect(),
@@ -94,9 +94,11 @@ impl<'a> Planner<'a> {
     /// What the interface is to have before any pick.
     fn addresses_of(&self, interface: &Interface, before: Option<&Interface>) -> Vec<(Spelled<Address>, Way)> {
         if interface.is_stated() {
-            return interface.ips.iter().map(|own| (own.clone(), Way::Kept)).collect();
+            return interface.ips.iter().map(|address| (address.clone(), Way::Kept)).collect();
         }
-        let values = |own: &Interface| self.requested(own).iter().map(|own| own.value.ip).collect::<Vec<_>>();
+        let values = |interface: &Interface| {
+            self.requested(interface).iter().map(|address| address.value.ip).collect::<Vec<_>>()
+        };
         let asks = before.is_none_or(|before| values(before) != values(interface));
         let requested = if asks { self.requested(interface) } else { Vec::new() };
         // Berth's record of an address does not follow its interface to another network.
@@ -104,7 +106,7 @@ impl<'a> Planner<'a> {
             self.new.ips_are_record && before.is_none() && self.before(interface).is_some_and(|old| has(&old.ips, ip))
         };
         let is_clone = self.is_cloned(interface);
-        let typed = interface.ips.iter().filter(|own| !left_behind(own.value.ip));
+        let typed = interface.ips.iter().filter(|address| !left_behind(address.value.ip));
         let wanted_elsewhere = |ip| {
             self.has
                 .get(&ip)
@@ -117,20 +119,22 @@ impl<'a> Planner<'a> {
         // A request that the record has fulfilled came along with the record.
         let copied = |ip| is_clone && (self.new.lineage == Lineage::Clone || has(&interface.ips, ip));
         let way = |ip| if copied(ip) && has(&interface.requested, ip) { Way::Cloned } else { Way::Requested };
-        let mut all: Vec<_> = requested.into_iter().map(|own| (own.clone(), way(own.value.ip))).collect();
+        let mut all: Vec<_> = requested.into_iter().map(|address| (address.clone(), way(address.value.ip))).collect();
         for (list, way) in [
             (typed.collect::<Vec<_>>(), if is_clone { Way::Cloned } else { Way::Kept }),
             (restored.collect(), Way::Kept),
         ] {
-            let settled: Vec<_> = all.iter().map(|(own, _)| own.value.family()).collect();
+            let settled: Vec<_> = all.iter().map(|(address, _)| address.value.family()).collect();
             all.extend(
-                list.into_iter().filter(|own| !settled.contains(&own.value.family())).map(|own| (own.clone(), way)),
+                list.into_iter()
+                    .filter(|address| !settled.contains(&address.value.family()))
+                    .map(|address| (address.clone(), way)),
             );
         }
         // The old order, where nothing is new, so that an update that changes nothing stores the same bytes.
         let position = |ip| before.and_then(|before| before.ips.iter().position(|old| old.value.ip == ip));
-        if all.iter().all(|(own, _)| position(own.value.ip).is_some()) && all.len() != interface.ips.len() {
-            all.sort_by_key(|(own, _)| position(own.value.ip));
+        if all.iter().all(|(address, _)| position(address.value.ip).is_some()) && all.len() != interface.ips.len() {
+            all.sort_by_key(|(address, _)| position(address.value.ip));
         }
         all
     }
@@ -139,7 +143,7 @@ impl<'a> Planner<'a> {
         let pairs = self.new.interfaces.iter().zip(&self.plan.assignment.interfaces);
         let mut seen = std::collections::BTreeMap::new();
         for (interface, ip) in
-            pairs.flat_map(|(interface, given)| given.ips.iter().map(move |own| (interface, own.value.ip)))
+            pairs.flat_map(|(interface, given)| given.ips.iter().map(move |address| (interface, address.value.ip)))
         {
             let unchanged =
                 |interface: &Interface| self.before_on_link(interface).is_some_and(|before| has(&before.ips, ip));
@@ -179,7 +183,7 @@ impl<'a> Planner<'a> {
             let interface = &self.new.interfaces[one.at];
             match self.supply_ip(&one) {
                 Err(refusal) if one.way == Way::Cloned && !refusal.cause.is_transient() => {
-                    self.given(one.at).ips.retain(|own| *own != one.address);
+                    self.given(one.at).ips.retain(|address| *address != one.address);
                     let (place, ip) = (place(interface), one.address.value.ip);
                     self.warn(format!(
                         "{place}: {ip} was copied from another object and is not available, so it is replaced"
@@ -221,7 +225,7 @@ impl<'a> Planner<'a> {
             let full = Spelled::canonical(pool.gives.address(ip));
             if self.new.ips_are_record {
                 let given = &mut self.given(supplied.at).ips;
-                given.iter_mut().filter(|own| own.value.ip == ip).for_each(|own| *own = full.clone());
+                given.iter_mut().filter(|address| address.value.ip == ip).for_each(|address| *address = full.clone());
             } else if pool.gives.delivery == Delivery::Multus && interface.ip_want == IpWant::EachFamily {
                 self.warn(format!(
                     "{}: the static CNI plugin needs a prefix length; write {}",
@@ -246,7 +250,7 @@ impl<'a> Planner<'a> {
         let asks = self.newly_names(PoolKind::Ip) || self.new.placement.leaves.is_some();
         // Only an interface that could have had an address of a family, and had none, stays without.
         let was_bare = |family| {
-            let lacks = |before: &Interface| before.ips.iter().all(|own| own.value.family() != family);
+            let lacks = |before: &Interface| before.ips.iter().all(|address| address.value.family() != family);
             self.before_on_link(interface).is_some_and(|before| before.ip_want != IpWant::Never && lacks(before))
         };
         let families: &[Family] = match interface.ip_want {
@@ -258,7 +262,7 @@ impl<'a> Planner<'a> {
             IpWant::EachFamily => &Family::BOTH,
         };
         let given = &self.plan.assignment.interfaces[at].ips;
-        let missing = |family: &Family| given.iter().all(|own| own.value.family() != *family);
+        let missing = |family: &Family| given.iter().all(|address| address.value.family() != *family);
         families.iter().copied().filter(|family| missing(family) && (asks || !was_bare(*family))).collect()
     }
 

@@ -7,7 +7,7 @@ use crate::{
 };
 
 pub(super) fn has(interface: &Interface, mac: Mac) -> bool {
-    interface.mac.get().is_some_and(|own| own.value == mac)
+    interface.mac.get().is_some_and(|typed| typed.value == mac)
 }
 
 fn takes_mac(interface: &Interface) -> bool {

@@ -74,11 +74,25 @@ pub fn plan(request: Request<'_>, catalog: &Catalog, index: &Index, cursors: &mu
     let Request { new, old, .. } = request;
     let key = new.holder.key();
     let mine = |(_, entry): &(&Space, &Entry)| entry.holder.is(&new.holder) || entry.nonce == request.nonce;
-    let own: Vec<_> = index.entries_of(&key).filter(mine).collect();
-    let owned = own.iter().map(|(space, entry)| space.value(entry.number)).collect();
+    let existing: Vec<_> = index.entries_of(&key).filter(mine).collect();
+    let existing_values = existing.iter().map(|(space, entry)| space.value(entry.number)).collect();
     let (had, has) = (old.map(by_address).unwrap_or_default(), by_address(new));
     let (claimed, held, plan) = Default::default();
-    let mut planner = Planner { request, new, old, catalog, index, cursors, own, owned, had, has, claimed, held, plan };
+    let mut planner = Planner {
+        request,
+        new,
+        old,
+        catalog,
+        index,
+        cursors,
+        existing,
+        existing_values,
+        had,
+        has,
+        claimed,
+        held,
+        plan,
+    };
     planner.check_form()?;
     planner.check_choices()?;
     planner.plan.assignment.interfaces = vec![Given::default(); new.interfaces.len()];
@@ -105,7 +119,7 @@ fn by_address(workload: &Workload) -> ByAddress<'_> {
             .ips
             .iter()
             .chain(&interface.requested)
-            .for_each(|own| all.entry(own.value.ip).or_default().push(interface));
+            .for_each(|address| all.entry(address.value.ip).or_default().push(interface));
     }
     all
 }
@@ -128,9 +142,9 @@ struct Planner<'a> {
     index: &'a Index,
     cursors: &'a mut Cursors,
     /// The entries that this holder, or this admission, has already.
-    own: Vec<(&'a Space, &'a Entry)>,
+    existing: Vec<(&'a Space, &'a Entry)>,
     /// The values of those entries.
-    owned: BTreeSet<Value>,
+    existing_values: BTreeSet<Value>,
     /// The old object's addresses, and the new one's.
     had: ByAddress<'a>,
     has: ByAddress<'a>,
@@ -161,7 +175,7 @@ impl<'a> Planner<'a> {
         }
         // A request for an interface that this update removes is a flaw whose text is that interface's name.
         let before: BTreeSet<_> =
-            self.old.iter().flat_map(|old| &old.flaws).map(|own| (&own.text, &own.message)).collect();
+            self.old.iter().flat_map(|old| &old.flaws).map(|flaw| (&flaw.text, &flaw.message)).collect();
         let texts: BTreeSet<_> = before.iter().map(|(text, _)| *text).collect();
         let inherited = |flaw: &Malformed| match self.old {
             // Text that hides values in one place may be a way to state them in another.
@@ -182,10 +196,14 @@ impl<'a> Planner<'a> {
         self.check_count(self.new.count_values())?;
         let mut uses = BTreeMap::<_, [usize; 2]>::new();
         for (side, workload) in [Some(self.new), self.old].into_iter().flatten().enumerate() {
-            workload.interfaces.iter().for_each(|own| uses.entry((&own.slot, &own.stated_in)).or_default()[side] += 1);
+            workload
+                .interfaces
+                .iter()
+                .for_each(|interface| uses.entry((&interface.slot, &interface.stated_in)).or_default()[side] += 1);
         }
-        let doubled =
-            |own: &&Interface| uses.get(&(&own.slot, &own.stated_in)).is_some_and(|[new, old]| new > old.max(&1));
+        let doubled = |interface: &&Interface| {
+            uses.get(&(&interface.slot, &interface.stated_in)).is_some_and(|[new, old]| new > old.max(&1))
+        };
         match interfaces.iter().find(doubled) {
             Some(interface) => malformed(format!("{}: two interfaces have this name", place(interface))),
             None => Ok(()),
@@ -278,12 +296,12 @@ impl<'a> Planner<'a> {
             number: value.number,
             state: State::Pending(origin),
             holder: self.new.holder.clone(),
-            slot: interface.map(|own| own.slot.clone()).unwrap_or_default(),
+            slot: interface.map(|interface| interface.slot.clone()).unwrap_or_default(),
             time: self.request.time,
             nonce: self.request.nonce,
             // A seat's space names its pool already.
             pool: pool.filter(|_| !is_seat).map(|key| key.name.clone()).unwrap_or_default(),
-            group: interface.map_or(&*self.new.placement.group, |own| subnet_of(value, own)).into(),
+            group: interface.map_or(&*self.new.placement.group, |interface| subnet_of(value, interface)).into(),
             note: if is_seat { self.new.placement.note } else { Note::None },
         };
         self.claimed.insert(value.clone());

@@ -97,8 +97,9 @@ fn is_productive(new: &Workload, space: &Space, pending: usize, index: &Index) -
 
 /// One object with many interfaces could empty a pool as well as many objects can.
 fn check_alone(claims: &[&Claim], catalog: &Catalog, index: &Index) -> Result<(), Refusal> {
-    let is_greedy =
-        |own: &Supply<'_>| !own.has_quota && own.taken > MIN_OF_OBJECT && own.left(index, own.taken) < own.taken;
+    let is_greedy = |supply: &Supply<'_>| {
+        !supply.has_quota && supply.taken > MIN_OF_OBJECT && supply.left(index, supply.taken) < supply.taken
+    };
     let Some(Supply { pool, taken, .. }) = supplies(claims, catalog).find(is_greedy) else { return Ok(()) };
     let message = format!(
         "its {taken} values are more than half of those that {pool} has free; widen the pool, or allow that many in its \
@@ -140,7 +141,7 @@ pub fn check_pending(
     };
     let tenant = || format!("namespace {}", quote(namespace));
     let more: BTreeSet<_> =
-        claims.iter().map(|own| BlockId::of(&own.value())).filter(|id| !blocks.contains(id)).collect();
+        claims.iter().map(|claim| BlockId::of(&claim.value())).filter(|id| !blocks.contains(id)).collect();
     if pending + claims.len() > MAX_PENDING || !more.is_empty() && blocks.len() + more.len() > MAX_PENDING_BLOCKS {
         return backlog(tenant(), format!("{pending} values in {} Blocks", blocks.len()), ages(&|_, _| true));
     }
@@ -155,7 +156,7 @@ pub fn check_pending(
             let earned = || {
                 index
                     .newly_bound(namespace, supply.space, RECENT, now)
-                    .filter(|own| supply.has(supply.space, own))
+                    .filter(|entry| supply.has(supply.space, entry))
                     .count()
             };
             if exceeds(all.len(), left) && exceeds(all.len(), left + earned()) {
@@ -163,11 +164,12 @@ pub fn check_pending(
             }
         }
         if exceeds(pending, of_controller) && !new.placement.group.is_empty() {
-            let own = ages(&|space, entry| supply.has(space, entry) && is_sibling(new, space, entry));
-            let is_prompt = || own.iter().all(|since| now < *since + OVERDUE);
-            if exceeds(own.len(), of_controller) && !(is_prompt() && is_productive(new, supply.space, own.len(), index))
+            let siblings = ages(&|space, entry| supply.has(space, entry) && is_sibling(new, space, entry));
+            let is_prompt = || siblings.iter().all(|since| now < *since + OVERDUE);
+            if exceeds(siblings.len(), of_controller)
+                && !(is_prompt() && is_productive(new, supply.space, siblings.len(), index))
             {
-                return backlog(format!("the controller {}", quote(&new.placement.group)), what(&own), own);
+                return backlog(format!("the controller {}", quote(&new.placement.group)), what(&siblings), siblings);
             }
         }
     }

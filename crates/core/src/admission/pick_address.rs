@@ -14,7 +14,9 @@ impl<'a> Planner<'a> {
         pools: &[Source<'a>],
     ) -> Result<Option<(Value, Source<'a>)>, Refusal> {
         if let Some((value, pool)) = self.earlier(interface, pools) {
-            self.check_ready(pool, |own| own.has_link(&interface.link) && own.values.contains(value.number))?;
+            self.check_ready(pool, |coverage| {
+                coverage.has_link(&interface.link) && coverage.values.contains(value.number)
+            })?;
             self.claim(&value, Some(interface), Some(&pool.key), Terms::Own);
             return Ok(Some((value, pool)));
         }
@@ -23,8 +25,10 @@ impl<'a> Planner<'a> {
             check_unpaused(pool)?;
             let Addresses { space, pickable, .. } = &pool.gives;
             // An edited pool gives what it did before the edit, and so do those after it.
-            let covered = self.coverage(pool)?.map(|own| pickable.and(&own.values));
-            if let Err(refusal) = self.check_ready(pool, |own| own.has_link(&interface.link) && !own.paused) {
+            let covered = self.coverage(pool)?.map(|coverage| pickable.and(&coverage.values));
+            if let Err(refusal) =
+                self.check_ready(pool, |coverage| coverage.has_link(&interface.link) && !coverage.paused)
+            {
                 first_refusal = Some(refusal);
                 continue;
             }
@@ -81,8 +85,9 @@ impl<'a> Planner<'a> {
             };
             pool.filter(|_| !self.uses(&value)).map(|pool| (value, *pool))
         };
-        let of_slot =
-            |bound| self.own.iter().filter(move |(_, entry)| entry.slot == interface.slot && entry.is_bound() == bound);
+        let of_slot = |bound| {
+            self.existing.iter().filter(move |(_, entry)| entry.slot == interface.slot && entry.is_bound() == bound)
+        };
         of_slot(true).chain(of_slot(false)).find_map(usable)
     }
 
@@ -98,12 +103,13 @@ impl<'a> Planner<'a> {
 
     fn full(&self, pool: Source<'a>) -> Refusal {
         let Usage { bound, pending, .. } = Usage::of_addresses(pool, self.index);
-        let own = self.plan.claims.iter().filter(|claim| pool.gives.covers(&claim.value())).count();
-        let own = if own == 0 { String::new() } else { format!(", {own} needed by this object's other interfaces") };
+        let planned = self.plan.claims.iter().filter(|claim| pool.gives.covers(&claim.value())).count();
+        let planned =
+            if planned == 0 { String::new() } else { format!(", {planned} needed by this object's other interfaces") };
         let advice = if pending == 0 { "" } else { ", or retry once pending values are rolled back" };
         let remedy = Usage::damage(pool, self.index)
             .map_or("widen spec.ranges".to_owned(), |damage| format!("{damage}; run berth audit"));
-        let message = format!("{} is full ({bound} bound, {pending} pending{own}); {remedy}{advice}", pool.key);
+        let message = format!("{} is full ({bound} bound, {pending} pending{planned}); {remedy}{advice}", pool.key);
         Refusal { pool: Some(pool.key.clone()), ..Refusal::new(Cause::Full, message) }
     }
 }

@@ -21,7 +21,8 @@ impl<'a> Planner<'a> {
 
     /// Checks that the pool is Ready, or has covered this workload and what it `needs` all along.
     pub(super) fn check_ready<T>(&self, pool: &Pool<T>, needs: impl Fn(&Coverage) -> bool) -> Result<(), Refusal> {
-        let covers = |own: &Coverage| own.has_workload(self.new, &self.request.namespace.labels) && needs(own);
+        let covers =
+            |covered: &Coverage| covered.has_workload(self.new, &self.request.namespace.labels) && needs(covered);
         if self.coverage(pool)?.is_none_or(covers) { Ok(()) } else { Err(not_ready(pool)) }
     }
 }

@@ -52,8 +52,8 @@ impl<'a> Planner<'a> {
     fn count_in(&mut self, zone: &Text, pools: &[Source<'a>]) -> Result<(), Refusal> {
         self.warn_of_zoned_addresses(zone);
         let Some(&pool) = pools.iter().find(|pool| pool.counts(zone)) else { return Ok(()) };
-        self.check_ready(pool, |own| own.has_domain(zone))?;
-        let seated = self.own.iter().any(|(space, _)| **space == pool.space(zone));
+        self.check_ready(pool, |coverage| coverage.has_domain(zone))?;
+        let seated = self.existing.iter().any(|(space, _)| **space == pool.space(zone));
         if let Some(capacity) =
             pool.capacity(zone).filter(|capacity| !seated && self.seats_taken(pool, zone) >= u64::from(*capacity))
         {
@@ -65,9 +65,9 @@ impl<'a> Planner<'a> {
     fn warn_of_zoned_addresses(&mut self, zone: &Text) {
         let now = self.new.interfaces.iter().zip(&self.plan.assignment.interfaces);
         let now: BTreeSet<_> =
-            now.flat_map(|(own, given)| given.ips.iter().map(|ip| (ip.value.ip, &own.link))).collect();
+            now.flat_map(|(interface, given)| given.ips.iter().map(|ip| (ip.value.ip, &interface.link))).collect();
         for interface in self.old.into_iter().flat_map(|old| &old.interfaces) {
-            for ip in interface.ips.iter().map(|own| own.value.ip) {
+            for ip in interface.ips.iter().map(|address| address.value.ip) {
                 let kept = now.contains(&(ip, &interface.link));
                 let mut pools = self.catalog.on_link(&interface.link);
                 pools.retain(|pool| pool.gives.covers_ip(ip));
@@ -82,8 +82,9 @@ impl<'a> Planner<'a> {
     /// a zone that the user set may have left it, and a stale count would not show that the zone is full.
     pub(super) fn own_seat(&self, pool: Source<'a>, zone: &Text, chosen: bool) -> Option<&'a Entry> {
         let (space, limit) = (pool.space(zone), pool.capacity(zone).filter(|_| chosen));
-        let own = self.own.iter().filter(|(own, _)| **own == space).map(|(_, entry)| *entry);
-        own.filter(|entry| self.is_kept_for_it(entry) || limit.is_none_or(|limit| entry.number < limit.into()))
+        let existing = self.existing.iter().filter(|(other, _)| **other == space).map(|(_, entry)| *entry);
+        existing
+            .filter(|entry| self.is_kept_for_it(entry) || limit.is_none_or(|limit| entry.number < limit.into()))
             .min_by_key(|entry| entry.number)
     }
 

@@ -53,8 +53,8 @@ impl<'a> Planner<'a> {
         if self.claimed.contains(value) {
             return Ok(());
         }
-        let is_covered = |own: &Coverage| {
-            source_pool.is_none() || own.has_link(&interface.link) && own.values.contains(value.number)
+        let is_covered = |coverage: &Coverage| {
+            source_pool.is_none() || coverage.has_link(&interface.link) && coverage.values.contains(value.number)
         };
         policy_pool.map_or(Ok(()), |pool| self.check_ready(pool, is_covered))?;
         let duplicates = policy_pool.map_or(Duplicates::Deny, |pool| pool.gives.duplicates);
@@ -62,7 +62,7 @@ impl<'a> Planner<'a> {
         if let Some(conflict) = conflict.clone().filter(|_| duplicates == Duplicates::Deny) {
             return Err(conflict);
         }
-        if !self.owned.contains(value) {
+        if !self.existing_values.contains(value) {
             // A workload chooses its labels and networks, so matching no pool gets it round no quota.
             let quota_pool = policy_pool.or_else(|| self.catalog.macs.iter().find(|pool| self.serves_namespace(pool)));
             quota_pool.map_or(Ok(()), |pool| self.check_quota(pool, source_pool.is_none()))?;

@@ -60,7 +60,7 @@ fn an_edited_pool_gives_only_what_every_spec_since_its_last_pass_has_covered() {
         let covered = specs.map(Coverage::of_addresses).into_iter().reduce(|all, next| all.and(&next));
         fixture.catalog.edited.insert(both.key.clone(), covered.unwrap());
         let results = ["one", "two", "three"].map(|name| fixture.create(&vm(name)));
-        assert_eq!(results, expected.map(|own| own.map(String::from)), "{case}");
+        assert_eq!(results, expected.map(|result| result.map(String::from)), "{case}");
     }
 }
 
@@ -209,8 +209,8 @@ fn a_stated_value_is_claimed_once_and_never_restored() {
         ip_want: IpWant::Never,
         ..wired("web", text).interfaces.remove(0)
     };
-    let with = |own: &str, text: &str| {
-        let mut workload = wired("web", own);
+    let with = |declared: &str, text: &str| {
+        let mut workload = wired("web", declared);
         workload.interfaces.push(stated(text));
         workload
     };

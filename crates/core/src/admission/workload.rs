@@ -284,7 +284,9 @@ impl Workload {
 
     /// How many MACs and addresses it has or asks for, each as often as it is stated.
     pub fn count_values(&self) -> usize {
-        let count = |own: &Interface| usize::from(own.mac.get().is_some()) + own.ips.len().max(own.requested.len());
+        let count = |interface: &Interface| {
+            usize::from(interface.mac.get().is_some()) + interface.ips.len().max(interface.requested.len())
+        };
         self.interfaces.iter().map(count).sum()
     }
 

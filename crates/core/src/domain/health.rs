@@ -45,7 +45,7 @@ pub struct Health {
 /// Whether a cluster's namespace may have one more item in a list, whose items are of these clusters.
 fn has_share<'a>(cluster: &str, clusters: impl ExactSizeIterator<Item = &'a Text>) -> bool {
     let free = MAX_ITEMS.saturating_sub(clusters.len());
-    is_within_share(clusters.filter(|own| is_neighbour(own, cluster)).count(), free)
+    is_within_share(clusters.filter(|other| is_neighbour(other, cluster)).count(), free)
 }
 
 /// Whether two clusters are in one namespace. All VMs count as one cluster, which has no name.
@@ -54,13 +54,13 @@ fn is_neighbour(one: &str, other: &str) -> bool {
 }
 
 impl Health {
-    /// Whether a namespace that has `own` of the counted attempts may have another.
-    pub fn may_count(&self, own: usize) -> bool {
-        is_within_share(own, MAX_ITEMS.saturating_sub(self.counted.len()))
+    /// Whether a namespace that has `counted` of the counted attempts may have another.
+    pub fn may_count(&self, counted: usize) -> bool {
+        is_within_share(counted, MAX_ITEMS.saturating_sub(self.counted.len()))
     }
 
     fn find(&self, cluster: &str, domain: &str) -> Option<usize> {
-        self.cooling.iter().position(|own| own.cluster == cluster && own.domain == domain)
+        self.cooling.iter().position(|cooling| cooling.cluster == cluster && cooling.domain == domain)
     }
 
     /// `None` unless the domain is cooling. The lowest rank failed longest ago.
@@ -87,8 +87,9 @@ impl Health {
             before.failures.saturating_add((began > before.last_failure || now >= before.until).into())
         });
         let until = now + (cool_down.as_secs() << failures.saturating_sub(1).min(MAX_DOUBLINGS));
-        if !has_share(cluster, self.cooling.iter().map(|own| &own.cluster)) {
-            self.cooling.remove(self.cooling.iter().position(|own| is_neighbour(&own.cluster, cluster)).unwrap_or(0));
+        if !has_share(cluster, self.cooling.iter().map(|cooling| &cooling.cluster)) {
+            self.cooling
+                .remove(self.cooling.iter().position(|cooling| is_neighbour(&cooling.cluster, cluster)).unwrap_or(0));
         }
         let (cluster, domain, reason) = (cluster.clone(), domain.clone(), reason.to_owned());
         self.cooling.push(Cooling { cluster, domain, failures, last_failure: now, until, reason });
@@ -104,8 +105,8 @@ impl Health {
 
     /// How many other replacements in a cluster are so recent that their successors may be yet to come.
     pub fn under_way(&self, cluster: &str, attempt: &str, now: u64) -> u64 {
-        let others = self.replacements.iter().filter(|own| own.cluster == cluster && own.attempt != attempt);
-        others.filter(|own| now < own.time + SUCCESSION).count() as u64
+        let others = self.replacements.iter().filter(|paid| paid.cluster == cluster && paid.attempt != attempt);
+        others.filter(|paid| now < paid.time + SUCCESSION).count() as u64
     }
 
     pub fn expire(&mut self, now: u64) {
@@ -115,11 +116,12 @@ impl Health {
 
     /// Pays for replacing an attempt from its cluster's budget, once however often it is tried. False if none is left.
     pub fn spend(&mut self, cluster: &Text, attempt: &Text, limit: u32, now: u64) -> bool {
-        if self.replacements.iter().any(|own| own.attempt == *attempt) {
+        if self.replacements.iter().any(|paid| paid.attempt == *attempt) {
             return true;
         }
-        let spent = self.replacements.iter().filter(|own| own.cluster == *cluster).count();
-        let affordable = spent < limit as usize && has_share(cluster, self.replacements.iter().map(|own| &own.cluster));
+        let spent = self.replacements.iter().filter(|paid| paid.cluster == *cluster).count();
+        let affordable =
+            spent < limit as usize && has_share(cluster, self.replacements.iter().map(|paid| &paid.cluster));
         if affordable {
             self.replacements.push(Replacement { cluster: cluster.clone(), attempt: attempt.clone(), time: now });
         }

@@ -32,17 +32,20 @@ impl Workload {
     pub fn inherit(&mut self, vm: &Self, catalog: &Catalog) {
         let before = self.interfaces.clone();
         for interface in self.interfaces.iter_mut().filter(|interface| is_bare(interface)) {
-            let Some(same) = vm.interface(&interface.slot).filter(|own| own.link == interface.link) else { continue };
+            let Some(same) = vm.interface(&interface.slot).filter(|other| other.link == interface.link) else {
+                continue;
+            };
             let in_use = |ip| {
                 let value = catalog.locate(&same.link, ip, &vm.choices.ip);
-                let has =
-                    |other: &&Interface| other.slot != same.slot && other.ips.iter().any(|own| own.value.ip == ip);
+                let has = |other: &&Interface| {
+                    other.slot != same.slot && other.ips.iter().any(|address| address.value.ip == ip)
+                };
                 before.iter().filter(has).any(|other| {
                     other.link == same.link
                         || value.is_some() && catalog.locate(&other.link, ip, &vm.choices.ip) == value
                 })
             };
-            interface.ips = same.ips.iter().filter(|own| !in_use(own.value.ip)).cloned().collect();
+            interface.ips = same.ips.iter().filter(|address| !in_use(address.value.ip)).cloned().collect();
         }
     }
 }

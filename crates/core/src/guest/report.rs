@@ -25,7 +25,7 @@ impl Reported {
             IpAddr::V4(ip) => ip.is_link_local() || ip.is_broadcast(),
             IpAddr::V6(ip) => ip.is_unicast_link_local(),
         };
-        let unassigned = !assigned.contains(&ip) && assigned.iter().any(|own| Family::of(*own) == Family::of(ip));
+        let unassigned = !assigned.contains(&ip) && assigned.iter().any(|given| Family::of(*given) == Family::of(ip));
         let useless = local || ip.is_loopback() || ip.is_unspecified() || ip.is_multicast();
         (!useless).then(|| Self { ip, slot: slot.clone(), link: link.clone(), unassigned })
     }
@@ -91,10 +91,11 @@ impl Record {
     /// out, it is whole families of single interfaces that go, and those are what is kept.
     pub fn next(&self, report: Option<&Report>, shared: impl Fn(IpAddr) -> bool) -> Self {
         let Some(report) = report else { return Self::default() };
-        let mut all: Vec<_> = report.own_addresses(&shared).map(|own| (Some(&own.slot), own.ip)).collect();
+        let mut all: Vec<_> = report.own_addresses(&shared).map(|address| (Some(&address.slot), address.ip)).collect();
         let waiting = all.is_empty();
         let dropped_out = |(slot, ip): &(Option<&Text>, IpAddr)| {
-            let reported = || all.iter().any(|(own, other)| own == slot && Family::of(*other) == Family::of(*ip));
+            let reported =
+                || all.iter().any(|(other_slot, other)| other_slot == slot && Family::of(*other) == Family::of(*ip));
             let moved = all.iter().any(|(_, other)| other == ip);
             !shared(*ip) && !moved && (waiting || slot.is_some_and(|slot| report.quiet.contains(slot)) && !reported())
         };

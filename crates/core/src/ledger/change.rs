@@ -101,10 +101,10 @@ fn claim(id: &BlockId, block: &mut Block, entry: &Entry, terms: Terms) -> Outcom
     if block.holding(number).any(|other| other.nonce == entry.nonce) {
         return Outcome::Unchanged;
     }
-    let own = block.entries.iter().position(|other| other.number == number && other.holder.is(&entry.holder));
+    let existing = block.entries.iter().position(|other| other.number == number && other.holder.is(&entry.holder));
     let allowed = match terms {
         Terms::Free => block.is_pickable(id, number),
-        Terms::Own => own.is_some(),
+        Terms::Own => existing.is_some(),
         Terms::Unheld => {
             !block.hides(id, number) && !block.holding(number).any(|other| other.rivals(&entry.holder, &entry.group))
         }
@@ -113,13 +113,13 @@ fn claim(id: &BlockId, block: &mut Block, entry: &Entry, terms: Terms) -> Outcom
     if !allowed {
         return Outcome::Refused;
     }
-    let Some(own) = own.map(|at| &mut block.entries[at]) else { return add(block, entry.clone()) };
-    let nonce = own.nonce.renewed_by(entry.nonce);
-    if own.is_bound() {
+    let Some(existing) = existing.map(|at| &mut block.entries[at]) else { return add(block, entry.clone()) };
+    let nonce = existing.nonce.renewed_by(entry.nonce);
+    if existing.is_bound() {
         // It stays bound to its object: this admission may fail, and must then have cost that object nothing.
-        (own.nonce, own.time, own.note) = (nonce, entry.time, entry.note);
+        (existing.nonce, existing.time, existing.note) = (nonce, entry.time, entry.note);
     } else {
-        *own = Entry { state: State::Pending(Origin::Renewed), nonce, ..entry.clone() };
+        *existing = Entry { state: State::Pending(Origin::Renewed), nonce, ..entry.clone() };
     }
     Outcome::Changed
 }

@@ -182,7 +182,7 @@ impl Entry {
                 ("pool", text) => pool = unword(text)?,
                 ("group", text) => group = unword(text)?,
                 ("note", text) => {
-                    note = [Note::Unaddressed, Note::Leaving].into_iter().find(|own| own.word() == text)?
+                    note = [Note::Unaddressed, Note::Leaving].into_iter().find(|known| known.word() == text)?
                 }
                 _ => return None,
             }

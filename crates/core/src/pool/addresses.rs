@@ -37,7 +37,7 @@ pub struct NetworkPattern {
 
 impl NetworkPattern {
     pub fn matches(&self, network: &Network) -> bool {
-        self.name == network.name && self.namespace.as_ref().is_none_or(|own| *own == network.namespace)
+        self.name == network.name && self.namespace.as_ref().is_none_or(|namespace| *namespace == network.namespace)
     }
 
     pub(crate) fn overlaps(&self, other: &Self) -> bool {

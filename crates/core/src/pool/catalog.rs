@@ -57,7 +57,8 @@ impl Catalog {
         let elsewhere =
             |other: &&Pool<Addresses>| other.key != pool.key && other.gives.space_name() != pool.gives.space_name();
         for (at, network) in pool.gives.networks.iter().enumerate() {
-            let shares = |other: &&Pool<Addresses>| other.gives.networks.iter().any(|own| own.overlaps(network));
+            let shares =
+                |other: &&Pool<Addresses>| other.gives.networks.iter().any(|pattern| pattern.overlaps(network));
             if let Some(other) = self.ips.iter().filter(elsewhere).find(shares) {
                 let (space, owner) = (other.gives.space_name(), &other.key);
                 let why = format!("{network} is in the space {space:?} of {owner}; a network belongs to one space");
@@ -75,7 +76,7 @@ impl Catalog {
     pub(crate) fn namespaces_of(&self, key: &PoolKey) -> Option<&Selector> {
         let addresses = self.addresses().map(|pool| (&pool.key, &pool.namespaces));
         let mut all = addresses.chain(self.domains.iter().map(|pool| (&pool.key, &pool.namespaces)));
-        all.find(|(own, _)| *own == key).map(|(_, namespaces)| namespaces)
+        all.find(|(other, _)| *other == key).map(|(_, namespaces)| namespaces)
     }
 
     /// The pools whose ranges cover an address.

@@ -65,15 +65,15 @@ impl Coverage {
         let narrower = |(one, other): (&NetworkPattern, &NetworkPattern)| {
             one.overlaps(other).then(|| if one.namespace.is_some() { one.clone() } else { other.clone() })
         };
-        let networks = self.networks.zip(next.networks.as_ref()).map(|(own, next)| {
-            let pairs = own.iter().flat_map(|one| next.iter().map(move |other| (one, other)));
+        let networks = self.networks.zip(next.networks.as_ref()).map(|(before, next)| {
+            let pairs = before.iter().flat_map(|one| next.iter().map(move |other| (one, other)));
             Vec::from_iter(pairs.filter_map(narrower).collect::<std::collections::BTreeSet<_>>())
         });
         Self {
             values: self.values.and(&next.values),
             paused: self.paused || next.paused,
             networks,
-            delivery: self.delivery.filter(|own| next.delivery == Some(*own)),
+            delivery: self.delivery.filter(|before| next.delivery == Some(*before)),
             namespaces: both(self.namespaces, &next.namespaces),
             selector: both(self.selector, &next.selector),
             kinds: common(self.kinds, &next.kinds),

@@ -10,7 +10,7 @@ pub struct Labels(
 
 impl Labels {
     pub fn get(&self, key: &str) -> Option<&str> {
-        self.0.binary_search_by(|(own, _)| own.as_str().cmp(key)).ok().map(|at| self.0[at].1.as_str())
+        self.0.binary_search_by(|(other, _)| other.as_str().cmp(key)).ok().map(|at| self.0[at].1.as_str())
     }
 }
 
@@ -44,7 +44,7 @@ impl Selector {
     pub fn matches(&self, labels: &Labels) -> bool {
         self.0.iter().all(|Requirement { key, operator }| {
             let value = labels.get(key);
-            let among = |values: &[Text]| value.is_some_and(|value| values.iter().any(|own| own == value));
+            let among = |values: &[Text]| value.is_some_and(|value| values.iter().any(|other| other == value));
             match operator {
                 Operator::In(values) => among(values),
                 Operator::NotIn(values) => !among(values),

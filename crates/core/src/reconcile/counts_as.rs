@@ -21,12 +21,12 @@ impl<'a> Reconciliation<'a> {
     pub(super) fn vouches(&self, dependent: &Observed, line: StoredEntry<'_>) -> bool {
         let value = Some(line.value());
         self.lookup.is_proven(dependent)
-            || self.lookup.alike(dependent, line.entry.number).any(|own| self.adoptable(own) == value)
+            || self.lookup.alike(dependent, line.entry.number).any(|held| self.adoptable(held) == value)
     }
 
     /// The VM was edited before its value was confirmed. The pod does not tell which admission that value came from.
     pub(super) fn confirm_for_dependent(&mut self, line: StoredEntry<'_>) {
-        let holder = self.objects().next().map_or(&line.entry.holder, |own| &own.holder).clone();
+        let holder = self.objects().next().map_or(&line.entry.holder, |object| &object.holder).clone();
         self.replace(Reason::Confirm, line, Some(Entry { state: State::Bound, holder, ..line.entry.clone() }));
     }
 
@@ -50,7 +50,7 @@ impl<'a> Reconciliation<'a> {
             uid: None,
             ..dependent.holder.clone()
         };
-        let owner = self.objects().next().map_or(owner, |own| own.holder.clone());
+        let owner = self.objects().next().map_or(owner, |object| object.holder.clone());
         for carried in &dependent.carried {
             let Some(value) = self.adoptable(carried) else { continue };
             // A pod that was admitted as an ordinary one has entries of its own.

@@ -13,8 +13,9 @@ pub struct Locator<'a> {
 impl<'a> Locator<'a> {
     /// A VMI and its launcher pods do not have the annotation in which their VM names its pools.
     pub fn new(catalog: &'a Catalog, namespace: &'a Labels, key: &HolderKey, observations: &[&'a Observed]) -> Self {
-        let first = observations.iter().filter(|own| own.key() == *key).min_by_key(|own| own.kind != key.kind);
-        Self { catalog, namespace, choice: first.map_or(&Choice::Any, |own| &own.ip_choice) }
+        let first =
+            observations.iter().filter(|object| object.key() == *key).min_by_key(|object| object.kind != key.kind);
+        Self { catalog, namespace, choice: first.map_or(&Choice::Any, |object| &object.ip_choice) }
     }
 
     /// `None` for an address on a network that no pool serves.
@@ -33,9 +34,9 @@ impl<'a> Locator<'a> {
             MacOrIp::Mac(mac) => value.as_mac() == Some(*mac),
             MacOrIp::Ip(ip, link) => {
                 self.catalog.may_be(link, *ip, value)
-                    && self
-                        .value(carried)
-                        .map_or_else(same_slot, |own| own == *value || same_slot() && !self.has_left(value, &own))
+                    && self.value(carried).map_or_else(same_slot, |located| {
+                        located == *value || same_slot() && !self.has_left(value, &located)
+                    })
             }
         }
     }

@@ -24,12 +24,13 @@ impl<'a> Lookup<'a> {
         let all = || observations.iter().copied();
         let mut objects: Vec<_> = all().filter(|observed| observed.key() == *key).collect();
         objects.sort_by_key(|observed| observed.kind != key.kind);
-        let each = |(at, own): (usize, &'a Observed)| own.carried.iter().map(move |one| (one.thing.number(), at, one));
+        let each =
+            |(at, object): (usize, &'a Observed)| object.carried.iter().map(move |one| (one.thing.number(), at, one));
         let mut carried: Vec<_> = all().enumerate().flat_map(each).collect();
         carried.sort_by_key(|(number, ..)| *number);
         let mut zones = BTreeMap::<_, Vec<_>>::new();
-        for (own, placed) in all().filter_map(|own| Some((own, own.placed.as_ref()?))) {
-            zones.entry(&placed.zone).or_default().push(own);
+        for (object, placed) in all().filter_map(|object| Some((object, object.placed.as_ref()?))) {
+            zones.entry(&placed.zone).or_default().push(object);
         }
         let mut lookup = Self {
             observations,
@@ -39,7 +40,7 @@ impl<'a> Lookup<'a> {
             places: all().map(std::ptr::from_ref).zip(0..).collect(),
             by_uid: all().map(|object| ((&object.kind, &object.uid), object)).collect(),
             has_opaque_dependent: false,
-            has_guest: all().any(|own| own.runs_under(key)),
+            has_guest: all().any(|object| object.runs_under(key)),
         };
         lookup.has_opaque_dependent = all().any(|dependent| {
             dependent.opaque && dependent.counts_as().as_ref() == Some(key) && lookup.is_proven(dependent)
@@ -52,8 +53,8 @@ impl<'a> Lookup<'a> {
     }
 
     fn numbered(&self, number: u128) -> &[(u128, usize, &'a HeldValue)] {
-        let rest = &self.carried[self.carried.partition_point(|(own, ..)| *own < number)..];
-        &rest[..rest.partition_point(|(own, ..)| *own == number)]
+        let rest = &self.carried[self.carried.partition_point(|(other, ..)| *other < number)..];
+        &rest[..rest.partition_point(|(other, ..)| *other == number)]
     }
 
     /// What an object carries that has this number.

@@ -8,9 +8,9 @@ impl<'a> Reconciliation<'a> {
         let ReconcileInput { key, catalog, namespace, index, nonce, .. } = self.input;
         let (value, lookup) = (line.value(), self.lookup);
         // The objects of one prefix need not name the same pools.
-        let find = |own: &Observed| {
-            let locator = Locator::new(catalog, namespace, &own.key(), &[own]);
-            locator.find_among(own, lookup.alike(own, value.number), &value, &line.entry.slot)
+        let find = |object: &Observed| {
+            let locator = Locator::new(catalog, namespace, &object.key(), &[object]);
+            locator.find_among(object, lookup.alike(object, value.number), &value, &line.entry.slot)
         };
         let mut unfit = self.unfit.get(&value.space).copied().unwrap_or(0);
         let heir = lookup.carriers(&value).skip(unfit).find_map(|observed| {

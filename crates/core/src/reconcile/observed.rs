@@ -149,7 +149,7 @@ impl Observed {
 
     /// Whether this is evidence about a holder other than its own.
     pub fn also_bears_on(&self, key: &HolderKey) -> bool {
-        self.runs_under(key) || [self.nameless_key(), self.counts_as()].iter().flatten().any(|own| own == key)
+        self.runs_under(key) || [self.nameless_key(), self.counts_as()].iter().flatten().any(|other| other == key)
     }
 
     pub fn carries_any(&self) -> bool {

@@ -271,7 +271,7 @@ fn thousands_of_pods_that_claim_to_run_one_vm_are_judged_in_linear_time() {
             name: "web".into(),
             unproven: Some("made-up".into()),
         })),
-        carried: web.carried.iter().map(|own| HeldValue { adoptable: false, ..own.clone() }).collect(),
+        carried: web.carried.iter().map(|held| HeldValue { adoptable: false, ..held.clone() }).collect(),
         ..web.clone()
     };
     let pods = Vec::from_iter((0..5000).map(imitator));

@@ -127,9 +127,9 @@ impl Reading {
     fn clashing<'a>(&self, value: &Value, uses: &'a [Use<'_>]) -> BTreeSet<&'a HolderKey> {
         let migrations = |key| self.of(key).flat_map(|object| &object.observed.migrations).collect::<BTreeSet<_>>();
         // Multus' status does not name the subnet, and only its entry remembers that of a stopped VM.
-        let subnet = |own: &Use<'_>| {
-            let named = uses.iter().filter(|other| other.holder == own.holder).map(|other| &other.carried.subnet);
-            let recorded = self.snapshot.index.holding(value).filter(|line| line.entry.holder.key() == own.holder);
+        let subnet = |one: &Use<'_>| {
+            let named = uses.iter().filter(|other| other.holder == one.holder).map(|other| &other.carried.subnet);
+            let recorded = self.snapshot.index.holding(value).filter(|line| line.entry.holder.key() == one.holder);
             named.chain(recorded.map(|line| &line.entry.group)).find(|subnet| !subnet.is_empty())
         };
         let clash = |one: &'a Use<'_>, other: &'a Use<'_>| {
@@ -179,7 +179,7 @@ impl Reading {
     pub(super) fn warnings(&self) -> BTreeSet<Finding> {
         let (catalog, index) = (&self.snapshot.catalog, &self.snapshot.index);
         let values = self.reports.iter().flat_map(|report| {
-            report.own_addresses(|_| false).filter_map(move |own| Some((own.value(catalog)?, report)))
+            report.own_addresses(|_| false).filter_map(move |address| Some((address.value(catalog)?, report)))
         });
         let open = values.filter(|(value, _)| self.is_givable(value) && index.holding(value).next().is_none());
         let reported = open.map(|(value, report)| Finding::new(Problem::Reported, &value, [report.holder.key()]));

@@ -79,12 +79,12 @@ impl Duplicates<'_> {
         live.collect()
     }
 
-    fn announce(&self, value: &Value, own: &Holder, all: &[Carrier]) {
-        let others = all.iter().map(|other| &other.entry.holder).filter(|other| *other != own);
-        let Some(other) = others.min_by_key(|other| other.namespace != own.namespace) else { return };
-        let other = other.told_to(&own.namespace);
-        tracing::warn!(%value, holder = %own, "duplicate");
-        if let Some(subject) = Subject::holder(own) {
+    fn announce(&self, value: &Value, holder: &Holder, all: &[Carrier]) {
+        let others = all.iter().map(|other| &other.entry.holder).filter(|other| *other != holder);
+        let Some(other) = others.min_by_key(|other| other.namespace != holder.namespace) else { return };
+        let other = other.told_to(&holder.namespace);
+        tracing::warn!(%value, holder = %holder, "duplicate");
+        if let Some(subject) = Subject::holder(holder) {
             self.report.events.warn(
                 subject,
                 "Duplicate",
@@ -101,7 +101,7 @@ impl Duplicates<'_> {
             let found = self.find();
             let pairs = found
                 .iter()
-                .flat_map(|(value, all)| all.iter().map(|own| (value.clone(), own.entry.holder.clone())))
+                .flat_map(|(value, all)| all.iter().map(|carrier| (value.clone(), carrier.entry.holder.clone())))
                 .collect();
             let before: BTreeSet<(Value, Holder)> = std::mem::replace(&mut known, pairs);
             for (value, holder) in known.difference(&before) {

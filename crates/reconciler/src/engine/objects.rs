@@ -84,7 +84,7 @@ impl ObjectCache {
     /// Takes in what a read or a list shows. A guest that the watch has not brought at that version may have had any
     /// value until now, which a VMI or a launcher pod can still be stored with.
     pub fn note_unwatched(&mut self, observed: &Observed, now: Uptime) {
-        let is_watched = |own: &Observed| own.kind == observed.kind && own.version == observed.version;
+        let is_watched = |cached: &Observed| cached.kind == observed.kind && cached.version == observed.version;
         if observed.role == Role::Guest && !self.of(&observed.key()).any(is_watched) {
             self.history.insert(observed.key(), History { changed: now, ran: true });
         }
@@ -93,7 +93,8 @@ impl ObjectCache {
     /// Takes in a read of one holder. An object that the watch still shows and the read does not has changed unseen too.
     pub fn note_read(&mut self, key: &HolderKey, read: &[Observed], now: Uptime) {
         read.iter().for_each(|observed| self.note_unwatched(observed, now));
-        let is_current = |own: &Observed| read.iter().any(|read| read.kind == own.kind && read.version == own.version);
+        let is_current =
+            |cached: &Observed| read.iter().any(|read| read.kind == cached.kind && read.version == cached.version);
         if self.history(key).ran && !self.of(key).all(is_current) {
             self.history.insert(key.clone(), History { changed: now, ran: true });
         }
@@ -132,7 +133,7 @@ impl ObjectCache {
     pub fn of<'a>(&'a self, key: &HolderKey) -> impl Iterator<Item = &'a Observed> {
         self.objects
             .range(start(key)..)
-            .take_while(move |(own, _)| own.holder == *key)
+            .take_while(move |(object, _)| object.holder == *key)
             .map(|(_, known)| &*known.observed)
     }
 
@@ -154,8 +155,8 @@ impl ObjectCache {
     }
 
     pub fn carriers(&self) -> impl Iterator<Item = &HolderKey> {
-        let own = self.objects.iter().filter(|(_, known)| known.observed.carries_any()).map(|(key, _)| &key.holder);
-        own.chain(self.dependents.iter().map(|(owner, _)| owner))
+        let direct = self.objects.iter().filter(|(_, known)| known.observed.carries_any()).map(|(key, _)| &key.holder);
+        direct.chain(self.dependents.iter().map(|(owner, _)| owner))
     }
 }
 

@@ -43,7 +43,7 @@ impl Engine {
             && (done == 0 || self.ledger.now() < now + SLICE)
             && let Some(key) = state.queue.start(now)
         {
-            done += 2 + state.objects.of(&key).map(|own| own.carried.len()).sum::<usize>();
+            done += 2 + state.objects.of(&key).map(|object| object.carried.len()).sum::<usize>();
             if !world.knows(&key.kind) {
                 self.finish(state, &key, Some(now + RECHECK));
                 continue;

@@ -183,13 +183,14 @@ impl<'a> Manager<'a> {
             .filter_map(|(resource, cache)| Some((*resource, cache.now().items.values().next()?.clone())));
         let configs: Vec<_> = configs.collect();
         let hooks = || configs.iter().flat_map(|(_, config)| &config.webhooks);
-        let own = split(&current.cert);
+        let current_certs = split(&current.cert);
         let since = progress
             .trusted
             .take()
             .filter(|(known, _)| *known == current)
             .map_or_else(Instant::now, |(_, since)| since);
-        progress.trusted = hooks().all(|hook| hook.trusted().is_superset(&own)).then(|| (current.clone(), since));
+        progress.trusted =
+            hooks().all(|hook| hook.trusted().is_superset(&current_certs)).then(|| (current.clone(), since));
         let trusted_for = |span| progress.trusted.is_some() && since.elapsed() >= span;
 
         let overlap = MAX_OVERLAP.min(self.validity / 6);
@@ -205,7 +206,7 @@ impl<'a> Manager<'a> {
             self.serve(progress, (issuer, names))?;
         }
 
-        let mut wanted = own.clone();
+        let mut wanted = current_certs.clone();
         wanted.extend(progress.serving.iter().flat_map(|(issuer, _)| split(&issuer.cert)));
         if keeps_old {
             wanted.extend(hooks().flat_map(Hook::trusted).take(64));

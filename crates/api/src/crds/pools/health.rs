@@ -63,18 +63,18 @@ fn list<T>(items: impl Iterator<Item = T>) -> Option<Vec<T>> {
 
 impl From<HealthStatus> for Health {
     fn from(status: HealthStatus) -> Self {
-        let cooling = status.cooling.into_iter().flatten().map(|own| Cooling {
-            cluster: own.cluster.into(),
-            domain: own.domain.into(),
-            failures: own.failures,
-            last_failure: seconds(&own.last_failure),
-            until: seconds(&own.until),
-            reason: own.reason,
+        let cooling = status.cooling.into_iter().flatten().map(|item| Cooling {
+            cluster: item.cluster.into(),
+            domain: item.domain.into(),
+            failures: item.failures,
+            last_failure: seconds(&item.last_failure),
+            until: seconds(&item.until),
+            reason: item.reason,
         });
-        let replacements = status.replacements.into_iter().flatten().map(|own| Replacement {
-            cluster: own.cluster.into(),
-            attempt: own.attempt.into(),
-            time: seconds(&own.time),
+        let replacements = status.replacements.into_iter().flatten().map(|item| Replacement {
+            cluster: item.cluster.into(),
+            attempt: item.attempt.into(),
+            time: seconds(&item.time),
         });
         let counted = status.counted.into_iter().flatten().map(Into::into).collect();
         Self { cooling: cooling.collect(), counted, replacements: replacements.collect() }
@@ -83,18 +83,18 @@ impl From<HealthStatus> for Health {
 
 impl From<&Health> for HealthStatus {
     fn from(health: &Health) -> Self {
-        let cooling = health.cooling.iter().map(|own| CoolingStatus {
-            cluster: own.cluster.to_string(),
-            domain: own.domain.to_string(),
-            failures: own.failures,
-            last_failure: time(own.last_failure),
-            until: time(own.until),
-            reason: own.reason.clone(),
+        let cooling = health.cooling.iter().map(|item| CoolingStatus {
+            cluster: item.cluster.to_string(),
+            domain: item.domain.to_string(),
+            failures: item.failures,
+            last_failure: time(item.last_failure),
+            until: time(item.until),
+            reason: item.reason.clone(),
         });
-        let replacements = health.replacements.iter().map(|own| ReplacementStatus {
-            cluster: own.cluster.to_string(),
-            attempt: own.attempt.to_string(),
-            time: time(own.time),
+        let replacements = health.replacements.iter().map(|item| ReplacementStatus {
+            cluster: item.cluster.to_string(),
+            attempt: item.attempt.to_string(),
+            time: time(item.time),
         });
         let counted = health.counted.iter().map(ToString::to_string);
         Self { cooling: list(cooling), counted: list(counted), replacements: list(replacements) }

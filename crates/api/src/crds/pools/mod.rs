@@ -93,10 +93,10 @@ impl PoolObject {
         let (key, spec) = (PoolKey { kind, name: meta.name.clone() }, spec.unwrap_or_default().to_owned());
         let mut object = Self { key, meta, status: status(json), pool, spec, edited: None };
         // Of the specs in between, the status tells nothing.
-        let adopted = object.status.adopted.as_ref().filter(|own| own.generation == object.meta.generation - 1);
-        let before = adopted.and_then(|own| {
-            let pool = AnyPool::read(kind, &object.meta, &own.spec, HealthStatus::default()).ok()?;
-            Some((own.installation.clone(), pool.coverage()))
+        let adopted = object.status.adopted.as_ref().filter(|adopted| adopted.generation == object.meta.generation - 1);
+        let before = adopted.and_then(|adopted| {
+            let pool = AnyPool::read(kind, &object.meta, &adopted.spec, HealthStatus::default()).ok()?;
+            Some((adopted.installation.clone(), pool.coverage()))
         });
         object.edited = object.narrow(before);
         object
@@ -140,7 +140,7 @@ pub fn catalog<'a>(objects: impl IntoIterator<Item = &'a PoolObject>, installati
     let mut edited = BTreeMap::new();
     for object in objects {
         let ready = object.is_ready(installation);
-        let covered = object.edited.as_ref().filter(|(own, _)| !ready && own == installation);
+        let covered = object.edited.as_ref().filter(|(ready_for, _)| !ready && ready_for == installation);
         edited.extend(covered.map(|(_, coverage)| (object.key.clone(), coverage.clone())));
         match object.pool.clone() {
             Ok(AnyPool::Addresses(pool)) => addresses.push(Pool { ready, ..*pool }),

@@ -34,6 +34,6 @@ impl Object for IpAddress {
         let mut interface = ipam::interface();
         interface.ips.extend(read_address(&self.spec.address, &interface.slot, workload));
         workload.interfaces.push(interface);
-        workload.choices.ip = berth_core::Choice::parse(self.spec.pool_ref.own().map(|name| name.as_str()));
+        workload.choices.ip = berth_core::Choice::parse(self.spec.pool_ref.berths_pool().map(|name| name.as_str()));
     }
 }

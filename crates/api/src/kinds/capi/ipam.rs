@@ -26,7 +26,7 @@ pub(crate) struct PoolRef {
 
 impl PoolRef {
     /// The pool's name, if it is one of Berth's.
-    pub fn own(&self) -> Option<&Text> {
+    pub fn berths_pool(&self) -> Option<&Text> {
         (self.api_group == "berth.dev" && self.kind == "IpPool").then_some(&self.name)
     }
 }
@@ -76,7 +76,7 @@ impl IpamObject {
 
     /// The IpPool that it refers to. `None` if it is another provider's.
     pub fn pool(&self) -> Option<&Text> {
-        self.spec.pool_ref.own()
+        self.spec.pool_ref.berths_pool()
     }
 
     pub fn cluster(&self) -> Option<&str> {
@@ -132,7 +132,7 @@ impl IpamObject {
             Err((reason, message)) => ("False", *reason, message.as_str(), Value::Null),
         };
         let (old, mut conditions): (Vec<_>, Vec<_>) =
-            self.status.conditions.iter().cloned().partition(|own| own["type"] == "Ready");
+            self.status.conditions.iter().cloned().partition(|condition| condition["type"] == "Ready");
         let old = old.first().filter(|old| old["status"] == status);
         // The counts in a full pool's message change often, and are not worth a write to every waiting claim.
         let says_so = |old: &Value| {

@@ -40,7 +40,7 @@ impl LinkedMachine {
         let reference = spec.infrastructure_ref;
         let group = reference.api_version.split_once('/').map_or(reference.api_group, |(group, _)| group.into());
         let short = |text: &str| bounded(text, 2 * MAX_NAME);
-        let address = |own: &HostAddress| HostAddress { r#type: short(&own.r#type), address: short(&own.address) };
+        let address = |host: &HostAddress| HostAddress { r#type: short(&host.r#type), address: short(&host.address) };
         let fields = Fields {
             addresses: status.addresses.iter().take(MAX_ADDRESSES).map(address).collect(),
             state: short(meta.annotation(names::VM_STATE).unwrap_or_default()),
@@ -72,8 +72,8 @@ impl LinkedMachine {
 
     /// A Machine with a provider ID counts as provisioned, so it gets one only once its VM runs.
     fn provider_id(&self, running: bool) -> Text {
-        let own = &self.fields.provider_id;
-        if own.is_empty() && running { format!("kubevirt://{}", self.vm).into() } else { own.clone() }
+        let current = &self.fields.provider_id;
+        if current.is_empty() && running { format!("kubevirt://{}", self.vm).into() } else { current.clone() }
     }
 }
 
@@ -90,13 +90,13 @@ impl Fields {
     pub fn patches(&self, now: &Self) -> Vec<Value> {
         let annotations =
             json!({names::VM_STATE: self.state, names::ADDRESSES_WAITING: self.waiting.then_some("true")});
-        let mut own = json!({"metadata": {"annotations": annotations}});
+        let mut patch = json!({"metadata": {"annotations": annotations}});
         if self.provider_id != now.provider_id {
-            own["spec"] = json!({"providerID": self.provider_id});
+            patch["spec"] = json!({"providerID": self.provider_id});
         }
         let differs = (&self.state, self.waiting, &self.provider_id) != (&now.state, now.waiting, &now.provider_id);
         // An empty list, as v1beta2 refuses a status with nothing in it.
         let status = json!({"status": {"addresses": self.addresses}});
-        differs.then_some(own).into_iter().chain((self.addresses != now.addresses).then_some(status)).collect()
+        differs.then_some(patch).into_iter().chain((self.addresses != now.addresses).then_some(status)).collect()
     }
 }

@@ -37,7 +37,7 @@ impl CloudStackMachine {
             .networks
             .iter()
             .flatten()
-            .map(|own| (own.name.as_str(), own.ip.as_deref().filter(|ip| !ip.is_empty())))
+            .map(|network| (network.name.as_str(), network.ip.as_deref().filter(|ip| !ip.is_empty())))
     }
 }
 

@@ -100,8 +100,10 @@ pub(crate) fn parse(text: &str) -> Result<Vec<Attachment>, String> {
 
 /// The annotation's new text: `current` or `stored` if either says the same, so that no bytes change needlessly.
 pub(crate) fn print(attachments: &[Attachment], current: &str, stored: Option<&str>) -> String {
-    let same =
-        [Some(current), stored].into_iter().flatten().find(|text| parse(text).is_ok_and(|own| own == attachments));
+    let same = [Some(current), stored]
+        .into_iter()
+        .flatten()
+        .find(|text| parse(text).is_ok_and(|parsed| parsed == attachments));
     same.map_or_else(
         || Value::from_iter(attachments.iter().map(|one| Value::Object(one.0.clone()))).to_string(),
         str::to_owned,
@@ -222,8 +224,8 @@ impl DefaultRoutes {
     pub fn give(&mut self, attachment: &mut Attachment, gateways: &[IpAddr]) {
         for &gateway in gateways {
             if self.0.insert(Family::of(gateway)) {
-                let own = attachment.default_route().and_then(Value::as_array).into_iter().flatten().cloned();
-                attachment.set("default-route", own.chain([json!(gateway)]).collect());
+                let existing = attachment.default_route().and_then(Value::as_array).into_iter().flatten().cloned();
+                attachment.set("default-route", existing.chain([json!(gateway)]).collect());
             }
         }
     }
@@ -254,7 +256,7 @@ mod tests {
     #[test]
     fn a_pod_gets_one_default_route_of_each_family_and_its_own_comes_first() {
         let gateways = ["192.0.2.1", "2001:db8::1"].map(|ip| ip.parse().unwrap());
-        for (own, offered, expected) in [
+        for (existing, offered, expected) in [
             (json!(null), [&gateways[..], &gateways], json!([gateways, null])),
             (json!(null), [&gateways[..1], &gateways], json!([[gateways[0]], [gateways[1]]])),
             (json!(["10.0.0.1"]), [&gateways, &gateways], json!([[gateways[1]], ["10.0.0.1"]])),
@@ -262,7 +264,7 @@ mod tests {
             (json!([]), [&gateways, &gateways], json!([null, []])),
         ] {
             let mut attachments =
-                parse(&json!([{"name": "a"}, {"name": "b", "default-route": own}]).to_string()).unwrap();
+                parse(&json!([{"name": "a"}, {"name": "b", "default-route": existing}]).to_string()).unwrap();
             let mut routes = DefaultRoutes::of(&attachments);
             attachments.iter_mut().zip(offered).for_each(|(attachment, gateways)| routes.give(attachment, gateways));
             assert_eq!(json!(Vec::from_iter(attachments.iter().map(Attachment::default_route))), expected);

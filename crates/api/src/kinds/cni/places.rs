@@ -122,8 +122,11 @@ type Slots = BTreeMap<Link, Vec<(Text, String)>>;
 
 fn slots(workload: &Workload) -> Slots {
     let mut slots = Slots::new();
-    for own in workload.interfaces.iter().filter(|own| !own.is_stated()) {
-        slots.entry(own.link.clone()).or_default().push((own.slot.clone(), kubevirt::launcher::hashed(&own.slot)));
+    for interface in workload.interfaces.iter().filter(|interface| !interface.is_stated()) {
+        slots
+            .entry(interface.link.clone())
+            .or_default()
+            .push((interface.slot.clone(), kubevirt::launcher::hashed(&interface.slot)));
     }
     slots
 }
@@ -163,8 +166,10 @@ impl Places<'_> {
         let mut interface = Interface::new(self.primary, Link::Primary);
         for (key, form) in [(cni::CALICO, Form::JsonList), (cni::KUBE_OVN, Form::CommaList)] {
             let ips = self.addresses(key, form, self.primary, workload);
-            let new: Vec<_> =
-                ips.into_iter().filter(|new| interface.ips.iter().all(|own| own.value.ip != new.value.ip)).collect();
+            let new: Vec<_> = ips
+                .into_iter()
+                .filter(|new| interface.ips.iter().all(|known| known.value.ip != new.value.ip))
+                .collect();
             interface.ips.extend(new);
         }
         if self.get(cni::CALICO).is_none() {
@@ -187,39 +192,39 @@ impl Places<'_> {
 
     /// Adds what the annotations state to a workload that has its own interfaces, apart from the keys in `skipped`.
     pub fn read(&self, skipped: &[&str], workload: &mut Workload) {
-        let own = OnceCell::new();
+        let by_link = OnceCell::new();
         let keys = self.annotations.into_iter().flat_map(Map::keys).filter(|key| self.get(key).is_some());
         for (name, key) in keys.filter_map(|name| Some((name.as_str(), Key::parse(name)?))) {
             match key.form {
                 _ if skipped.contains(&name) => {}
                 Form::Attachments => self.read_attachments(name, workload),
-                Form::ByNetwork => self.read_by_network(name, own.get_or_init(|| slots(workload)), workload),
+                Form::ByNetwork => self.read_by_network(name, by_link.get_or_init(|| slots(workload)), workload),
                 Form::BySlot => self.read_by_slot(name, workload),
                 Form::Subnet => {}
-                _ => self.read_for_plugin(name, &key, own.get_or_init(|| slots(workload)), workload),
+                _ => self.read_for_plugin(name, &key, by_link.get_or_init(|| slots(workload)), workload),
             }
         }
         // Kube-OVN also takes addresses from Multus' annotation.
-        for own in workload.interfaces.iter_mut().filter(|own| own.subnet.is_empty()) {
-            if let Link::Network(Network { namespace, name }) = &own.link {
-                own.subnet = self.subnet(&format!("{name}.{namespace}.ovn"));
+        for interface in workload.interfaces.iter_mut().filter(|interface| interface.subnet.is_empty()) {
+            if let Link::Network(Network { namespace, name }) = &interface.link {
+                interface.subnet = self.subnet(&format!("{name}.{namespace}.ovn"));
             }
         }
     }
 
     fn read_attachments(&self, key: &str, workload: &mut Workload) {
         for (attachment, slot, namespace) in self.attachments(key, workload) {
-            let own = attachment.read(&slot, namespace, workload);
-            state(key, own, workload);
+            let stated = attachment.read(&slot, namespace, workload);
+            state(key, stated, workload);
             state_shadowed(&attachment, &slot, namespace, workload);
         }
     }
 
     /// The interface that a plugin's annotation is for: the `nth` on its network, unless it names one.
-    fn interface(&self, network: Option<Network>, name: Option<&str>, nth: usize, own: &Slots) -> Interface {
+    fn interface(&self, network: Option<Network>, name: Option<&str>, nth: usize, by_link: &Slots) -> Interface {
         let Some(network) = network else { return Interface::new(self.primary, Link::Primary) };
         let (fallback, link) = (network.to_string(), Link::Network(network));
-        let slots = own.get(&link).map_or(&[][..], Vec::as_slice);
+        let slots = by_link.get(&link).map_or(&[][..], Vec::as_slice);
         let found = match name {
             Some(name) => slots.iter().find(|(slot, hashed)| name == slot || name == hashed),
             None => slots.get(nth),
@@ -227,8 +232,8 @@ impl Places<'_> {
         Interface::new(found.map_or(name.unwrap_or(&fallback), |(slot, _)| slot), link)
     }
 
-    fn read_for_plugin(&self, name: &str, key: &Key<'_>, own: &Slots, workload: &mut Workload) {
-        let mut stated = self.interface(key.network.clone(), key.interface, 0, own);
+    fn read_for_plugin(&self, name: &str, key: &Key<'_>, by_link: &Slots, workload: &mut Workload) {
+        let mut stated = self.interface(key.network.clone(), key.interface, 0, by_link);
         let (slot, text) = (stated.slot.clone(), self.get(name).unwrap_or_default());
         match key.form {
             Form::Mac => stated.mac = read_mac(Some(text), &slot, workload),
@@ -253,7 +258,7 @@ impl Places<'_> {
         state(name, stated, workload);
     }
 
-    fn read_by_network(&self, key: &str, own: &Slots, workload: &mut Workload) {
+    fn read_by_network(&self, key: &str, by_link: &Slots, workload: &mut Workload) {
         let text = self.get(key).unwrap_or_default();
         let networks = limits::check(text).and_then(|()| {
             let networks: BTreeMap<String, serde_json::Map<String, Value>> =
@@ -267,7 +272,7 @@ impl Places<'_> {
                 [namespace, name, nth] => (Some(Network::new(name, namespace)), nth.parse().unwrap_or(0)),
                 _ => (None, 0),
             };
-            let mut stated = Interface { assigned: !self.is_guest, ..self.interface(network, None, nth, own) };
+            let mut stated = Interface { assigned: !self.is_guest, ..self.interface(network, None, nth, by_link) };
             let field = |name| multus::field(fields, name).map(|(_, value)| value);
             let ips = field("ip_addresses").and_then(Value::as_array).filter(|list| !list.is_empty());
             let texts = ips.map_or_else(|| Vec::from_iter(field("ip_address")), |list| list.iter().collect());
@@ -281,16 +286,16 @@ impl Places<'_> {
 
     /// Nobody delivers these on a Multus network, so there Berth does.
     fn read_by_slot(&self, key: &str, workload: &mut Workload) {
-        let own = workload.interfaces.iter().enumerate().rev().filter(|(_, own)| !own.is_stated());
-        let slots: BTreeMap<_, _> = own.map(|(at, own)| (own.slot.clone(), at)).collect();
+        let declared = workload.interfaces.iter().enumerate().rev().filter(|(_, one)| !one.is_stated());
+        let slots: BTreeMap<_, _> = declared.map(|(at, one)| (one.slot.clone(), at)).collect();
         for (slot, texts) in read_by_slot(key, self.get(key).filter(|_| self.is_guest), workload) {
             let ips = read_addresses(&texts, &slot, workload);
             let slot = Interface::new(&slot, Link::Primary).slot;
-            let Some(own) = slots.get(&slot).map(|at| &mut workload.interfaces[*at]) else { continue };
-            if own.ip_want != IpWant::Never {
-                own.suggested = ips.clone();
+            let Some(declared) = slots.get(&slot).map(|at| &mut workload.interfaces[*at]) else { continue };
+            if declared.ip_want != IpWant::Never {
+                declared.suggested = ips.clone();
             }
-            let stated = Interface { ips, ..Interface::new(&slot, own.link.clone()) };
+            let stated = Interface { ips, ..Interface::new(&slot, declared.link.clone()) };
             state(key, stated, workload);
         }
     }
@@ -314,12 +319,16 @@ pub(crate) fn state_shadowed(attachment: &Attachment, slot: &str, namespace: &st
 
 /// Leaves an interface's MAC, or else its addresses, to the plugin. What Berth gave would override or contradict them.
 fn defer(stated: &Interface, mac: bool, workload: &mut Workload) {
-    for own in workload.interfaces.iter_mut().filter(|own| own.slot == stated.slot && own.link == stated.link) {
+    for interface in workload
+        .interfaces
+        .iter_mut()
+        .filter(|interface| interface.slot == stated.slot && interface.link == stated.link)
+    {
         if !mac {
-            own.ip_want = IpWant::Never;
-        } else if own.link != Link::Primary && stated.mac != MacField::Empty {
+            interface.ip_want = IpWant::Never;
+        } else if interface.link != Link::Primary && stated.mac != MacField::Empty {
             // On the primary network the annotation is for the launcher pod, and a guest has a MAC of its own.
-            own.mac_want = MacWant::Never;
+            interface.mac_want = MacWant::Never;
         }
     }
 }

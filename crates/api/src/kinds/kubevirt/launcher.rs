@@ -56,7 +56,8 @@ impl Guest {
     pub fn updated_from(mut self, old: &Workload) -> Self {
         self.workload.leave_networks(old);
         // Once the last Multus interface is unplugged, KubeVirt no longer replaces that annotation.
-        let states = |workload: &Workload| workload.interfaces.iter().any(|own| own.stated_in == cni::MULTUS);
+        let states =
+            |workload: &Workload| workload.interfaces.iter().any(|interface| interface.stated_in == cni::MULTUS);
         Self { revived: states(&self.workload) && !states(old), ..self }
     }
 
@@ -85,12 +86,13 @@ impl Guest {
 
     /// Brings the VMI's annotations up to date, which its next launcher pod is then created with.
     pub fn patch_vmi(&self) -> Vec<PatchOperation> {
-        let addressed = self.workload.interfaces.iter().filter(|own| !own.is_stated() && !own.ips.is_empty());
+        let addressed =
+            self.workload.interfaces.iter().filter(|interface| !interface.is_stated() && !interface.ips.is_empty());
         let record: BySlot = addressed
-            .map(|own| (own.slot.to_string(), own.ips.iter().map(|ip| ip.text.to_string()).collect()))
+            .map(|interface| (interface.slot.to_string(), interface.ips.iter().map(|ip| ip.text.to_string()).collect()))
             .collect();
         let text = serde_json::to_string(&record).ok().filter(|_| !record.is_empty());
-        let differs = super::spec::by_slot(self.meta().annotation(names::IPS)).is_ok_and(|own| own != record);
+        let differs = super::spec::by_slot(self.meta().annotation(names::IPS)).is_ok_and(|stored| stored != record);
         let wanted = [differs.then_some((names::IPS, text.as_deref())), self.revived.then_some((cni::MULTUS, None))];
         let mut patch = Patch::default();
         let wanted: Vec<_> = wanted.into_iter().flatten().collect();
@@ -110,7 +112,9 @@ impl Guest {
                 vec![(cni::MULTUS, hashed(&network.name)), (cni::MULTUS, format!("net{secondary}"))]
             };
             // Addresses here would override those that another annotation states.
-            if let Some(interface) = self.workload.interface(&network.name).filter(|own| own.ip_want != IpWant::Never) {
+            if let Some(interface) =
+                self.workload.interface(&network.name).filter(|found| found.ip_want != IpWant::Never)
+            {
                 found.extend(names.into_iter().map(|name| (name, interface)));
             }
         }
@@ -131,9 +135,14 @@ impl Guest {
                 // An element without an interface belongs to a binding plugin.
                 let name = if key == cni::MULTUS { attachment.interface_name() } else { Some("") };
                 let interface = name.and_then(|name| interfaces.get(&(key, name.to_owned())));
-                if let Some(own) = interface.filter(|own| own.link == Link::Network(attachment.network(namespace))) {
-                    attachment.give_ips(&own.ips);
-                    routes.give(attachment, &Vec::from_iter(own.ips.iter().filter_map(|ip| gateway(catalog, own, ip))));
+                if let Some(found) =
+                    interface.filter(|found| found.link == Link::Network(attachment.network(namespace)))
+                {
+                    attachment.give_ips(&found.ips);
+                    routes.give(
+                        attachment,
+                        &Vec::from_iter(found.ips.iter().filter_map(|ip| gateway(catalog, found, ip))),
+                    );
                 }
             }
             texts.push((key, multus::print(&attachments, text, None)));

@@ -40,8 +40,9 @@ struct Status {
 
 /// `None` unless the VMI is running. One whose node has gone quiet may well be.
 pub fn read(json: &str) -> Option<Report> {
-    let Object { status } =
-        serde_json::from_str(json).ok().filter(|own: &Object| ["Running", "Unknown"].contains(&&*own.status.phase))?;
+    let Object { status } = serde_json::from_str(json)
+        .ok()
+        .filter(|object: &Object| ["Running", "Unknown"].contains(&&*object.status.phase))?;
     let (meta, vmi, workload) = crate::kinds::read::<Vmi>(json, None).ok()?;
     let networks = vmi
         .iter()
@@ -51,31 +52,29 @@ pub fn read(json: &str) -> Option<Report> {
     let hidden = networks.flat_map(|pod| [&pod.v4, &pod.v6]).flatten().map(String::as_str).chain(MASQUERADE);
     let hidden: Vec<IpRange> = hidden.filter_map(|text| text.parse().ok()).take(MAX_HIDDEN).collect();
     // An element without a name is a bridge or a tunnel of the guest's own.
-    let named = status
-        .interfaces
-        .as_array()
-        .into_iter()
-        .flatten()
-        .filter_map(|own| Some((own["name"].as_str().filter(|name| (1..=MAX_NAME).contains(&name.len()))?, own)));
-    let texts = named.clone().flat_map(|(name, own)| {
-        let all = own["ipAddresses"].as_array().filter(|all| !all.is_empty());
-        all.map_or(std::slice::from_ref(&own["ipAddress"]), Vec::as_slice).iter().map(move |text| (name, text))
+    let named = status.interfaces.as_array().into_iter().flatten().filter_map(|element| {
+        Some((element["name"].as_str().filter(|name| (1..=MAX_NAME).contains(&name.len()))?, element))
+    });
+    let texts = named.clone().flat_map(|(name, element)| {
+        let all = element["ipAddresses"].as_array().filter(|all| !all.is_empty());
+        all.map_or(std::slice::from_ref(&element["ipAddress"]), Vec::as_slice).iter().map(move |text| (name, text))
     });
     let address = |(name, text): (&str, &Value)| {
         let (ip, unknown) =
             (text.as_str()?.parse::<Address>().ok()?.ip, berth_core::Interface::new(name, Link::Primary));
         let interface = workload.interface(&unknown.slot).unwrap_or(&unknown);
-        let assigned: Vec<_> = interface.ips.iter().map(|own| own.value.ip).collect();
+        let assigned: Vec<_> = interface.ips.iter().map(|address| address.value.ip).collect();
         let masqueraded = interface.link == Link::Primary && hidden.iter().any(|range| range.contains(ip));
         Reported::new(ip, &interface.slot, &interface.link, &assigned).filter(|_| !masqueraded)
     };
     let addresses: Box<[Reported]> = texts.take(MAX_TEXTS).filter_map(address).collect();
-    let from_agent = |own: &Value| own["infoSource"].as_str().is_some_and(|sources| sources.contains("guest-agent"));
-    let spoken: BTreeSet<_> = named.filter(|(_, own)| from_agent(own)).map(|(name, _)| name).collect();
+    let from_agent =
+        |element: &Value| element["infoSource"].as_str().is_some_and(|sources| sources.contains("guest-agent"));
+    let spoken: BTreeSet<_> = named.filter(|(_, element)| from_agent(element)).map(|(name, _)| name).collect();
     let plugged = vmi.iter().flat_map(|vmi| &vmi.spec).flat_map(|spec| spec.plugged());
     let quiet = plugged.filter_map(|name| {
         let slot = berth_core::Interface::new(name, Link::Primary).slot;
-        (!spoken.contains(name) || addresses.iter().all(|own| own.slot != slot)).then_some(slot)
+        (!spoken.contains(name) || addresses.iter().all(|reported| reported.slot != slot)).then_some(slot)
     });
     Some(Report { quiet: quiet.collect(), addresses, holder: Vmi::holder(&meta), vmi: meta.uid })
 }

@@ -225,8 +225,9 @@ impl GuestSpec {
         let before = by_slot(current).ok()?;
         let mut requests = before.clone();
         for (guest, given) in self.interfaces().iter().zip(&assignment.interfaces) {
-            let is_given =
-                |text: &String| text.parse().is_ok_and(|own: Address| given.ips.iter().any(|ip| ip.value.ip == own.ip));
+            let is_given = |text: &String| {
+                text.parse().is_ok_and(|asked: Address| given.ips.iter().any(|ip| ip.value.ip == asked.ip))
+            };
             if let Some(texts) = requests.get_mut(&guest.name).filter(|texts| !texts.is_empty()) {
                 texts.retain(is_given);
                 if texts.is_empty() {
@@ -243,8 +244,9 @@ impl GuestSpec {
         let record: BySlot = given
             .map(|(guest, given)| (guest.name.clone(), given.ips.iter().map(|ip| ip.text.to_string()).collect()))
             .collect();
-        let same =
-            |text: &&str| by_slot(Some(text)).map_or(record.is_empty() && Some(*text) == current, |own| own == record);
+        let same = |text: &&str| {
+            by_slot(Some(text)).map_or(record.is_empty() && Some(*text) == current, |parsed| parsed == record)
+        };
         let kept = [current, stored].into_iter().flatten().find(same).map(str::to_owned);
         kept.or_else(|| serde_json::to_string(&record).ok().filter(|_| !record.is_empty()))
     }

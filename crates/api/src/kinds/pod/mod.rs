@@ -179,9 +179,9 @@ impl Object for Pod {
                 continue;
             };
             let stored = old.and_then(|old| old.attachments(key).ok()).unwrap_or_default();
-            let place = |at, own: &Attachment| (slot(key, at, own), own.network(""));
+            let place = |at, element: &Attachment| (slot(key, at, element), element.network(""));
             let gateways: BTreeMap<_, _> =
-                stored.iter().enumerate().map(|(at, own)| (place(at, own), own.gateways())).collect();
+                stored.iter().enumerate().map(|(at, element)| (place(at, element), element.gateways())).collect();
             for ((at, attachment), given) in attachments.iter_mut().enumerate().zip(given.by_ref()) {
                 let omitted = attachment.clone();
                 attachment.give_ips(&given.ips);
@@ -206,7 +206,7 @@ impl Object for Pod {
         }
 
         let mut carried = observed.carried.into_vec();
-        let mut known: BTreeSet<_> = carried.iter().map(|own| own.thing.clone()).collect();
+        let mut known: BTreeSet<_> = carried.iter().map(|held| held.thing.clone()).collect();
         let reported = self.reported().into_iter().filter(|report| known.insert(report.thing.clone()));
         carried.extend(reported.take(carried.len() + MAX_REPORTED));
         let keeper = self.metadata.controller().filter(|_| observed.holder.kind == STATEFUL_SET.holder);

@@ -76,8 +76,9 @@ struct Source {
 
 impl Volume {
     fn pvc(&self) -> Option<Text> {
-        let own = self.persistent_volume_claim.as_ref().or(self.data_volume.as_ref()).map(|source| source.name.clone());
-        own.or_else(|| self.ephemeral.as_ref()?.pvc()).filter(|name| berth_core::is_dns_subdomain(name))
+        let direct =
+            self.persistent_volume_claim.as_ref().or(self.data_volume.as_ref()).map(|source| source.name.clone());
+        direct.or_else(|| self.ephemeral.as_ref()?.pvc()).filter(|name| berth_core::is_dns_subdomain(name))
     }
 }
 

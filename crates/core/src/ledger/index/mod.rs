@@ -53,7 +53,7 @@ impl Cached {
 
     /// One value can have hundreds of entries, in no order.
     fn by_entry(cached: Option<&Self>) -> BTreeMap<&Entry, &FirstSeen> {
-        cached.into_iter().flat_map(|own| own.block.entries.iter().zip(&own.stamps)).collect()
+        cached.into_iter().flat_map(|cached| cached.block.entries.iter().zip(&cached.stamps)).collect()
     }
 }
 
@@ -122,7 +122,7 @@ impl Index {
         let old = self.blocks.get(id);
         let known = Cached::by_entry(old);
         let stamp = |entry: &Entry| {
-            let new = FirstSeen { since: now, settled: false, tick: self.tick };
+            let new = FirstSeen { since: now, version, settled: false, tick: self.tick };
             if let Some(stamp) = known.get(entry) {
                 return **stamp;
             }
@@ -283,7 +283,9 @@ impl Index {
     /// How many of these seats are taken or reserved.
     pub(crate) fn seats(&self, space: &Space, which: Seats) -> u64 {
         let tally = (space.clone(), which);
-        let counted = |other: &Space, entry: &Entry| other == space && tallies(space, entry).any(|own| own == tally);
+        let counted = |other: &Space, entry: &Entry| {
+            other == space && tallies(space, entry).any(|counted_in| counted_in == tally)
+        };
         self.seats.get(&tally).copied().unwrap_or(0) + self.unstored(counted).count() as u64
     }
 

@@ -10,7 +10,10 @@ use crate::{BlockId, Entry, Space, Text, Values, size};
 impl Index {
     fn pending_blocks(&self, namespace: &Text) -> impl Iterator<Item = (&BlockId, u16)> {
         let first = (namespace.clone(), Arc::new(BlockId { space: Space::Mac, first: 0 }));
-        self.pending.range(first..).take_while(move |((own, _), _)| own == namespace).map(|((_, id), n)| (&**id, *n))
+        self.pending
+            .range(first..)
+            .take_while(move |((other, _), _)| other == namespace)
+            .map(|((_, id), n)| (&**id, *n))
     }
 
     fn pending_unstored(&self, namespace: &Text) -> impl Iterator<Item = (&Space, &Entry)> {
@@ -20,7 +23,8 @@ impl Index {
     /// How many entries a namespace has pending, stored or reserved, and in which Blocks.
     pub(crate) fn count_pending(&self, namespace: &Text) -> (usize, BTreeSet<BlockId>) {
         let stored = self.pending_blocks(namespace).map(|(id, count)| (id.clone(), usize::from(count)));
-        let reserved = self.pending_unstored(namespace).map(|(space, own)| (BlockId::of(&space.value(own.number)), 1));
+        let reserved =
+            self.pending_unstored(namespace).map(|(space, entry)| (BlockId::of(&space.value(entry.number)), 1));
         let (ids, counts): (_, Vec<_>) = stored.chain(reserved).unzip();
         (counts.iter().sum(), ids)
     }
@@ -28,7 +32,7 @@ impl Index {
     /// Those entries, each with when it was first seen stored.
     pub(crate) fn pending(&self, namespace: &Text) -> impl Iterator<Item = (&Space, &Entry, Option<Uptime>)> {
         let lines =
-            self.pending_blocks(namespace).filter_map(|(id, _)| self.blocks.get(id)).flat_map(|own| own.lines());
+            self.pending_blocks(namespace).filter_map(|(id, _)| self.blocks.get(id)).flat_map(|cached| cached.lines());
         let lines = lines.filter(move |line| !line.entry.is_bound() && line.entry.holder.namespace == *namespace);
         let stored = lines.map(|line| (&line.id.space, line.entry, Some(line.stamp.since)));
         stored.chain(self.pending_unstored(namespace).map(|(space, entry)| (space, entry, None)))
@@ -42,8 +46,9 @@ impl Index {
         time: Duration,
         now: Uptime,
     ) -> impl Iterator<Item = &Entry> {
-        let blocks = self.blocks.values().filter(move |own| now < own.changed + time && own.id.space == *space);
-        let young = blocks.flat_map(|own| own.lines()).filter(move |line| now < line.stamp.since + time);
+        let blocks =
+            self.blocks.values().filter(move |cached| now < cached.changed + time && cached.id.space == *space);
+        let young = blocks.flat_map(|cached| cached.lines()).filter(move |line| now < line.stamp.since + time);
         young.map(|line| line.entry).filter(move |entry| entry.is_bound() && entry.holder.namespace == *namespace)
     }
 

@@ -31,6 +31,8 @@ pub struct ReadStart {
 pub struct FirstSeen {
     /// When the entry's nonce was first seen. The hold runs from here.
     pub since: Uptime,
+    /// The version of the Block in which it was first seen.
+    pub version: Version,
     /// The admission with this nonce is known to be over, so the entry need not wait out the hold.
     pub settled: bool,
     pub(super) tick: u64,

@@ -12,10 +12,10 @@ use super::Addresses;
 /// A guest can report many addresses, and others at every moment. This many are told of at a time.
 const PER_GUEST: usize = 4;
 
-fn message(own: &Holder, Reported { ip, slot, .. }: &Reported, unexpected: &UnexpectedAddress) -> String {
+fn message(holder: &Holder, Reported { ip, slot, .. }: &Reported, unexpected: &UnexpectedAddress) -> String {
     let why = match unexpected {
         UnexpectedAddress::Unassigned => "is not the address that it was given".to_owned(),
-        UnexpectedAddress::Held(other) => format!("{} holds", other.told_to(&own.namespace)),
+        UnexpectedAddress::Held(other) => format!("{} holds", other.told_to(&holder.namespace)),
     };
     format!("on interface {} the guest reports {ip}, which {why}", quote(slot))
 }
@@ -30,9 +30,11 @@ impl Addresses<'_> {
             let (catalog, before) = (self.caches.pools().catalog.clone(), std::mem::take(&mut known));
             let (mut unassigned, mut held) = (0, 0);
             for report in self.guests.reports.all() {
-                let own = report.own_addresses(self.shared(&report.holder.namespace));
+                let reported = report.own_addresses(self.shared(&report.holder.namespace));
                 let found: Vec<_> = self.ledger.read(|index| {
-                    own.filter_map(|own| Some((own, report.unexpected(own, &catalog, index)?))).collect()
+                    reported
+                        .filter_map(|reported| Some((reported, report.unexpected(reported, &catalog, index)?)))
+                        .collect()
                 });
                 unassigned +=
                     found.iter().filter(|(_, unexpected)| *unexpected == UnexpectedAddress::Unassigned).count();

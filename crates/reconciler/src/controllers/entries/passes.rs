@@ -44,10 +44,11 @@ impl PoolVersions {
 
     /// `pools` are those that these are the versions of.
     fn reaches_beyond(&self, before: &Self, pools: &Pools) -> bool {
-        let adds_nothing =
-            |uid: &Text| pools.objects.iter().any(|own| own.meta.uid == *uid && own.adds_nothing(&self.installation));
+        let adds_nothing = |uid: &Text| {
+            pools.objects.iter().any(|pool| pool.meta.uid == *uid && pool.adds_nothing(&self.installation))
+        };
         let known = |(uid, (_, reach)): (&Text, &(i64, Reach))| {
-            before.pools.get(uid).is_some_and(|(_, own)| own == reach || adds_nothing(uid))
+            before.pools.get(uid).is_some_and(|(_, earlier)| earlier == reach || adds_nothing(uid))
         };
         self.installation != before.installation || !self.pools.iter().all(known)
     }
