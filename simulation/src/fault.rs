@@ -84,7 +84,7 @@ pub fn read(fault: Option<Fault>, mut workload: Workload) -> Workload {
     workload
 }
 
-/// A sighting as the reconciler takes it.
+/// An object as the reconciler takes it.
 pub fn observe(fault: Option<Fault>, mut observed: Observed) -> Observed {
     match fault {
         Some(Fault::SpaceIgnored) => {

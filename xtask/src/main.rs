@@ -3,6 +3,7 @@
 mod bench;
 mod cargo;
 mod chaos;
+mod compat;
 mod dashboard;
 mod demo;
 mod generate;
@@ -50,6 +51,8 @@ enum Task {
     },
     /// Build the container image, without a base image or a container engine
     Image(image::Flags),
+    /// Check that programs written against the last release still build
+    Compat,
     /// Rewrite the chart's CRDs, the dashboard and the reference pages from the code
     Generate {
         /// Fail if one is stale, and write nothing
@@ -100,6 +103,7 @@ fn main() -> Result<()> {
         Task::Bench { parts } => run(bench::run(parts)),
         Task::Simulate(flags) => simulate::run(flags),
         Task::Test { filter } => test(filter),
+        Task::Compat => compat::run(),
         Task::Image(flags) => image::run(flags),
         Task::Generate { check } => generate::run(check),
     }

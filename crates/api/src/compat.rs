@@ -181,3 +181,35 @@ pub mod attempt {
         ))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::attempt::{Attempt, Failure, Progress};
+    use super::*;
+    use crate::kinds::pod::{POD, STATEFUL_SET};
+
+    #[test]
+    fn a_relation_still_shows_as_its_released_role_and_that_role_alone_still_states_it() {
+        let owner = json!({"apiVersion": "kubevirt.io/v1", "kind": "VirtualMachineInstance", "name": "web", "controller": true});
+        let pod = json!({"name": "p", "namespace": "a", "labels": {"kubevirt.io": "virt-launcher"}, "ownerReferences": [owner]});
+        let [pod, set] = [(&POD, json!({"metadata": pod})), (&STATEFUL_SET, json!({"spec": {"replicas": 3}}))].map(
+            |(adapter, object)| berth_core::Observed {
+                relation: None,
+                ..adapter.sight(&object.to_string()).unwrap().sighting.unwrap()
+            },
+        );
+        assert_eq!((&pod.role, &set.role), (&Role::Launcher("web".into()), &Role::Set(0..3)));
+        assert_eq!((pod.guest_key().unwrap().to_string().as_str(), pod.is_proven(&[])), ("VirtualMachine/a/web", true));
+        assert_eq!(set.keeps_for(), Some(&(0..3)));
+    }
+
+    #[test]
+    fn a_machines_failure_still_shows_in_its_released_form() {
+        let machine =
+            json!({"spec": {"failureDomain": "a"}, "status": {"bootstrapReady": true, "failureReason": "Quota"}});
+        let attempt = Attempt::of_machine(&crate::Meta::default(), &machine.to_string()).unwrap();
+        assert_eq!(attempt.progress, Progress::Failed(Failure::Reason("Quota".into())));
+    }
+}

@@ -1,7 +1,7 @@
 //! Where Kubernetes' JSON becomes Berth's types, and back. Nothing here does I/O.
 //!
-//! [`mod@crds`] has Berth's own resources. [`kinds`] has all that Berth knows of other projects' objects, with one folder
-//! for each project. `meta` has what all objects share.
+//! [`mod@crds`] has Berth's own resources. [`kinds`] has all that Berth knows of other projects' objects, with one
+//! folder for each project. `meta` has what all objects share.
 
 mod compat;
 pub mod crds;

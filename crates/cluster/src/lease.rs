@@ -1,4 +1,5 @@
-//! Leader election on a Lease. It compares no clocks: a Lease has run out once it has been seen unchanged for long enough.
+//! Leader election on a Lease. It compares no clocks: a Lease has run out once it has been seen unchanged for long
+//! enough.
 //!
 //! kube has no leader election, and kube-lease-manager goes by the wall clock and sets no deadline on a renewal.
 

@@ -1,12 +1,16 @@
 //! Berth's values, entries and decisions. Nothing here does I/O, reads a clock or draws a random number.
 //!
-//! Everything handed out is a [`Value`]: an integer in a [`Space`]. An [`Entry`] ties a value to a [`Holder`], a
-//! [`Block`] keeps the entries of 64 consecutive values, and an [`Index`] is a cache of all Blocks. The [`Catalog`]
-//! holds the pools, which only say what may be given to whom.
+//! Everything handed out is a [`Value`]: an integer in a [`Space`]. In `ledger`, an [`Entry`] ties a value to a
+//! [`Holder`], a [`Block`] keeps the entries of 64 consecutive values, and an [`Index`] is a cache of all Blocks. In
+//! `pool`, the [`Catalog`] has the pools, which only say what may be given to whom.
 //!
-//! There are two decisions. [`plan()`] takes a [`Workload`] being admitted and says what it gets, and which entries
-//! must be stored first. [`reconcile()`] takes a holder's entries and the [`Observed`]s of its objects, and says what to
-//! confirm, adopt or free. Both yield [`Change`]s, which are checked again against the Block that they are written to.
+//! Each other folder is one decision:
+//!
+//! - `admission`: [`plan()`] says what a [`Workload`] gets, and which entries must be stored first.
+//! - `reconcile`: [`reconcile()`] compares a holder's entries with its [`Observed`] objects, and says what to confirm,
+//!   adopt or free. Both yield [`Change`]s, which are checked again against the Block that they are written to.
+//! - `domain`: the [`FailureTracker`] says which workloads have failed, and [`plan_replacement()`] what to do then.
+//! - `guest`: which addresses a running VM has.
 
 mod admission;
 mod compat;

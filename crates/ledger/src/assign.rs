@@ -29,8 +29,9 @@ pub struct Admission<'a> {
     pub dry_run: bool,
     /// When the answer is due.
     pub deadline: Instant,
-    /// An admission that needs the ledger is refused at once if this many are waiting for it already, or if its namespace
-    /// has its share of those. `usize::MAX` is for Berth's own, which no bound on pending values holds back either.
+    /// An admission that needs the ledger is refused at once if this many are waiting for it already, or if its
+    /// namespace has its share of those. `usize::MAX` is for Berth's own, which no bound on pending values holds back
+    /// either.
     pub max_waiting: usize,
 }
 

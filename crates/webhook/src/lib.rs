@@ -1,18 +1,13 @@
 //! The admission webhook.
 //!
-//! `connections` and `upload` bound what callers can take. `http` turns requests into reviews and answers into responses. `mutate` decides on a workload, through the ledger;
-//! `kubevirt` serves the objects that KubeVirt makes from a VM, without it; `validate` checks a pool. `tls` keeps a
-//! certificate current. Replicas share nothing but the cluster, and all are active.
+//! `https` is the server, with its certificates and its limits on what callers can take. `review` reads an
+//! AdmissionReview and writes its answer. `admit` decides that answer. Replicas share nothing but the cluster, and all
+//! are active.
 
-mod connections;
-mod http;
-mod kubevirt;
+mod admit;
+mod https;
 mod metrics;
-mod mutate;
 mod review;
-mod tls;
-mod upload;
-mod validate;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -22,12 +17,12 @@ use std::time::Duration;
 use berth_api::kinds::kubemacpool::KubeMacPool;
 use berth_cluster::{Caches, Cluster, Events, Metrics, NamespaceLimit};
 use berth_ledger::{Ledger, LedgerMetrics};
-pub use connections::{Connection, ConnectionLimit};
-pub use tls::{Certificate, TlsError, TlsOptions, TlsVersion};
 
+pub use crate::https::connections::{Connection, ConnectionLimit};
+use crate::https::tls::Tls;
+pub use crate::https::tls::{Certificate, TlsError, TlsOptions, TlsVersion};
+use crate::https::upload::Uploads;
 use crate::metrics::WebhookMetrics;
-use crate::tls::Tls;
-use crate::upload::Uploads;
 
 const MAX_CONNECTIONS: usize = 1024;
 /// The reviews of one namespace that may be under way, which leaves connections for the others.
@@ -133,7 +128,7 @@ impl Webhook {
         ledger.spawn(async move { this.ledger.run(&this.cluster).await });
         let (cluster, config) = (&self.cluster, &self.options.webhook_config);
         tokio::select! {
-            served = server.serve(http::router(self.clone()).into_make_service()) => served.map_err(|error| ServeError::Listen(listen, error)),
+            served = server.serve(https::router(self.clone()).into_make_service()) => served.map_err(|error| ServeError::Listen(listen, error)),
             never = drain => never,
             Some(Err(panic)) = ledger.join_next() => std::panic::resume_unwind(panic.into_panic()),
             never = self.caches.follow(cluster, config) => match never {},

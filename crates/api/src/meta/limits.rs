@@ -44,7 +44,8 @@ pub(crate) fn small<'de, D: Deserializer<'de>, T: Deserialize<'de>>(from: D) -> 
     serde_json::from_str(text).map_err(D::Error::custom)
 }
 
-/// A list or a map of which one more than [`MAX_KEYS`] items are kept, so that its reader can tell that there were too many.
+/// A list or a map of which one more than [`MAX_KEYS`] items are kept, so that its reader can tell that there were too
+/// many.
 #[derive(Debug)]
 struct First<T>(T);
 

@@ -164,7 +164,8 @@ impl Meta {
         Ok(())
     }
 
-    /// What is worth keeping in a cache: of the annotations, only whether these are there. Of too many labels, only these.
+    /// What is worth keeping in a cache: of the annotations, only whether these are there. Of too many labels, only
+    /// these.
     pub fn slim(mut self, flags: &[&str]) -> Self {
         if self.check_whole().is_err() {
             self.labels.iter_mut().for_each(|all| all.retain(|key, _| flags.contains(&key.as_str())));

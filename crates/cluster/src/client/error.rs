@@ -36,7 +36,8 @@ impl ApiError {
         let plain = || Status { message: body.trim().chars().take(200).collect(), ..Status::default() };
         let Status { code: stated, message, details, .. } = serde_json::from_str(body).unwrap_or_else(|_| plain());
         let (name, causes) = details.map(|details| (details.name.into(), details.causes)).unwrap_or_default();
-        // A version that etcd has not reached, as after a restore from a snapshot, is of no more use than an expired one.
+        // A version that etcd has not reached, as after a restore from a snapshot, is of no more use than an expired
+        // one.
         let is_gone = causes.iter().any(|cause| cause.reason == "ResourceVersionTooLarge");
         Self::Refused {
             code: if is_gone {

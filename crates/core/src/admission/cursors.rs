@@ -9,8 +9,8 @@ use crate::{BLOCK_SIZE, BlockId, Index, Nonce, Space, Text, Value, Values};
 
 const MAX_CURSORS: usize = 4096;
 
-/// A cursor starts at a random Block with room, which keeps replicas apart, and only moves on, which rests a freed value.
-/// Each is kept as the stretch from its start to its last pick.
+/// A cursor starts at a random Block with room, which keeps replicas apart, and only moves on, which rests a freed
+/// value. Each is kept as the stretch from its start to its last pick.
 #[derive(Clone, Debug, Default)]
 pub struct Cursors(BTreeMap<(Space, Text), RangeInclusive<u128>>);
 
@@ -31,7 +31,8 @@ impl Cursors {
             *stretch = *stretch.start()..=value.number;
             return Some(value);
         }
-        // At the end of the pool it starts anew. If all replicas went back to the first free value, they would meet there.
+        // At the end of the pool it starts anew. If all replicas went back to the first free value, they would meet
+        // there.
         let random = Sha256::digest(nonce.0.to_be_bytes()).iter().fold(0, |sum, &byte| sum << 8 | u128::from(byte));
         let free = index.free(space, within);
         let from = free.nth(random.checked_rem(free.size())?)?;
@@ -46,8 +47,8 @@ impl Cursors {
         Some(value)
     }
 
-    /// Starts anew if it has picked in this Block, where another replica is picking too. That holds also once it has moved
-    /// on: where Blocks have few free values, it would otherwise trail the other replica and lose every race.
+    /// Starts anew if it has picked in this Block, where another replica is picking too. That holds also once it has
+    /// moved on: where Blocks have few free values, it would otherwise trail the other replica and lose every race.
     pub fn leave(&mut self, id: &BlockId) {
         self.0.retain(|(space, _), stretch| {
             *space != id.space || *stretch.end() < id.first || id.numbers().end() < stretch.start()

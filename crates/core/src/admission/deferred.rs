@@ -7,7 +7,8 @@ use super::{MAX_WARNINGS, Planner, place};
 use crate::IpWant;
 
 impl Planner<'_> {
-    /// Tells of each address that a running workload cannot take up, as its interface is set up already or it has it elsewhere.
+    /// Tells of each address that a running workload cannot take up, as its interface is set up already or it has it
+    /// elsewhere.
     pub(super) fn tell_deferred(&mut self) {
         if self.old.is_none() || !self.new.ips_are_record {
             return;

@@ -14,7 +14,8 @@ pub(super) fn check_unpaused<T>(pool: &Pool<T>) -> Result<(), Refusal> {
 }
 
 impl<'a> Planner<'a> {
-    /// `None` for a Ready pool. Of one that was Ready before an edit, what it has covered all along. Any other is refused.
+    /// `None` for a Ready pool. Of one that was Ready before an edit, what it has covered all along. Any other is
+    /// refused.
     pub(super) fn coverage<T>(&self, pool: &Pool<T>) -> Result<Option<&'a Coverage>, Refusal> {
         if pool.ready { Ok(None) } else { self.catalog.edited.get(&pool.key).map(Some).ok_or_else(|| not_ready(pool)) }
     }

@@ -37,7 +37,7 @@ pub struct Replacement {
 pub struct Health {
     /// In order of last failure.
     pub cooling: Vec<Cooling>,
-    /// The attempts whose failure has been taken in, so that a restart does not count them again.
+    /// The workloads whose failure has been taken in, so that a restart does not count them again.
     pub counted: BTreeSet<Text>,
     pub replacements: Vec<Replacement>,
 }
@@ -54,7 +54,7 @@ fn is_neighbour(one: &str, other: &str) -> bool {
 }
 
 impl Health {
-    /// Whether a namespace that has `counted` of the counted attempts may have another.
+    /// Whether a namespace that has `counted` of the counted failures may have another.
     pub fn may_count(&self, counted: usize) -> bool {
         is_within_share(counted, MAX_ITEMS.saturating_sub(self.counted.len()))
     }
@@ -68,9 +68,9 @@ impl Health {
         self.find(cluster, domain).filter(|at| now < self.cooling[*at].until)
     }
 
-    /// Takes in the failure of an attempt that began at `began`. Returns the cooling, unless the attempt is no news.
+    /// Takes in the failure of a workload that began at `began`. Returns the cooling, unless the failure is no news.
     ///
-    /// All attempts that were under way when one failed are one outage, so only a later one doubles the time.
+    /// All workloads that were under way when one failed are one outage, so only a later one doubles the time.
     pub fn fail(
         &mut self,
         (cluster, domain): (&Text, &Text),
@@ -114,7 +114,7 @@ impl Health {
         self.replacements.retain(|replacement| now < replacement.time + BUDGET_PERIOD);
     }
 
-    /// Pays for replacing an attempt from its cluster's budget, once however often it is tried. False if none is left.
+    /// Pays for replacing a workload from its cluster's budget, once however often it is tried. False if none is left.
     pub fn spend(&mut self, cluster: &Text, attempt: &Text, limit: u32, now: u64) -> bool {
         if self.replacements.iter().any(|paid| paid.attempt == *attempt) {
             return true;

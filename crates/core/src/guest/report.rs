@@ -59,7 +59,8 @@ impl Report {
         self.addresses.iter().filter(move |address| !shared(address.ip)).take(MAX_ADDRESSES)
     }
 
-    /// What is wrong with one of its addresses. Two holders that both have an entry are a duplicate, and no surprise.
+    /// What is wrong with one of its addresses. Two holders that both have an entry are a duplicate, which is reported
+    /// elsewhere.
     pub fn unexpected(&self, address: &Reported, catalog: &Catalog, index: &Index) -> Option<UnexpectedAddress> {
         let value = address.value(catalog);
         let key = self.holder.key();

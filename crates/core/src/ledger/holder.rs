@@ -61,7 +61,8 @@ impl HolderKey {
         Self::new(kind.unwrap_or(Kind::new("")), namespace, prefix)
     }
 
-    /// The object that would keep values for a holder of this name, and the holder's ordinal in it: `db` and 0 for `db-0`.
+    /// The object that would keep values for a holder of this name, and the holder's ordinal in it: `db` and 0 for
+    /// `db-0`.
     pub fn keeper(&self) -> Option<(Self, u32)> {
         let (kind, (name, ordinal)) = (self.kind.keeper()?, self.name.exact()?.rsplit_once('-')?);
         Some((Self::new(kind, &self.namespace, name), ordinal.parse().ok()?))

@@ -60,7 +60,8 @@ impl Coverage {
         }
     }
 
-    /// What is still covered after an edit. What it takes away goes unrecorded from then on, even if the next brings it back.
+    /// What is still covered after an edit. What it takes away goes unrecorded from then on, even if the next brings it
+    /// back.
     pub fn and(self, next: &Self) -> Self {
         let narrower = |(one, other): (&NetworkPattern, &NetworkPattern)| {
             one.overlaps(other).then(|| if one.namespace.is_some() { one.clone() } else { other.clone() })

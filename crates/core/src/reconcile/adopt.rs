@@ -77,7 +77,7 @@ impl<'a> Reconciliation<'a> {
         if self.input.index.get(&BlockId::of(&value)).is_some_and(|(_, block)| !block.has_room_for(value.number)) {
             return;
         }
-        // A stale sighting of a value's last holder must not be reported as a duplicate of the next.
+        // A stale copy of a value's last holder must not be reported as a duplicate of the next.
         let (index, read) = (self.input.index, self.input.read);
         if index.holding(&value).any(|line| !self.is_fresh(line)) {
             // An entry that was renewed during the read keeps the value taken for a hold, so no pass need wait for this
@@ -85,7 +85,7 @@ impl<'a> Reconciliation<'a> {
             let is_renewed = |line: StoredEntry<'_>| {
                 matches!(line.entry.state, State::Bound | State::Pending(Origin::Renewed))
                     && !line.stamp.settled
-                    && read.is_some_and(|mark| line.stamp.since > mark.at)
+                    && read.is_some_and(|start| line.stamp.since > start.at)
             };
             let is_safe = index.holding(&value).any(is_renewed);
             self.output.look = true;

@@ -1,4 +1,5 @@
-//! The objects of one reconciliation, arranged so that no entry has to be compared with them all. A tenant decides how many there are.
+//! The objects of one reconciliation, arranged so that no entry has to be compared with them all. A tenant decides how
+//! many there are.
 
 use std::collections::BTreeMap;
 

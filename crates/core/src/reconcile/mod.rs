@@ -30,7 +30,7 @@ pub struct ReconcileInput<'a> {
     /// Its objects, those that count as it, its keeper, and the owner that one of its objects counts as. For a nameless
     /// holder, all that have its prefix.
     pub sightings: &'a [&'a Observed],
-    /// Set if the sightings come from a consistent read: the index's mark from just before that read.
+    /// Set if the objects come from a consistent read: when that began.
     pub read: Option<ReadStart>,
     /// When the holder's objects were last seen to change.
     pub changed: Uptime,
@@ -84,11 +84,11 @@ impl Action {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ReconcileOutput {
     pub actions: Vec<Action>,
-    /// Something turns on a consistent read: make one, and judge again.
+    /// Something turns on a consistent read: make one, and reconcile again.
     pub look: bool,
     /// The pending entries which that read is to confirm.
     pub unconfirmed: Vec<(Value, Nonce)>,
-    /// Judge again then, even if nothing changes.
+    /// Reconcile again then, even if nothing changes.
     pub again: Option<Uptime>,
     /// An object carries a value that has no entry yet.
     pub unrecorded: bool,
@@ -100,7 +100,7 @@ pub fn reconcile(input: ReconcileInput<'_>) -> ReconcileOutput {
     reconcile_since(input, input.now)
 }
 
-/// For a holder whose verdicts have said [`ReconcileOutput::adopts_later`] since then. Its edits no longer put off an adoption.
+/// For a holder that has had [`ReconcileOutput::adopts_later`] since then. Its edits no longer put off an adoption.
 pub fn reconcile_since(input: ReconcileInput<'_>, unrecorded_since: Uptime) -> ReconcileOutput {
     let locator = Locator::new(input.catalog, input.namespace, input.key, input.sightings);
     let (lookup, lines) = (&Lookup::new(input.key, input.sightings), input.index.lines_of(input.key).collect());
@@ -124,7 +124,7 @@ struct Reconciliation<'a> {
     locator: Locator<'a>,
     lines: Vec<StoredEntry<'a>>,
     lookup: &'a Lookup<'a>,
-    /// The holders of the verdict's actions, with their values.
+    /// The holders of the actions so far, with their values.
     acted: BTreeSet<(HolderKey, Value)>,
     /// For a space of seats, how many of the objects in its zone are known to want no nameless one.
     unfit: BTreeMap<Space, usize>,
@@ -197,7 +197,7 @@ impl<'a> Reconciliation<'a> {
     }
 
     fn is_fresh(&self, line: StoredEntry<'_>) -> bool {
-        self.input.read.is_some_and(|mark| line.stamp.precedes(mark))
+        self.input.read.is_some_and(|start| line.stamp.precedes(start))
     }
 
     /// Only a read shows that the object existed after the entry was written, and so is no dead namesake. Their versions
@@ -274,7 +274,7 @@ impl<'a> Reconciliation<'a> {
         }
     }
 
-    /// Whether the entry's hold had ended before the read began. If not, the verdict waits for that, or asks for a read.
+    /// Whether the entry's hold had ended before the read began. If not, the output waits for that, or asks for a read.
     fn has_run_out(&mut self, line: StoredEntry<'_>) -> bool {
         let ReconcileInput { hold, now, read, ran, changed, .. } = self.input;
         let bound = line.entry.is_bound();
@@ -287,7 +287,7 @@ impl<'a> Reconciliation<'a> {
             self.note(line, Note::Leaving);
             return false;
         }
-        let is_proven = self.is_fresh(line) && read.is_some_and(|mark| mark.at >= due);
+        let is_proven = self.is_fresh(line) && read.is_some_and(|start| start.at >= due);
         self.output.look |= !is_proven;
         is_proven
     }

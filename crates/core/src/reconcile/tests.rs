@@ -21,7 +21,7 @@ fn store(fixture: &mut Fixture, mut workload: Workload, name: &str) -> Observed 
 }
 
 impl Fixture {
-    fn mark(&self) -> Option<ReadStart> {
+    fn start(&self) -> Option<ReadStart> {
         Some(self.index.start_read(self.now))
     }
 
@@ -29,7 +29,8 @@ impl Fixture {
         self.reconcile_guest(observations, read, None)
     }
 
-    /// Judges the VM `web`, which has run if it is known when it `changed`. Stores the verdict, and returns it in words.
+    /// Reconciles the VM `web`, which has run if it is known when it `changed`. Stores the actions, and returns them in
+    /// words.
     fn reconcile_guest(
         &mut self,
         observations: &[&Observed],
@@ -39,7 +40,7 @@ impl Fixture {
         self.reconcile_holder(&HolderKey::new(Kind::VM, "default", "web"), observations, read, changed)
     }
 
-    fn verdict(
+    fn output(
         &mut self,
         key: &HolderKey,
         observations: &[&Observed],
@@ -71,16 +72,16 @@ impl Fixture {
         read: Option<ReadStart>,
         changed: Option<Uptime>,
     ) -> String {
-        let verdict = self.verdict(key, observations, read, changed);
-        for action in &verdict.actions {
+        let output = self.output(key, observations, read, changed);
+        for action in &output.actions {
             if action.settles {
                 self.index.settle(&action.value, action.entry.nonce);
             }
             self.write(&action.block(), &action.change);
         }
-        let actions = verdict.actions.iter().map(|action| format!("{:?}", action.reason));
-        let wait = verdict.again.map(|again| format!("wait until {}", again.0 / 1000));
-        actions.chain(verdict.look.then(|| "look".to_owned())).chain(wait).collect::<Vec<_>>().join(", ")
+        let actions = output.actions.iter().map(|action| format!("{:?}", action.reason));
+        let wait = output.again.map(|again| format!("wait until {}", again.0 / 1000));
+        actions.chain(output.look.then(|| "look".to_owned())).chain(wait).collect::<Vec<_>>().join(", ")
     }
 }
 
@@ -88,17 +89,17 @@ impl Fixture {
 fn a_rollback_needs_the_hold_to_end_and_a_read_that_began_after_that() {
     let mut fixture = fixture();
     fixture.create(&vm("web")).unwrap();
-    let early = fixture.mark();
+    let early = fixture.start();
     assert_eq!(fixture.reconcile(&[], early), "wait until 60");
     fixture.now = fixture.now + HOLD;
     assert_eq!([fixture.reconcile(&[], None), fixture.reconcile(&[], early)], ["look", "look"]);
 
     // A retry starts the hold again, even if it comes between the read and the write.
-    let before_retry = fixture.mark();
+    let before_retry = fixture.start();
     fixture.create(&vm("web")).unwrap();
     assert_eq!(fixture.reconcile(&[], before_retry), "wait until 120");
     fixture.now = fixture.now + HOLD;
-    assert_eq!(fixture.reconcile(&[], fixture.mark()), "RollBack");
+    assert_eq!(fixture.reconcile(&[], fixture.start()), "RollBack");
 }
 
 #[test]
@@ -111,8 +112,8 @@ fn only_an_entry_that_one_create_picked_is_released_before_its_hold_ends() {
         let mut fixture = fixture();
         let admitted = tries.iter().map(|new| fixture.admit(new, None).unwrap()).reduce(|_, last| last).unwrap();
         let web = store(&mut fixture, admitted, "web");
-        assert_eq!([fixture.reconcile(&[&web], fixture.mark()), fixture.reconcile(&[&web], None)], ["Confirm", ""]);
-        assert_eq!(fixture.reconcile(&[], fixture.mark()), on_delete);
+        assert_eq!([fixture.reconcile(&[&web], fixture.start()), fixture.reconcile(&[&web], None)], ["Confirm", ""]);
+        assert_eq!(fixture.reconcile(&[], fixture.start()), on_delete);
     }
 }
 
@@ -123,13 +124,13 @@ fn a_value_that_a_guest_gave_up_waits_a_hold_from_then_even_if_it_was_never_conf
         let admitted = fixture.admit(&vm("web"), None).unwrap();
         let web = store(&mut fixture, admitted, "web");
         if confirmed {
-            assert_eq!(fixture.reconcile(&[&web], fixture.mark()), "Confirm");
+            assert_eq!(fixture.reconcile(&[&web], fixture.start()), "Confirm");
         }
         fixture.now = fixture.now + HOLD;
         let (stripped, changed) = (Observed { carried: Box::default(), ..web }, Some(fixture.now));
-        assert_eq!(fixture.reconcile_guest(&[&stripped], fixture.mark(), changed), "wait until 120");
+        assert_eq!(fixture.reconcile_guest(&[&stripped], fixture.start(), changed), "wait until 120");
         fixture.now = fixture.now + HOLD;
-        assert_eq!(fixture.reconcile_guest(&[&stripped], fixture.mark(), changed), end);
+        assert_eq!(fixture.reconcile_guest(&[&stripped], fixture.start(), changed), end);
     }
 }
 
@@ -140,7 +141,7 @@ fn a_dead_namesake_confirms_nothing() {
     // Its version says nothing about a Block's.
     let dead = Observed { version: Version(u64::MAX), ..store(&mut fixture, old, "web") };
     fixture.create(&vm("web")).unwrap();
-    assert_eq!([fixture.reconcile(&[&dead], None), fixture.reconcile(&[], fixture.mark())], ["look", "wait until 60"]);
+    assert_eq!([fixture.reconcile(&[&dead], None), fixture.reconcile(&[], fixture.start())], ["look", "wait until 60"]);
 }
 
 #[test]
@@ -148,7 +149,7 @@ fn a_nameless_entry_passes_to_the_object_that_carries_its_value() {
     let mut fixture = fixture();
     let admitted = fixture.admit(&vm("w*"), None).unwrap();
     let web = store(&mut fixture, admitted, "web");
-    assert_eq!([fixture.reconcile(&[&web], None), fixture.reconcile(&[&web], fixture.mark())], ["look", "Confirm"]);
+    assert_eq!([fixture.reconcile(&[&web], None), fixture.reconcile(&[&web], fixture.start())], ["look", "Confirm"]);
     assert_eq!(fixture.index.lines().map(|line| &line.entry.holder).collect::<Vec<_>>(), [&web.holder]);
 }
 
@@ -161,11 +162,11 @@ fn a_nameless_entry_gets_one_more_hold_if_a_guest_may_have_given_its_value_up() 
         let stripped = Observed { role, carried: Box::default(), ..store(&mut fixture, admitted, name) };
         fixture.now = fixture.now + HOLD;
         if waits {
-            assert_eq!(fixture.reconcile_holder(&key, &[&stripped], fixture.mark(), None), "Note");
-            assert_eq!(fixture.reconcile_holder(&key, &[&stripped], fixture.mark(), None), "wait until 120");
+            assert_eq!(fixture.reconcile_holder(&key, &[&stripped], fixture.start(), None), "Note");
+            assert_eq!(fixture.reconcile_holder(&key, &[&stripped], fixture.start(), None), "wait until 120");
             fixture.now = fixture.now + HOLD;
         }
-        assert_eq!(fixture.reconcile_holder(&key, &[&stripped], fixture.mark(), None), "RollBack");
+        assert_eq!(fixture.reconcile_holder(&key, &[&stripped], fixture.start(), None), "RollBack");
     }
 }
 
@@ -176,11 +177,11 @@ fn a_nameless_entry_stays_until_the_vmi_that_has_its_value_is_recorded() {
     let vmi =
         Observed { kind: Kind::VMI, role: Role::Guest, generate_name: None, ..store(&mut fixture, admitted, "web") };
     fixture.now = fixture.now + HOLD;
-    assert_eq!(fixture.reconcile_holder(&key, &[&vmi], fixture.mark(), None), "");
-    assert_eq!(fixture.reconcile(&[&vmi], fixture.mark()), "Adopt");
-    assert_eq!(fixture.reconcile_holder(&key, &[&vmi], fixture.mark(), None), "Note");
+    assert_eq!(fixture.reconcile_holder(&key, &[&vmi], fixture.start(), None), "");
+    assert_eq!(fixture.reconcile(&[&vmi], fixture.start()), "Adopt");
+    assert_eq!(fixture.reconcile_holder(&key, &[&vmi], fixture.start(), None), "Note");
     fixture.now = fixture.now + HOLD;
-    assert_eq!(fixture.reconcile_holder(&key, &[&vmi], fixture.mark(), None), "RollBack");
+    assert_eq!(fixture.reconcile_holder(&key, &[&vmi], fixture.start(), None), "RollBack");
     assert_eq!(fixture.index.lines().map(|line| &line.entry.holder).collect::<Vec<_>>(), [&vmi.holder]);
 }
 
@@ -189,11 +190,11 @@ fn an_unreadable_object_frees_nothing_and_a_duplicate_is_adopted_only_on_a_fresh
     let mut fixture = fixture();
     let admitted = fixture.admit(&vm("other"), None).unwrap();
     let web = store(&mut fixture, admitted, "web");
-    assert_eq!([fixture.reconcile(&[&web], None), fixture.reconcile(&[&web], fixture.mark())], ["look", "Adopt"]);
+    assert_eq!([fixture.reconcile(&[&web], None), fixture.reconcile(&[&web], fixture.start())], ["look", "Adopt"]);
     fixture.now = fixture.now + HOLD;
     let blank = Observed { carried: Box::default(), ..web };
-    assert_eq!(fixture.reconcile(&[&Observed { opaque: true, ..blank.clone() }], fixture.mark()), "");
-    assert_eq!(fixture.reconcile(&[&blank], fixture.mark()), "Release");
+    assert_eq!(fixture.reconcile(&[&Observed { opaque: true, ..blank.clone() }], fixture.start()), "");
+    assert_eq!(fixture.reconcile(&[&blank], fixture.start()), "Release");
     assert_eq!(fixture.index.lines().count(), 1);
 }
 
@@ -204,21 +205,21 @@ fn an_entry_follows_its_value_to_another_interface_and_not_to_another_space() {
         fixture.now = fixture.now + HOLD;
         let mut web = store(&mut fixture, wired("web", interfaces), "web");
         web.holder.uid = None;
-        let verdict = fixture.reconcile(&[&web], fixture.mark().filter(|_| read));
+        let output = fixture.reconcile(&[&web], fixture.start().filter(|_| read));
         (
-            verdict,
+            output,
             Vec::from_iter(fixture.index.lines().map(|line| format!("{} {}", line.id.space, line.entry.slot)))
                 .join(", "),
         )
     };
-    for (interfaces, read, verdict, ledger) in [
+    for (interfaces, read, output, ledger) in [
         ("n1 blue .1, n2 green .1", false, "Adopt, Adopt", "ipv4/default n1, ipv4/lab n2"),
         ("n1 green .1, n2 blue .1", false, "Note, Note", "ipv4/default n2, ipv4/lab n1"),
         ("n1 green .1, n3 red .1", true, "Release", "ipv4/lab n1"),
         // No pool says that red is elsewhere, which is also how it looks once a pool has been deleted.
         ("n1 red .1", true, "", "ipv4/lab n1"),
     ] {
-        assert_eq!(edit(interfaces, read), (verdict.to_owned(), ledger.to_owned()), "{interfaces}");
+        assert_eq!(edit(interfaces, read), (output.to_owned(), ledger.to_owned()), "{interfaces}");
     }
 }
 
@@ -229,7 +230,7 @@ fn naming_a_pool_of_another_space_frees_the_old_entry_and_deleting_a_pool_does_n
         pool.gives.networks.clear();
         pool
     };
-    for (choice, pools, verdict) in
+    for (choice, pools, output) in
         [("b", &["a", "b"][..], "Release, Adopt"), ("a,b", &["b"], "Adopt"), ("", &["b"], "Adopt")]
     {
         let mut fixture = Fixture::new([unnamed("a")]);
@@ -237,7 +238,7 @@ fn naming_a_pool_of_another_space_frees_the_old_entry_and_deleting_a_pool_does_n
         assert_eq!(fixture.reconcile(&[&before], None), "Adopt");
         (fixture.catalog, fixture.now) = (Fixture::new(pools.iter().copied().map(unnamed)).catalog, fixture.now + HOLD);
         let after = Observed { ip_choice: Choice::parse(Some(choice)), ..before };
-        assert_eq!(fixture.reconcile(&[&after], fixture.mark()), verdict, "{choice} of {pools:?}");
+        assert_eq!(fixture.reconcile(&[&after], fixture.start()), output, "{choice} of {pools:?}");
     }
 }
 
@@ -247,17 +248,17 @@ fn a_holder_that_keeps_renewing_a_value_cannot_make_a_pass_wait_for_its_duplicat
     let web = store(&mut fixture, wired("web", "n1 blue :0a"), "web");
     // The rival's first admission may yet take its entry back.
     for holds_pass in [true, false] {
-        let read = fixture.mark();
+        let read = fixture.start();
         fixture.now = fixture.now + Duration::from_secs(1);
         fixture.create(&rival).unwrap();
-        let verdict = fixture.verdict(&web.key(), &[&web], read, None);
-        assert_eq!((verdict.look, verdict.unrecorded, verdict.actions.len()), (true, holds_pass, 0));
+        let output = fixture.output(&web.key(), &[&web], read, None);
+        assert_eq!((output.look, output.unrecorded, output.actions.len()), (true, holds_pass, 0));
     }
-    assert_eq!(fixture.reconcile(&[&web], fixture.mark()), "Adopt");
+    assert_eq!(fixture.reconcile(&[&web], fixture.start()), "Adopt");
 }
 
 #[test]
-fn thousands_of_pods_that_claim_to_run_one_vm_are_judged_in_linear_time() {
+fn thousands_of_pods_that_claim_to_run_one_vm_are_reconciled_in_linear_time() {
     let mut fixture = Fixture::new([macs("a", "02:00:00:00:01:00-02:00:00:00:ff:ff")]);
     let interfaces = Vec::from_iter((0..32).map(|nth| format!("n{nth} blue"))).join(", ");
     let admitted = fixture.admit(&wired("web", &interfaces), None).unwrap();
@@ -276,7 +277,7 @@ fn thousands_of_pods_that_claim_to_run_one_vm_are_judged_in_linear_time() {
     };
     let pods = Vec::from_iter((0..5000).map(imitator));
     let began = std::time::Instant::now();
-    assert_eq!(fixture.reconcile(&Vec::from_iter(&pods), fixture.mark()), "wait until 60");
+    assert_eq!(fixture.reconcile(&Vec::from_iter(&pods), fixture.start()), "wait until 60");
     // A debug build takes under a second, and minutes if it compares each pod with each other.
     assert!(began.elapsed() < Duration::from_secs(20), "{:?}", began.elapsed());
 }

@@ -26,7 +26,8 @@ impl Reading {
         [Some(object.key()), object.nameless_key()].iter().flatten().any(|key| self.holds(key, value))
     }
 
-    /// The holder that an object counts as. Once its owner is gone, it is the only one that may have that holder's values.
+    /// The holder that an object counts as. Once its owner is gone, it is the only one that may have that holder's
+    /// values.
     fn guest_of(&self, object: &Observed) -> Option<HolderKey> {
         let (key, (kind, uid)) = object.counts_as().zip(object.unproven_owner())?;
         let owner = self.of(&key).map(|other| &other.observed).find(|other| other.kind == *kind);

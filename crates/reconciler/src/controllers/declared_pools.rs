@@ -123,3 +123,24 @@ impl DeclaredPools<'_> {
         )?)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_config_map_that_cannot_be_read_is_an_error_and_never_an_empty_list() {
+        for (data, expected) in [
+            (json!({KEY: r#"{"MacPool": {"a": {}, "b": {}}, "IpPool": null}"#}), Ok(2)),
+            (json!({KEY: "{}"}), Ok(0)),
+            (json!({"pools.yaml": "{}"}), Err("is missing")),
+            (json!({KEY: ""}), Err("EOF while parsing a value at line 1 column 0")),
+            (json!({KEY: r#"{"macpool": {"a": {}}}"#}), Err(r#""macpool" is not a kind of pool"#)),
+        ] {
+            assert_eq!(
+                specs(&json!({"data": data}).to_string()).map(|specs| specs.len()),
+                expected.map_err(String::from)
+            );
+        }
+    }
+}

@@ -1,4 +1,5 @@
-//! Reports values that several live holders carry. Berth picks no such value, but it can find one or be told to allow one.
+//! Reports values that several live holders carry. Berth picks no such value, but it can find one or be told to allow
+//! one.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
@@ -142,5 +143,35 @@ impl Duplicates<'_> {
         }
         collisions.iter().for_each(|(mac, count)| gauge.with_label_values(&[mac]).set(*count as f64));
         collisions.into_keys().collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use berth_core::Space;
+
+    use super::*;
+
+    fn carrier(holder: &str, subnet: &str, migration: Option<&str>) -> Carrier {
+        let line = format!("02:00:00:00:00:01 bound {holder} - n1 2026-01-01T00:00:00Z 1 group={subnet}");
+        Carrier {
+            entry: Entry::parse(&line, &Space::Mac).unwrap(),
+            running: true,
+            migrations: Vec::from_iter(migration.map(Text::from)),
+        }
+    }
+
+    #[test]
+    fn two_holders_clash_unless_they_are_one_or_on_two_subnets_or_the_ends_of_a_migration() {
+        let web = carrier("VirtualMachine/a/web", "lab", Some("move"));
+        for (other, clashes) in [
+            (carrier("VirtualMachine/b/web", "lab", None), true),
+            (carrier("VirtualMachine/b/web", "-", Some("another")), true),
+            (carrier("VirtualMachine/b/web", "shop", None), false),
+            (carrier("VirtualMachine/b/web", "lab", Some("move")), false),
+            (carrier("VirtualMachineInstance/a/web", "lab", None), false),
+        ] {
+            assert_eq!([web.clashes_with(&other), other.clashes_with(&web)], [clashes; 2], "{:?}", other.entry);
+        }
     }
 }

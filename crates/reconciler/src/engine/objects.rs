@@ -47,7 +47,7 @@ fn start(key: &HolderKey) -> ObjectKey {
 }
 
 impl ObjectCache {
-    /// Takes in an object's present state, `None` if it is gone or finished. Returns the holders to judge again.
+    /// Takes in an object's present state, `None` if it is gone or finished. Returns the holders to reconcile again.
     pub fn put(&mut self, key: ObjectKey, mut new: Option<Observed>, now: Uptime) -> Vec<HolderKey> {
         let list = self.lists.get(&key.kind).copied().unwrap_or(0);
         new.iter_mut().for_each(|new| self.prove(new));
@@ -162,7 +162,7 @@ impl ObjectCache {
 
 #[cfg(test)]
 mod tests {
-    use berth_core::{Holder, Name, Version, Workload};
+    use berth_core::{Holder, Name, Relation, Version, Workload};
 
     use super::*;
 
@@ -181,5 +181,51 @@ mod tests {
             let history = objects.history(&key.holder);
             assert_eq!((history.ran, history.changed), (true, Uptime(changed)));
         }
+    }
+
+    fn object(holder: &str, uid: &str, relation: Option<Relation>) -> (ObjectKey, Option<Observed>) {
+        let holder: Holder = holder.parse().unwrap();
+        let key = ObjectKey::new(holder.kind.clone(), &holder.namespace, holder.name.exact().unwrap());
+        let observed = Observed::new(holder.kind.clone(), uid.into(), Version(1), Workload::new(holder));
+        (key, Some(Observed { relation: relation.map(Box::new), ..observed }))
+    }
+
+    #[test]
+    fn a_pod_counts_as_a_vm_from_when_the_very_vmi_that_it_names_has_been_seen() {
+        let named = || Some(Relation::CountsAs { kind: Kind::VMI, name: "web".into(), unproven: Some("real".into()) });
+        let pod = || object("Pod/a/launcher", "pod", named());
+        let vmi = |uid| object("VirtualMachineInstance/a/web", uid, None);
+        let gone = (vmi("real").0, None);
+        for (case, events, is_proven) in [
+            ("the VMI comes first", vec![vmi("real"), pod()], true),
+            ("the pod comes first", vec![pod(), vmi("real")], true),
+            ("the pod outlives it", vec![vmi("real"), pod(), gone.clone(), pod()], true),
+            ("it went before the pod came", vec![vmi("real"), gone, pod()], false),
+            ("a namesake", vec![pod(), vmi("other")], false),
+            ("another kind with that UID", vec![pod(), object("VirtualMachine/a/web", "real", None)], false),
+        ] {
+            let mut objects = ObjectCache::default();
+            events.into_iter().for_each(|(key, observed)| drop(objects.put(key, observed, Uptime(0))));
+            let all = objects.observations(&vmi("").0.holder);
+            assert_eq!(
+                all.iter().find(|object| object.uid == "pod").map(|pod| pod.is_proven(&[])),
+                Some(is_proven),
+                "{case}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_list_tells_which_objects_of_its_kind_are_gone() {
+        let mut objects = ObjectCache::default();
+        let [stays, goes, other] =
+            ["Pod/a/stays", "Pod/a/goes", "Machine/a/other"].map(|name| object(name, name, None));
+        [&stays, &goes, &other]
+            .into_iter()
+            .cloned()
+            .for_each(|(key, observed)| drop(objects.put(key, observed, Uptime(0))));
+        objects.begin_list(Kind::POD);
+        assert_eq!(objects.put(stays.0, stays.1, Uptime(1)), []);
+        assert_eq!((objects.unlisted(&Kind::POD), objects.unlisted(&Kind::MACHINE)), (vec![goes.0], vec![]));
     }
 }

@@ -1,4 +1,4 @@
-//! The work on one holder: judge from the cache, read if that is not enough, write, and say when to come back.
+//! The work on one holder: decide from the cache, read if that is not enough, write, and say when to come back.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -13,7 +13,7 @@ use futures::future::{BoxFuture, join_all};
 
 use super::{Engine, State, WRITE_LIMIT, World};
 
-/// How many holders and values are judged before other work gets a turn.
+/// How many holders and values are reconciled before other work gets a turn.
 const TURN: usize = 2048;
 /// It also gets one after this long, since a few holders can have thousands of objects.
 const SLICE: Duration = Duration::from_millis(20);
@@ -22,7 +22,7 @@ const SLICE: Duration = Duration::from_millis(20);
 const QUIET: Duration = Duration::from_millis(150);
 /// How long a confirmation waits for its Block to go quiet.
 const PATIENCE: Duration = Duration::from_millis(800);
-/// When a read has contradicted the cache, the holder is judged again after this, in case no event comes.
+/// When a read has contradicted the cache, the holder is reconciled again after this, in case no event comes.
 const RECHECK: Duration = Duration::from_secs(5);
 const RETRY_LIMIT: Duration = Duration::from_secs(2);
 
@@ -34,7 +34,7 @@ fn first_seen(index: &Index, value: &Value, nonce: Nonce) -> Option<Uptime> {
 }
 
 impl Engine {
-    /// Judges the holders that are due. Returns the writes and reads that this leads to.
+    /// Reconciles the holders that are due. Returns the writes and reads that this leads to.
     pub(super) fn start<'a>(&'a self, world: &'a impl World, now: Uptime) -> Vec<BoxFuture<'a, ()>> {
         let (mut jobs, mut reads) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
         let state = &mut *self.state.lock();
@@ -80,7 +80,7 @@ impl Engine {
             let case = ReconcileInput {
                 key,
                 sightings: &observations,
-                read: read.map(|(mark, _)| mark),
+                read: read.map(|(start, _)| start),
                 changed: history.changed,
                 ran: history.ran,
                 addressed: state.addressed.contains(key),
@@ -106,7 +106,7 @@ impl Engine {
         output
     }
 
-    /// Whether the verdict only confirms young entries, some in a Block that is still being written to.
+    /// Whether the output only confirms young entries, some in a Block that is still being written to.
     fn can_wait(&self, output: &ReconcileOutput, now: Uptime) -> bool {
         let acted = output.actions.iter().map(|action| (&action.value, action.entry.nonce));
         let mut entries = acted.chain(output.unconfirmed.iter().map(|(value, nonce)| (value, *nonce)));
@@ -140,7 +140,8 @@ impl Engine {
         self.conclude(world, key, output.actions.into_iter().map(submit).collect(), ends_pass)
     }
 
-    /// Waits for a holder's writes, and then has it judged again. With `ends_pass`, the pass waits only for their adoptions.
+    /// Waits for a holder's writes, and then has it reconciled again. With `ends_pass`, the pass waits only for their
+    /// adoptions.
     async fn conclude(&self, world: &impl World, key: HolderKey, writing: Vec<Writing>, mut ends_pass: bool) {
         let mut advanced = true;
         for (action, since, written) in writing {
@@ -161,9 +162,9 @@ impl Engine {
         if advanced { self.finish(state, &key, Some(self.next_batch())) } else { self.retry(state, &key) }
     }
 
-    /// Marks the index, then reads the holders, then judges them by that read.
+    /// Notes how far the index is, then reads the holders, then reconciles them by that read.
     async fn read_and_reconcile(&self, world: &impl World, keys: Vec<HolderKey>) {
-        let mark = self.ledger.read(|index| index.start_read(self.ledger.now()));
+        let start = self.ledger.read(|index| index.start_read(self.ledger.now()));
         let all = world.read(&keys).await;
         let (mut writes, mut began) = (Vec::new(), self.ledger.now());
         for (key, observations) in keys.into_iter().zip(all) {
@@ -175,7 +176,7 @@ impl Engine {
             let result = observations.map(|mut observations| {
                 observations.iter_mut().for_each(|observed| state.objects.prove(observed));
                 state.objects.note_read(&key, &observations, self.ledger.now());
-                self.reconcile(world, state, &key, Some((mark, &observations)))
+                self.reconcile(world, state, &key, Some((start, &observations)))
             });
             let again = match result {
                 Ok(output) if !output.actions.is_empty() => {
@@ -183,7 +184,7 @@ impl Engine {
                     continue;
                 }
                 Ok(output) if output.look => self.next_batch(),
-                Ok(output) => output.again.unwrap_or(Uptime(u64::MAX)).min(mark.at + RECHECK),
+                Ok(output) => output.again.unwrap_or(Uptime(u64::MAX)).min(start.at + RECHECK),
                 Err(error) => {
                     world.failed(&key, &error);
                     self.retry(state, &key);

@@ -1,5 +1,6 @@
 //! The one list of annotations through which a pod can state a MAC or an address. KubeVirt copies a guest's annotations
-//! to its launcher pods, so a guest can use each of them too. Admission, the reconciler and the chart all read this list.
+//! to its launcher pods, so a guest can use each of them too. Admission, the reconciler and the chart all read this
+//! list.
 
 use std::cell::OnceCell;
 use std::collections::BTreeMap;

@@ -167,7 +167,8 @@ impl GuestSpec {
             .iter()
             .filter_map(|network| Some((&network.name, linked(network.multus.as_ref()?))))
             .collect();
-        // KubeVirt writes a Multus annotation of its own, in place of the guest's, only if it has something to say in it.
+        // KubeVirt writes a Multus annotation of its own, in place of the guest's, only if it has something to say in
+        // it.
         let (mut replaced, mut primary) = (Vec::new(), PRIMARY);
         for guest in self.interfaces() {
             let multus = networks.get(&guest.name);

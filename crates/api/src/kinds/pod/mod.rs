@@ -26,7 +26,8 @@ pub static POD: Adapter = Adapter::of::<Pod>();
 pub static STATEFUL_SET: Adapter = Adapter::of::<stateful_set::StatefulSet>();
 
 const MULTUS_KEYS: [&str; 2] = [cni::MULTUS, cni::MULTUS_DEFAULT];
-/// Anyone can write a report on any pod. Beside the values that the pod states, as many again are kept, and this many more.
+/// Anyone can write a report on any pod. Beside the values that the pod states, as many again are kept, and this many
+/// more.
 const MAX_REPORTED: usize = 32;
 
 #[derive(Debug, Default, Deserialize)]

@@ -19,7 +19,7 @@ impl Add<Duration> for Uptime {
     }
 }
 
-/// A point in the index's history. One taken before a read tells which entries that read is evidence about.
+/// The point in the index's history at which a read began. It tells which entries that read is evidence about.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ReadStart {
     pub at: Uptime,
@@ -39,8 +39,8 @@ pub struct FirstSeen {
 }
 
 impl FirstSeen {
-    /// Whether the entry was already as it is now when the mark was taken.
-    pub fn precedes(&self, mark: ReadStart) -> bool {
-        self.tick <= mark.tick
+    /// Whether the entry was already as it is now when the read began.
+    pub fn precedes(&self, start: ReadStart) -> bool {
+        self.tick <= start.tick
     }
 }

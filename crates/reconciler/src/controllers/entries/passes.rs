@@ -91,3 +91,37 @@ impl Entries<'_> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn pools(kind: PoolKind, (uid, generation): (&str, i64), spec: &Value, installation: &str) -> Pools {
+        let object = json!({"metadata": {"name": "a", "uid": uid, "generation": generation}, "spec": spec});
+        let objects = vec![Arc::new(PoolObject::read(kind, &object.to_string()))];
+        assert!(objects[0].pool.is_ok());
+        Pools { objects, installation: installation.into(), ..Pools::default() }
+    }
+
+    #[test]
+    fn objects_are_listed_again_only_if_a_pool_may_need_values_that_were_not_recorded() {
+        let macs = |last: &str| json!({"ranges": [format!("02:00:00:00:00:01-02:00:00:00:00:{last}")]});
+        let ips = |range: &str, networks: &[&str]| json!({"ranges": [range], "networks": networks});
+        let (small, large) = ("192.0.2.0/25", "192.0.2.0/24");
+        for (case, kind, before, after, version, installation, lists) in [
+            ("more MACs", PoolKind::Mac, macs("09"), macs("ff"), ("1", 2), "first", false),
+            ("a new pool", PoolKind::Mac, macs("09"), macs("09"), ("2", 1), "first", true),
+            ("a new installation", PoolKind::Mac, macs("09"), macs("09"), ("1", 1), "second", true),
+            ("more of a network", PoolKind::Ip, ips(small, &["*/a"]), ips(large, &["*/a"]), ("1", 2), "first", false),
+            ("another network", PoolKind::Ip, ips(small, &["*/a"]), ips(small, &["*/b"]), ("1", 2), "first", true),
+            ("more of any network", PoolKind::Ip, ips(small, &[]), ips(large, &[]), ("1", 2), "first", true),
+        ] {
+            let (before, after) = (pools(kind, ("1", 1), &before, "first"), pools(kind, version, &after, installation));
+            assert_eq!(PoolVersions::of(&after).reaches_beyond(&PoolVersions::of(&before), &after), lists, "{case}");
+        }
+    }
+}

@@ -43,7 +43,8 @@ impl Entries<'_> {
         Ok(json.map(|json| adapter.sight(&json)).transpose()?.and_then(|seen| seen.sighting))
     }
 
-    /// Whether the object is new, and has all that was picked for it. It then only confirms, and nothing else bears on that.
+    /// Whether the object is new, and has all that was picked for it. It then only confirms, and nothing else bears on
+    /// that.
     fn only_confirms(&self, key: &HolderKey, object: &Observed) -> bool {
         let (catalog, namespace) = (self.catalog(), self.namespace(&key.namespace));
         let locator = Locator::new(&catalog, &namespace, key, &[object]);

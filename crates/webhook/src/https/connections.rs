@@ -1,6 +1,7 @@
 //! Bounds a port's connections in number and in time. Anyone in the cluster may be able to open them.
 //!
-//! A full port lets a newcomer in and closes another connection. Turning it away would hand the port to whoever came first.
+//! A full port lets a newcomer in and closes another connection. Turning it away would hand the port to whoever came
+//! first.
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;

@@ -1,14 +1,16 @@
 //! Admits a workload: reads it, has the ledger assign its values, and patches them in.
+//!
+//! `kubevirt` admits the objects that KubeVirt makes from a VM, and `pool` checks a pool.
 
-use std::collections::{BTreeMap, BTreeSet};
+mod kubevirt;
+mod pool;
+
+use std::collections::BTreeSet;
 use std::time::Duration;
 
-use berth_api::kinds::pod::POD;
 use berth_api::kinds::{self, Review, cni, kubemacpool};
 use berth_cluster::{ApiError, Subject};
-use berth_core::{
-    Catalog, Cause, Interface, IpWant, Lineage, Link, Network, NetworkPattern, Plan, Refusal, Text, Workload, quote,
-};
+use berth_core::{Cause, IpWant, Lineage, Link, Network, NetworkPattern, Plan, Refusal, Text, Workload, quote};
 use berth_ledger::Admission;
 use tokio::time::{Instant, timeout_at};
 
@@ -31,18 +33,6 @@ pub(crate) async fn read_by<T>(
     result.map_err(|error| Refusal::new(Cause::Busy, format!("Berth cannot read {what}: {error}; retry in a moment")))
 }
 
-/// Whether a pod came only for a network plugin's own annotation, with nothing in it that Berth would record.
-fn is_plugins_affair(Review { meta, new, .. }: &Review, catalog: &Catalog) -> bool {
-    let asks = |key: &String| key.starts_with("berth.dev/") || [cni::MULTUS, cni::MULTUS_DEFAULT].contains(&&**key);
-    let is_unserved = |interface: &Interface| interface.mac.get().is_none() && !catalog.may_serve(&interface.link);
-    new.holder.key().kind == POD.holder
-        && meta.check_whole().is_ok()
-        && (catalog.macs.is_empty() && catalog.ips.is_empty() || !new.flaws.iter().any(|flaw| flaw.hides_values))
-        && !meta.annotations.iter().flat_map(BTreeMap::keys).any(asks)
-        && !catalog.may_serve(&Link::Primary)
-        && new.interfaces.iter().all(is_unserved)
-}
-
 impl Webhook {
     pub(crate) async fn mutate(&self, request: &Request<'_>, deadline: Instant) -> Answer {
         let (Some((new, old)), Some(adapter)) =
@@ -58,7 +48,7 @@ impl Webhook {
         if let Some(answer) = self.serve_kubevirt(request, &review, new, deadline).await {
             return answer;
         }
-        if is_plugins_affair(&review, &self.caches.pools().catalog) {
+        if cni::is_plugins_affair(&review, &self.caches.pools().catalog) {
             return Ok(Allowed::default());
         }
         // A clone keeps its mark, and shows it again when it is restored from a backup.
@@ -157,11 +147,8 @@ impl Webhook {
             let uid = self.caches.pools().get(key).map(|object| object.meta.uid.clone());
             self.events.warn(Subject::pool(key, uid), "Exhausted", "", format!("a workload was refused: {refusal}"));
         }
-        if refusal.cause == Cause::Held && kinds::kubevirt::launcher::owning_vmi(&review.meta).is_some() {
-            refusal.message += ". If KubeVirt made this pod, its user is missing from Berth's --kubevirt-user";
-        }
-        if refusal.cause == Cause::Held && review.new.lineage == Lineage::Clone {
-            refusal.message += ". To leave an annotation out of a clone, use its template.annotationFilters";
+        if refusal.cause == Cause::Held {
+            refusal.message.extend(kubevirt::hints_if_held(review));
         }
         refusal
     }

@@ -7,12 +7,22 @@ use berth_api::kinds::kubevirt::{VM, VMI};
 use berth_api::kinds::pod::POD;
 use berth_api::{Meta, Owner};
 use berth_cluster::{ApiError, Scope};
-use berth_core::{Cause, Holder, Refusal, Role, Workload};
+use berth_core::{Cause, Holder, Lineage, Refusal, Role, Workload};
 use tokio::time::Instant;
 
+use super::read_by;
 use crate::Webhook;
-use crate::mutate::read_by;
 use crate::review::{Allowed, Answer, Request};
+
+/// The likely causes, if the object is refused a value that another holds.
+pub(super) fn hints_if_held(review: &Review) -> impl Iterator<Item = &'static str> {
+    let launcher = ". If KubeVirt made this pod, its user is missing from Berth's --kubevirt-user";
+    let clone = ". To leave an annotation out of a clone, use its template.annotationFilters";
+    owning_vmi(&review.meta)
+        .map(|_| launcher)
+        .into_iter()
+        .chain((review.new.lineage == Lineage::Clone).then_some(clone))
+}
 
 impl Webhook {
     pub(crate) fn is_kubevirt(&self, request: &Request<'_>) -> bool {

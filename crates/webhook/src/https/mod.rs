@@ -1,5 +1,9 @@
 //! The routes, and the limits on a request's time and on a namespace's share of it.
 
+pub(crate) mod connections;
+pub(crate) mod tls;
+pub(crate) mod upload;
+
 use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -19,9 +23,9 @@ use tokio::time::Instant;
 use tracing::Instrument;
 
 use crate::Webhook;
-use crate::connections::Connection;
+use crate::https::connections::Connection;
+use crate::https::upload::too_slow;
 use crate::review::{Answer, Request, response};
-use crate::upload::too_slow;
 
 #[derive(Clone, Copy)]
 enum Route {
