@@ -7,6 +7,8 @@ use anyhow::{Context, Result, ensure};
 use kube::client::Body;
 use serde_json::Value;
 
+use crate::fixtures::{items, text};
+
 pub(crate) struct Kind {
     pub group: &'static str,
     pub version: &'static str,
@@ -54,10 +56,10 @@ const KINDS: &str = "
     preferences instancetype.kubevirt.io v1beta1 virtualmachinepreferences VirtualMachinePreference
     networks k8s.cni.cncf.io v1 network-attachment-definitions NetworkAttachmentDefinition
     certificates cert-manager.io v1 certificates Certificate
-issuers cert-manager.io v1 issuers Issuer
-servicemonitors monitoring.coreos.com v1 servicemonitors ServiceMonitor
-prometheusrules monitoring.coreos.com v1 prometheusrules PrometheusRule
-clusters cluster.x-k8s.io v1beta2 clusters Cluster
+    issuers cert-manager.io v1 issuers Issuer
+    servicemonitors monitoring.coreos.com v1 servicemonitors ServiceMonitor
+    prometheusrules monitoring.coreos.com v1 prometheusrules PrometheusRule
+    clusters cluster.x-k8s.io v1beta2 clusters Cluster
     machines cluster.x-k8s.io v1beta2 machines Machine
     clusters.v1beta1 cluster.x-k8s.io v1beta1 clusters Cluster
     machines.v1beta1 cluster.x-k8s.io v1beta1 machines Machine
@@ -128,6 +130,12 @@ impl Reply {
     pub fn object(self) -> Result<Value> {
         ensure!(self.code < 300, "{}: {}", self.code, self.message());
         Ok(self.body)
+    }
+
+    /// Checks that the request was allowed with this warning, and returns the object.
+    pub fn warned(self, words: &str) -> Result<Value> {
+        ensure!(self.warnings.concat().contains(words), "expected the warning {words:?}, got {self:?}");
+        self.object()
     }
 
     /// Checks that the request was refused with this code, and for this reason.
@@ -213,6 +221,10 @@ impl Api {
         self.call("POST", &format!("{}{query}", collection_of(object)?), Some(object)).await
     }
 
+    pub async fn dry_run(&self, object: &Value) -> Result<Reply> {
+        self.post(object, "?dryRun=All").await
+    }
+
     pub async fn try_create(&self, object: &Value) -> Result<Reply> {
         self.patiently("POST", &collection_of(object)?, object).await
     }
@@ -263,8 +275,8 @@ impl Api {
 
     /// The messages of the Events with a reason, about the object of this name.
     pub async fn events(&self, reason: &str, name: &str) -> Result<Vec<String>> {
-        let events = self.list("events", "").await?;
-        let events = events.iter().filter(|event| event["reason"] == reason && event["involvedObject"]["name"] == name);
-        Ok(events.filter_map(|event| event["message"].as_str().map(String::from)).collect())
+        let path = format!("/api/v1/events?fieldSelector=reason={reason},involvedObject.name={name}");
+        let events = self.call("GET", &path, None).await?.object()?;
+        items(&events["items"])?.iter().map(|event| Ok(text(&event["message"])?.to_owned())).collect()
     }
 }

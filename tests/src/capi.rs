@@ -3,18 +3,15 @@
 use anyhow::Result;
 use serde_json::{Value, json};
 
+use crate::expect::await_choice;
 use crate::fixtures::{cluster, metadata, owned_by, pool};
 use crate::{Setup, Testbed, merge};
 
 pub const ZONES: [&str; 3] = ["zone-a", "zone-b", "zone-c"];
 
-/// A cluster with Cluster API's kinds in a version.
-pub fn with_capi(version: &str) -> Setup {
-    let crds: &[&str] = match version {
-        "v1beta1" => &["clusters.v1beta1", "machines.v1beta1"],
-        _ => &["clusters", "machines", "cloudstackmachines", "ipaddressclaims", "ipaddresses"],
-    };
-    Setup { crds, ..Setup::default() }
+/// A cluster with Cluster API's older version. A reused cluster has the newer one.
+pub fn with_v1beta1() -> Setup {
+    Setup { crds: &["clusters.v1beta1", "machines.v1beta1"], ..Setup::default() }
 }
 
 /// The DomainPool `zones`, for Machines.
@@ -70,6 +67,12 @@ impl Testbed {
             false => domains.iter().map(|name| json!({"name": name, "controlPlane": true})).collect(),
         };
         self.api.set_status(cluster, json!({"failureDomains": domains})).await
+    }
+
+    /// Creates a Machine once the webhook would place it in this zone, which takes it having heard of the Cluster.
+    pub async fn add_placed(&self, machine: &Value, zone: &str) -> Result<Value> {
+        await_choice(self, machine, Some(zone)).await?;
+        self.api.create(machine).await
     }
 
     /// Gives a Machine its bootstrap data, which starts its clock.

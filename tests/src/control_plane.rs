@@ -1,6 +1,7 @@
 //! etcd, the API server and the controller manager.
 
-use std::path::{Path, PathBuf};
+use std::net::SocketAddr;
+use std::path::Path;
 use std::process::Command;
 use std::sync::Arc;
 
@@ -11,15 +12,15 @@ use serde_json::json;
 use crate::certs::TestCa;
 use crate::process::{Process, Signal, output};
 use crate::wait::eventually;
-use crate::{Net, Testbed, crds, tools};
+use crate::{Net, Scratch, Testbed, crds, tools};
 
-pub(crate) const ETCD_PORT: u16 = 22379;
+const ETCD_PORT: u16 = 22379;
 
 #[derive(Clone, Debug)]
 pub struct Setup {
     /// The plural names of other projects' kinds to install.
     pub crds: &'static [&'static str],
-    /// Also run the controller manager, which makes pods, counts quota and collects garbage.
+    /// Also run [the controller manager](Testbed::start_controllers).
     pub controllers: bool,
     /// Let etcd wait for the disk, as it does in production.
     pub durable: bool,
@@ -33,20 +34,21 @@ impl Default for Setup {
 }
 
 pub(crate) struct ControlPlane {
-    directory: PathBuf,
     pub url: String,
     etcd_flags: Vec<String>,
     api_server_flags: Vec<String>,
     controllers: Mutex<Option<Process>>,
     api_server: Mutex<Arc<Process>>,
     etcd: Mutex<Arc<Process>>,
+    pub net: Arc<Net>,
+    pub directory: Arc<Scratch>,
 }
 
 fn run(program: &str, flags: &[String], directory: &Path) -> Result<Process> {
     let mut command = Command::new(tools::path(program)?);
     // Collecting less often takes a third off the API server's start.
     command.args(flags).current_dir(directory).env_clear().env("GOGC", "200");
-    Process::start(&mut command, directory.join(format!("{program}.log")))
+    Process::start_lasting(command, directory.join(format!("{program}.log")))
 }
 
 fn flags(text: &str) -> Vec<String> {
@@ -65,7 +67,9 @@ pub(crate) fn write_kubeconfig(path: &Path, url: &str, ca: &Path, token: &str, n
 }
 
 impl ControlPlane {
-    pub async fn start(net: &Net, directory: &Path, setup: &Setup) -> Result<Self> {
+    pub async fn start(setup: &Setup) -> Result<Self> {
+        let (net, scratch) = (Arc::new(Net::reserve()?), Arc::new(Scratch::new()?));
+        let directory = scratch.path();
         let (host, services, ca) = (net.base, net.host(128), TestCa::new()?);
         let ((cert, key), signer) = (ca.issue(&host.to_string())?, rcgen::KeyPair::generate()?);
         let token = rcgen::KeyPair::generate()?.serialize_der()[40..64]
@@ -108,21 +112,30 @@ impl ControlPlane {
                 Err(error)
             })?;
         let api_server = Mutex::new(Arc::new(run("kube-apiserver", &api_server_flags, directory)?));
-        let (directory, etcd) = (directory.to_owned(), Mutex::new(Arc::new(etcd)));
-        Ok(Self { directory, url, etcd_flags, api_server_flags, controllers: Mutex::default(), api_server, etcd })
+        let (etcd, controllers) = (Mutex::new(Arc::new(etcd)), Mutex::default());
+        Ok(Self { url, etcd_flags, api_server_flags, controllers, api_server, etcd, net, directory: scratch })
     }
 
+    pub fn etcd_address(&self) -> SocketAddr {
+        (self.net.base, ETCD_PORT).into()
+    }
+
+    pub fn stop_controllers(&self) {
+        self.controllers.lock().take();
+    }
+}
+
+impl Testbed {
+    /// Runs the controller manager, which makes pods, counts quota and collects garbage.
     pub fn start_controllers(&self) -> Result<()> {
         let flags = flags(
             "--kubeconfig=kubeconfig --secure-port=0 --leader-elect=false --kube-api-qps=200 --kube-api-burst=400
              --controllers=deployment,replicaset,statefulset,resourcequota,garbagecollector,namespace",
         );
-        *self.controllers.lock() = Some(run("kube-controller-manager", &flags, &self.directory)?);
+        *self.control_plane.controllers.lock() = Some(run("kube-controller-manager", &flags, self.directory())?);
         Ok(())
     }
-}
 
-impl Testbed {
     pub fn api_server(&self) -> Arc<Process> {
         self.control_plane.api_server.lock().clone()
     }
@@ -147,7 +160,7 @@ impl Testbed {
     pub async fn restart_api_server(&self) -> Result<()> {
         let plane = &self.control_plane;
         self.api_server().kill();
-        *plane.api_server.lock() = Arc::new(run("kube-apiserver", &plane.api_server_flags, &plane.directory)?);
+        *plane.api_server.lock() = Arc::new(run("kube-apiserver", &plane.api_server_flags, plane.directory.path())?);
         self.await_api_server().await
     }
 
@@ -164,16 +177,16 @@ impl Testbed {
         let plane = &self.control_plane;
         self.api_server().kill();
         self.etcd().kill();
-        std::fs::remove_dir_all(plane.directory.join("etcd"))?;
-        std::fs::rename(plane.directory.join("etcd-snapshot"), plane.directory.join("etcd"))?;
-        *plane.etcd.lock() = Arc::new(run("etcd", &plane.etcd_flags, &plane.directory)?);
+        std::fs::remove_dir_all(plane.directory.path().join("etcd"))?;
+        std::fs::rename(plane.directory.path().join("etcd-snapshot"), plane.directory.path().join("etcd"))?;
+        *plane.etcd.lock() = Arc::new(run("etcd", &plane.etcd_flags, plane.directory.path())?);
         self.restart_api_server().await
     }
 
     pub async fn restart_etcd(&self) -> Result<()> {
         let plane = &self.control_plane;
         self.etcd().kill();
-        *plane.etcd.lock() = Arc::new(run("etcd", &plane.etcd_flags, &plane.directory)?);
+        *plane.etcd.lock() = Arc::new(run("etcd", &plane.etcd_flags, plane.directory.path())?);
         self.await_api_server().await
     }
 }

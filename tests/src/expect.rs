@@ -1,20 +1,21 @@
 //! What tests expect of a cluster, each checked until it holds.
 
 use anyhow::{Context, Result, ensure};
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use crate::fixtures::zone_of;
-use crate::harness::{HOLD, sorted};
-use crate::{Pod, Testbed, eventually, never_within};
+use crate::fixtures::{doomed, items, pod, zone_of};
+use crate::harness::{Duration, Instant, sorted};
+use crate::ledger::check_lines;
+use crate::{HOLD, Pod, Testbed, eventually, never_within};
 
-/// Waits until the sum of the series that start like this has the value.
-pub async fn await_metric(pod: &Pod, start: &str, value: f64) -> Result<()> {
+/// Waits until the sum of some series has the value.
+pub async fn await_metric(pod: &Pod, selector: &str, value: f64) -> Result<()> {
     let reached = async || {
-        let now = pod.metric(start).await?;
+        let now = pod.metric(selector).await?;
         ensure!(now == value, "it is {now}");
         Ok(())
     };
-    eventually(&format!("{start} is {value}"), reached).await
+    eventually(&format!("{selector} is {value}"), reached).await
 }
 
 /// Waits for an Event about the object of this name, and returns its message.
@@ -24,9 +25,51 @@ pub async fn await_event(bed: &Testbed, reason: &str, name: &str) -> Result<Stri
 }
 
 /// Checks that exactly these values stay bound for longer than a hold.
-pub async fn stays_bound(bed: &Testbed, values: &[String]) -> Result<()> {
+///
+/// A reconciler that does nothing would pass that. So it is given a pending entry that nothing carries, and the check
+/// lasts until it has rolled that back, which takes it a whole hold.
+pub async fn stays_bound(bed: &Testbed, values: &[impl AsRef<str>]) -> Result<()> {
+    const WITNESS: &str = "0a:ff:ff:ff:ff:01";
     bed.await_bound(values).await?;
-    never_within(HOLD.as_secs() + 2, "the ledger changed", async || bed.check_ledger("bound", values).await).await
+    let witness = doomed(pod("witness", &json!([{"name": "unserved", "mac": WITNESS}]).to_string()));
+    bed.api.try_create(&witness).await?.refused(422, "metadata.labels")?;
+    let (since, mut was_pending) = (Instant::now(), false);
+    let outlasted = async || {
+        let (witnesses, lines): (Vec<_>, Vec<_>) =
+            bed.lines().await?.into_iter().partition(|line| line.value == WITNESS);
+        was_pending |= !witnesses.is_empty();
+        let unchanged = check_lines(&lines, "bound", values).context("the ledger changed");
+        let is_over = was_pending && witnesses.is_empty() && since.elapsed() > HOLD + Duration::from_secs(2);
+        ensure!(is_over || unchanged.is_err(), "it has not");
+        Ok(unchanged)
+    };
+    eventually("the reconciler has rolled back another entry", outlasted).await?
+}
+
+/// Checks that nobody writes the object for two seconds.
+pub async fn stays_unchanged(bed: &Testbed, object: &Value) -> Result<()> {
+    let unchanged = async || {
+        let now = bed.api.reread(object).await?.object()?;
+        ensure!(now == *object, "it is {now}");
+        Ok(())
+    };
+    never_within(2, "the object was written", unchanged).await
+}
+
+/// Waits until a dry run of the object is refused like this.
+pub async fn await_refusal(bed: &Testbed, object: &Value, code: u16, reason: &str) -> Result<()> {
+    let refused = async || bed.api.dry_run(object).await?.refused(code, reason);
+    eventually(&format!("a create is refused with {reason:?}"), refused).await
+}
+
+/// Waits until a check of what a dry run makes of the object holds.
+pub async fn await_dry_run(bed: &Testbed, object: &Value, what: &str, holds: impl Fn(&Value) -> bool) -> Result<()> {
+    let check = async || {
+        let tried = bed.api.dry_run(object).await?.object()?;
+        ensure!(holds(&tried), "it would be {tried}");
+        Ok(())
+    };
+    eventually(what, check).await
 }
 
 /// Waits until the API server answers a read of the object with 404.
@@ -57,7 +100,7 @@ pub async fn await_findings(bed: &Testbed, expected: &[&str]) -> Result<()> {
         let report: Value = serde_json::from_slice(&output.stdout)?;
         let show =
             |own: &Value| format!("{} {} {}", own["problem"], own["value"], own["holders"]).replace(['"', '\\'], "");
-        let findings: Vec<_> = report["findings"].as_array().into_iter().flatten().map(show).collect();
+        let findings: Vec<_> = items(&report["findings"])?.iter().map(show).collect();
         ensure!(findings == expected && output.status.success() == expected.is_empty(), "they are {findings:#?}");
         Ok(())
     };
@@ -93,21 +136,22 @@ pub async fn cooling(bed: &Testbed) -> Result<Vec<String>> {
     Ok(sorted(pool["status"]["cooling"].as_array().into_iter().flatten().map(show)))
 }
 
+async fn check_cooling(bed: &Testbed, expected: &[&str]) -> Result<()> {
+    let now = cooling(bed).await?;
+    ensure!(now == expected, "it is {now:?}");
+    Ok(())
+}
+
 pub async fn await_cooling(bed: &Testbed, expected: &[&str]) -> Result<()> {
-    let reached = async || {
-        let now = cooling(bed).await?;
-        ensure!(now == expected, "it is {now:?}");
-        Ok(())
-    };
-    eventually(&format!("what is cooling is {expected:?}"), reached).await
+    eventually(&format!("what is cooling is {expected:?}"), async || check_cooling(bed, expected).await).await
+}
+
+/// Checks that exactly this stays cooling for three of the reconciler's ticks.
+pub async fn stays_cooling(bed: &Testbed, expected: &[&str]) -> Result<()> {
+    never_within(3, "the pool's memory changed", async || check_cooling(bed, expected).await).await
 }
 
 /// Waits until a dry run of the object is placed in this zone.
 pub async fn await_choice(bed: &Testbed, object: &Value, zone: Option<&str>) -> Result<()> {
-    let reached = async || {
-        let tried = bed.api.post(object, "?dryRun=All").await?.object()?;
-        ensure!(zone_of(&tried).as_deref() == zone, "it gets {}", tried["metadata"]["annotations"]);
-        Ok(())
-    };
-    eventually(&format!("the choice is {zone:?}"), reached).await
+    await_dry_run(bed, object, &format!("the choice is {zone:?}"), |tried| zone_of(tried).as_deref() == zone).await
 }

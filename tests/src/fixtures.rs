@@ -1,5 +1,6 @@
 //! Objects to create, and ways to read back what Berth gave them. All are in the namespace `default`.
 
+use anyhow::{Context, Result};
 use serde_json::{Value, json};
 
 use crate::merge;
@@ -30,6 +31,11 @@ pub fn mac(nth: u16) -> String {
 /// A pool for the network `blue` in every namespace.
 pub fn ip_pool(name: &str, range: &str, more: Value) -> Value {
     pool("IpPool", name, merge(json!({"ranges": [range], "networks": ["*/blue"]}), more))
+}
+
+/// The pool `blue`, of 192.0.2.0/24.
+pub fn blue_pool() -> Value {
+    ip_pool("blue", "192.0.2.0/24", json!({}))
 }
 
 pub fn namespace(name: &str, labels: Value) -> Value {
@@ -78,6 +84,17 @@ pub fn vm_with_mac(name: &str, mac: &str) -> Value {
     vm
 }
 
+/// A VM with one interface, `n1`, that asks for this address.
+pub fn vm_with_ip(name: &str, ip: &str) -> Value {
+    annotated(vm(name, &["n1"]), "berth.dev/request-ips", &json!({"n1": ip}).to_string())
+}
+
+/// A VM with this many interfaces on the network `blue`.
+pub fn wide_vm(name: &str, interfaces: usize) -> Value {
+    let names: Vec<_> = (0..interfaces).map(|nth| format!("n{nth}")).collect();
+    vm(name, &Vec::from_iter(names.iter().map(String::as_str)))
+}
+
 pub fn plain_pod(name: &str) -> Value {
     let spec = json!({"containers": [{"name": "main", "image": "none"}]});
     json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata(name), "spec": spec})
@@ -115,6 +132,15 @@ pub fn owned_by(owner: &Value, object: Value) -> Value {
     let reference =
         json!({"apiVersion": owner["apiVersion"], "kind": owner["kind"], "name": name, "uid": uid, "controller": true});
     merge(object, json!({"metadata": {"ownerReferences": [reference]}}))
+}
+
+/// The items of a list. A missing list is an error, so that a loop of checks cannot pass by never running.
+pub fn items(list: &Value) -> Result<&[Value]> {
+    list.as_array().map(Vec::as_slice).with_context(|| format!("{list} is not a list"))
+}
+
+pub fn text(value: &Value) -> Result<&str> {
+    value.as_str().with_context(|| format!("{value} is not a string"))
 }
 
 fn strings<'a>(values: impl IntoIterator<Item = &'a Value>) -> Vec<String> {

@@ -1,6 +1,5 @@
 //! What every test starts from.
 
-use std::io::Write;
 pub use std::time::{Duration, Instant};
 
 pub use anyhow::{Context, Result, ensure};
@@ -11,53 +10,6 @@ pub use crate::capi::*;
 pub use crate::expect::*;
 pub use crate::fixtures::*;
 pub use crate::*;
-
-/// The hold of [`quick`].
-pub const HOLD: Duration = Duration::from_secs(5);
-
-/// Chart values for one replica of each component and a short hold, with more merged in.
-pub fn quick(more: Value) -> Value {
-    let hold = format!("{}s", HOLD.as_secs());
-    merge(json!({"webhook": {"replicas": 1, "drainSeconds": 1}, "reconciler": {"replicas": 1, "hold": hold}}), more)
-}
-
-/// On a user's machine a test that cannot run says so and passes. In CI it fails.
-pub fn skip(why: &str) -> Result<()> {
-    ensure!(std::env::var_os("CI").is_none(), "{why}");
-    // The test harness would swallow `eprintln`.
-    Ok(writeln!(std::io::stderr(), "\nSKIPPED {}: {why}", std::thread::current().name().unwrap_or_default())?)
-}
-
-/// Runs a test that needs these programs, or skips it.
-pub fn needing(programs: &[&str], test: impl FnOnce() -> Result<()>) -> Result<()> {
-    match programs.iter().find_map(|program| tools::path(program).err()) {
-        Some(missing) => skip(&missing.to_string()),
-        None => test(),
-    }
-}
-
-/// Runs a test on a cluster without Berth.
-pub fn on_cluster(setup: Setup, test: impl AsyncFnOnce(&mut Testbed) -> Result<()>) -> Result<()> {
-    let programs: Vec<_> = tools::CONTROL_PLANE.iter().flat_map(|package| package.programs).copied().collect();
-    needing(&programs, || {
-        tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build()?.block_on(async {
-            let mut bed = Testbed::start(setup).await?;
-            test(&mut bed).await.inspect_err(|_| eprintln!("{}", bed.logs()))
-        })
-    })
-}
-
-/// Runs a test with Berth installed, with [`quick`] values and these.
-pub fn on_berth(setup: Setup, values: Value, test: impl AsyncFnOnce(&Testbed) -> Result<()>) -> Result<()> {
-    on_cluster(setup, async |bed| {
-        bed.install(&quick(values)).await?;
-        test(bed).await
-    })
-}
-
-pub fn with_berth(test: impl AsyncFnOnce(&Testbed) -> Result<()>) -> Result<()> {
-    on_berth(Setup::default(), json!({}), test)
-}
 
 /// Creates the objects all at once, each again after a 429.
 pub async fn burst(bed: &Testbed, objects: impl IntoIterator<Item = Value>) -> Result<Vec<Reply>> {

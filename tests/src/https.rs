@@ -50,6 +50,13 @@ impl Caller {
         Ok(stream.get_ref().1.peer_certificates().and_then(<[_]>::first).context("no certificate")?.to_vec())
     }
 
+    /// Why the pod turns this caller away. In TLS 1.3 a caller learns that only when it reads.
+    pub async fn refusal(&self, pod: &Pod) -> Result<String> {
+        let read = async { Ok(self.connect(pod).await?.0.read(&mut [0]).await?) };
+        let read: Result<usize> = tokio::time::timeout(LIMIT, read).await?;
+        Ok(read.err().context("the caller was let in")?.to_string())
+    }
+
     pub async fn post(&self, pod: &Pod, path: &str, body: &[u8]) -> Result<(u16, Value)> {
         self.connect(pod).await?.post(path, body).await
     }

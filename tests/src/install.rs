@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use crate::process::output;
 use crate::wait::eventually;
-use crate::{Testbed, fixtures, tools};
+use crate::{Pod, Testbed, fixtures, tools};
 
 pub const NAMESPACE: &str = "berth-system";
 
@@ -24,6 +24,11 @@ pub fn merge(mut base: Value, patch: Value) -> Value {
         }
         other => other,
     }
+}
+
+/// An object for each webhook configuration that only Berth refuses, with the reason.
+fn probes() -> [(Value, &'static str); 2] {
+    [(fixtures::mac_pool("probe", "probe"), "spec.ranges[0]"), (fixtures::pod("probe", "[probe"), "not a JSON list")]
 }
 
 impl Testbed {
@@ -53,10 +58,37 @@ impl Testbed {
         self.helm(&[verb, "berth", &chart, "-n", NAMESPACE, "--create-namespace", "-f", "-"], &values.to_string()).await
     }
 
+    /// Creates Berth's CRDs without the chart, and waits until they are served.
+    pub async fn apply_crds(&self) -> Result<()> {
+        self.kubectl(&["create", "-f", "-"], &self.berth(&["crds"]).await?).await?;
+        self.kubectl(&["wait", "--for=condition=Established", "crd", "--all"], "").await.map(drop)
+    }
+
     /// Installs the chart, runs its pods, and waits until the API server reaches them.
     pub async fn install(&self, values: &Value) -> Result<()> {
         self.release("install", values).await?;
         self.start_pods().await
+    }
+
+    /// `helm uninstall`, which ends no pod. It returns once the API server no longer calls the webhook.
+    pub async fn uninstall(&self) -> Result<()> {
+        self.helm(&["uninstall", "berth", "-n", NAMESPACE], "").await?;
+        for (probe, _) in probes() {
+            eventually("the webhook is out of the way", async || self.api.dry_run(&probe).await?.object()).await?;
+        }
+        Ok(())
+    }
+
+    /// Replaces the release with a new one, which starts no pod. Returns what helm printed.
+    pub async fn reinstall(&self, values: &Value) -> Result<String> {
+        self.uninstall().await?;
+        self.release("install", values).await
+    }
+
+    /// Starts one more webhook, and waits until the API server reaches Berth.
+    pub async fn start_webhook(&self) -> Result<Pod> {
+        let pod = self.start_pod("webhook").await?;
+        self.await_admission().await.map(|()| pod)
     }
 
     /// Starts as many pods as each Deployment is short of.
@@ -75,11 +107,7 @@ impl Testbed {
 
     /// Waits until both webhook configurations are in force, by having each refuse something in a dry run.
     pub async fn await_admission(&self) -> Result<()> {
-        let probes = [
-            (fixtures::mac_pool("probe", "probe"), "spec.ranges[0]"),
-            (fixtures::pod("probe", "[probe"), "not a JSON list"),
-        ];
-        for (object, reason) in probes.iter().filter(|_| !self.pods("webhook").is_empty()) {
+        for (object, reason) in probes().iter().filter(|_| !self.pods("webhook").is_empty()) {
             eventually("the API server calls Berth", async || {
                 self.api.post(object, "?dryRun=All").await?.refused(400, reason)
             })
@@ -103,6 +131,17 @@ impl Testbed {
     /// Creates a pool, and waits until it is Ready.
     pub async fn add_pool(&self, pool: &Value) -> Result<Value> {
         self.await_ready(&self.api.create(pool).await?).await
+    }
+
+    /// The same for several, which then wait for one pass of the reconciler.
+    pub async fn add_pools<const N: usize>(&self, mut pools: [Value; N]) -> Result<[Value; N]> {
+        for pool in &pools {
+            self.api.create(pool).await?;
+        }
+        for pool in &mut pools {
+            *pool = self.await_ready(pool).await?;
+        }
+        Ok(pools)
     }
 
     pub async fn edit_pool(&self, pool: &Value, spec: Value) -> Result<Value> {

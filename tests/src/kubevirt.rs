@@ -73,6 +73,13 @@ impl Testbed {
         self.kubevirt().create(&launcher(&vmi)).await.map(|pod| (vmi, pod))
     }
 
+    /// Plays the guest agent, with each interface's name and its addresses. One without a name is the guest's own.
+    pub async fn report(&self, vmi: &Value, interfaces: &[(&str, &str)]) -> Result<Value> {
+        let interface = |(name, ips): &(&str, &str)| json!({"name": Some(name).filter(|name| !name.is_empty()), "ipAddresses": Vec::from_iter(ips.split(' '))});
+        let interfaces = Value::from_iter(interfaces.iter().map(interface));
+        self.api.set_status(vmi, json!({"phase": "Running", "interfaces": interfaces})).await
+    }
+
     /// A launcher pod becomes ready: Multus reports its interfaces, and KubeVirt writes its annotation anew, even empty.
     pub async fn ready_launcher(&self, vmi: &Value, pod: &Value) -> Result<Value> {
         let status = |(at, element): (usize, Value)| {

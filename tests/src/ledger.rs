@@ -17,6 +17,16 @@ pub struct Line {
     pub text: String,
 }
 
+/// Checks that the lines have exactly these values, all in this state.
+pub(crate) fn check_lines(lines: &[Line], state: &str, values: &[impl AsRef<str>]) -> Result<()> {
+    let expected = sorted(values.iter().map(|value| (value.as_ref(), state)));
+    let same = lines.iter().map(|line| (&*line.value, &*line.state)).eq(expected.iter().copied());
+    let texts = || lines.iter().take(20).map(|line| format!("\n  {}", line.text)).collect::<String>();
+    let first = &expected[..expected.len().min(20)];
+    ensure!(same, "expected {first:?}, but the ledger has {} entries:{}", lines.len(), texts());
+    Ok(())
+}
+
 impl Testbed {
     /// Every entry, in order of value.
     pub async fn lines(&self) -> Result<Vec<Line>> {
@@ -41,23 +51,13 @@ impl Testbed {
 
     /// Checks that the ledger has exactly these values, all in this state.
     pub async fn check_ledger(&self, state: &str, values: &[impl AsRef<str>]) -> Result<()> {
-        let (lines, mut expected) =
-            (self.lines().await?, values.iter().map(|value| (value.as_ref(), state)).collect::<Vec<_>>());
-        expected.sort();
-        let texts = || lines.iter().take(20).map(|line| format!("\n  {}", line.text)).collect::<String>();
-        let same = lines.iter().map(|line| (&*line.value, &*line.state)).eq(expected.iter().copied());
-        ensure!(
-            same,
-            "expected {:?}, but the ledger has {} entries:{}",
-            &expected[..expected.len().min(20)],
-            lines.len(),
-            texts()
-        );
-        Ok(())
+        check_lines(&self.lines().await?, state, values)
     }
 
     /// Waits until the ledger has exactly these values, all bound.
     pub async fn await_bound(&self, values: &[impl AsRef<str>]) -> Result<()> {
+        // An object that was given no value would otherwise pass.
+        ensure!(!values.is_empty(), "there is no value to wait for");
         eventually("the ledger settles", async || self.check_ledger("bound", values).await).await
     }
 
@@ -79,7 +79,7 @@ impl Testbed {
 
     /// Waits until the ledger has no Block at all.
     pub async fn await_empty(&self) -> Result<()> {
-        self.await_bound(&[""; 0]).await?;
+        eventually("the ledger has no entry", async || self.check_ledger("bound", &[""; 0]).await).await?;
         let gone = async || {
             ensure!(self.api.list("blocks", "").await?.is_empty(), "some are left");
             Ok(())

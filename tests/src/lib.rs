@@ -4,6 +4,7 @@
 //! a process, with a loopback address as its pod IP and its ServiceAccount's token. A proxy plays kube-proxy.
 
 mod api;
+mod baseline;
 pub mod capi;
 mod certs;
 pub mod chaos;
@@ -13,23 +14,29 @@ mod expect;
 pub mod fixtures;
 mod gate;
 pub mod harness;
+mod http;
 mod https;
 mod install;
 pub mod interop;
 mod kubevirt;
 mod ledger;
 mod mac_only;
+pub mod metrics;
 mod nodes;
 mod pod;
 mod process;
 mod proxy;
+mod runner;
 mod sandbox;
+mod scratch;
+mod skip;
 pub mod tenant;
 pub mod tools;
 mod wait;
 
 use std::net::{Ipv4Addr, TcpListener};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, Ordering};
 
 use anyhow::{Context, Result};
@@ -37,6 +44,7 @@ pub use api::{Api, Reply};
 pub use certs::TestCa;
 pub use control_plane::Setup;
 pub use gate::Gate;
+pub use http::http_get;
 pub use https::{Caller, Connection, WEBHOOK_HOST, review_of};
 pub use install::{NAMESPACE, merge};
 pub use kubevirt::{clone_of, launcher, launcher_networks};
@@ -44,9 +52,12 @@ pub use ledger::Line;
 pub use mac_only::mac_only;
 pub use nodes::{Nodes, node_of};
 use parking_lot::Mutex;
-pub use pod::{Pod, http_get};
+pub use pod::Pod;
 pub use process::{Process, Signal, cargo, output};
+pub use runner::*;
 pub use sandbox::Sandbox;
+pub use scratch::Scratch;
+pub use skip::{SKIP_LIST, needing, needing_namespaces};
 pub use wait::{eventually, eventually_within, never_within};
 
 use crate::control_plane::ControlPlane;
@@ -93,26 +104,53 @@ pub struct Testbed {
     pods: Mutex<Vec<Pod>>,
     proxy: Proxy,
     control_plane: ControlPlane,
-    pub net: Net,
-    directory: tempfile::TempDir,
+    pub net: Arc<Net>,
+    directory: Arc<Scratch>,
 }
 
 impl Testbed {
     /// A cluster with the CRDs of other projects, and nothing of Berth's.
     pub async fn start(setup: Setup) -> Result<Self> {
         let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
-        let (net, directory) = (Net::reserve()?, tempfile::Builder::new().prefix("berth-").tempdir()?);
-        let control_plane = ControlPlane::start(&net, directory.path(), &setup).await?;
-        let api = Api::new(&directory.path().join("kubeconfig")).await?;
-        let (binary, chart) = (tools::built("berth")?, root().join("charts/berth"));
-        let bed =
-            Self { api, binary, chart, pods: Mutex::default(), proxy: Proxy::default(), control_plane, net, directory };
+        let plane = ControlPlane::start(&setup).await?;
+        let bed = Self::new(plane.directory.clone(), plane).await?;
         bed.await_api_server().await?;
         if setup.controllers {
-            bed.control_plane.start_controllers()?;
+            bed.start_controllers()?;
         }
         bed.install_crds(setup.crds).await?;
         Ok(bed)
+    }
+
+    async fn new(directory: Arc<Scratch>, control_plane: ControlPlane) -> Result<Self> {
+        Ok(Self {
+            api: Api::new(&directory.path().join("kubeconfig")).await?,
+            binary: tools::built("berth")?,
+            chart: root().join("charts/berth"),
+            pods: Mutex::default(),
+            proxy: Proxy::default(),
+            net: control_plane.net.clone(),
+            control_plane,
+            directory,
+        })
+    }
+
+    /// A testbed on a control plane that is running already, with none of the last one's files.
+    async fn reuse(plane: ControlPlane) -> Result<Self> {
+        let directory = Scratch::new()?;
+        for name in ["kubeconfig", "ca.crt"] {
+            std::fs::copy(plane.directory.path().join(name), directory.path().join(name))?;
+        }
+        Self::new(Arc::new(directory), plane).await
+    }
+
+    /// Ends every process but etcd and the API server.
+    async fn into_control_plane(self) -> Result<ControlPlane> {
+        self.pods.lock().iter().for_each(|pod| pod.process.kill());
+        self.control_plane.stop_controllers();
+        // By the time that it answers, the API server has seen their connections close, and has given up their writes.
+        self.await_api_server().await?;
+        Ok(self.control_plane)
     }
 
     pub fn directory(&self) -> &Path {

@@ -4,7 +4,7 @@
 
 use std::process::Command;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
@@ -29,14 +29,13 @@ impl<'a> Nodes<'a> {
         json!({"routes": {"enabled": true, "clusterCIDRs": ["10.0.0.0/8", "fd00::/48"], "nodeCondition": true}})
     }
 
-    /// `None`, after saying that the test is skipped, where namespaces cannot be had.
-    pub async fn start(bed: &'a Testbed) -> Result<Option<Self>> {
-        let Some(sandbox) = Sandbox::start(bed.directory()).await? else { return Ok(None) };
+    pub async fn start(bed: &'a Testbed) -> Result<Self> {
+        let sandbox = Sandbox::start(bed.directory()).await?;
         sandbox.run("ip link add lan up type bridge").await?;
         let mut relay = Command::new(tools::built("relay")?);
         relay.arg(bed.directory().join("api.sock")).arg(bed.url().trim_start_matches("https://"));
         let relays = Mutex::new(vec![Process::start(&mut relay, bed.directory().join("relay.log"))?]);
-        Ok(Some(Self { bed, relays, sandbox }))
+        Ok(Self { bed, relays, sandbox })
     }
 
     fn enter(&self, namespace: &str, inner: &Command) -> Result<Command> {
@@ -107,15 +106,15 @@ impl<'a> Nodes<'a> {
         text.lines().map(|line| Ok(line.split(" dev ").next().context("an empty line")?.to_owned())).collect()
     }
 
-    /// Waits until packets of both families pass between two pods.
-    pub async fn await_ping(&self, from: usize, to: usize) -> Result<()> {
-        let ping = async || {
-            let said = self
-                .run(&format!("pod-{from}"), &format!("ping -c1 -W1 10.0.{to}.2; ping -c1 -W1 fd00:0:0:{to}::2"))
-                .await?;
-            ensure!(said.matches(" 1 received").count() == 2, "{said}");
-            Ok(())
-        };
-        eventually(&format!("pod {from} reaches pod {to}"), ping).await
+    /// Checks that packets of both families pass between two pods.
+    pub async fn reach(&self, from: usize, to: usize) -> Result<()> {
+        for address in [format!("10.0.{to}.2"), format!("fd00:0:0:{to}::2")] {
+            self.sandbox.reach(&format!("pod-{from}"), &format!("pod-{to}"), &address).await?;
+        }
+        Ok(())
+    }
+
+    pub async fn await_reach(&self, from: usize, to: usize) -> Result<()> {
+        eventually(&format!("pod {from} reaches pod {to}"), async || self.reach(from, to).await).await
     }
 }

@@ -4,29 +4,17 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Arc;
-use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use base64::Engine;
 use serde_json::{Value, json};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use crate::control_plane::write_kubeconfig;
+use crate::fixtures::text;
 use crate::install::NAMESPACE;
 use crate::process::Process;
 use crate::wait::eventually;
-use crate::{Testbed, api};
-
-pub async fn http_get(address: SocketAddr, path: &str) -> Result<(u16, String)> {
-    let exchange = async {
-        let (mut stream, mut reply) = (tokio::net::TcpStream::connect(address).await?, String::new());
-        stream.write_all(format!("GET {path} HTTP/1.0\r\nHost: {address}\r\n\r\n").as_bytes()).await?;
-        stream.read_to_string(&mut reply).await?;
-        let (head, body) = reply.split_once("\r\n\r\n").context("a reply without a body")?;
-        anyhow::Ok((head.split(' ').nth(1).context("a reply without a status")?.parse()?, body.to_owned()))
-    };
-    tokio::time::timeout(Duration::from_secs(10), exchange).await?
-}
+use crate::{Testbed, api, http_get, metrics};
 
 #[derive(Clone)]
 pub struct Pod {
@@ -41,10 +29,6 @@ pub struct Pod {
 
 fn items(list: &Value) -> impl Iterator<Item = &Value> {
     list.as_array().into_iter().flatten()
-}
-
-fn text(value: &Value) -> Result<&str> {
-    value.as_str().with_context(|| format!("{value} is not a string"))
 }
 
 impl Pod {
@@ -74,14 +58,14 @@ impl Pod {
     }
 
     pub async fn metrics(&self) -> Result<String> {
-        Ok(http_get(self.port("metrics")?, "/metrics").await?.1)
+        let (code, page) = http_get(self.port("metrics")?, "/metrics").await?;
+        ensure!(code == 200, "{code} {page}");
+        Ok(page)
     }
 
-    /// The sum of the series that start like this.
-    pub async fn metric(&self, start: &str) -> Result<f64> {
-        let metrics = self.metrics().await?;
-        let lines = metrics.lines().filter(|line| line.starts_with(start));
-        lines.map(|line| Ok(line.rsplit(' ').next().unwrap_or_default().parse::<f64>()?)).sum()
+    /// The sum of [some series](metrics::series). It is an error if there is none.
+    pub async fn metric(&self, selector: &str) -> Result<f64> {
+        metrics::metric(&self.metrics().await?, selector)
     }
 }
 
@@ -229,6 +213,11 @@ impl Testbed {
 
     pub fn kill_all(&self, component: &str) {
         self.pods(component).iter().for_each(|pod| self.kill_pod(pod));
+    }
+
+    /// Ends the leading reconciler, which hands its Lease on.
+    pub async fn stop_leader(&self) -> Result<()> {
+        self.leader().await?.process.terminate().await
     }
 
     pub async fn leader(&self) -> Result<Pod> {

@@ -40,6 +40,23 @@ impl Process {
         Ok(Self { child: Mutex::new(child), log })
     }
 
+    /// A child dies with the thread that started it. This one gets a thread of its own, so it can outlast a test.
+    pub(crate) fn start_lasting(mut command: Command, log: PathBuf) -> Result<Self> {
+        let (sender, started) = std::sync::mpsc::channel();
+        std::thread::spawn(move || {
+            let _ = sender.send(Self::start(&mut command, log));
+            loop {
+                std::thread::park();
+            }
+        });
+        started.recv()?
+    }
+
+    /// All that it has written so far.
+    pub fn logged(&self) -> Result<String> {
+        Ok(std::fs::read_to_string(&self.log)?)
+    }
+
     pub fn id(&self) -> u32 {
         self.child.lock().id()
     }

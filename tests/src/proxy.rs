@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 
-use crate::pod::http_get;
+use crate::{eventually, http_get};
 
 const PROBE_EVERY: Duration = Duration::from_millis(200);
 
@@ -27,7 +27,9 @@ impl Proxy {
         if !self.fronts.lock().insert(front) {
             return Ok(());
         }
-        let (listener, backends) = (TcpListener::bind(front).await?, self.backends.clone());
+        // On a reused cluster, the last test's listener may still be closing.
+        let listener = eventually("the Service's port is free", async || Ok(TcpListener::bind(front).await?)).await?;
+        let backends = self.backends.clone();
         self.tasks.lock().spawn(async move {
             let (mut connections, mut turn) = (JoinSet::new(), 0);
             while let Ok((mut client, _)) = listener.accept().await {

@@ -5,41 +5,37 @@ use std::process::Command;
 
 use anyhow::{Result, ensure};
 
-use crate::harness::skip;
 use crate::{Process, eventually, output, tools};
 
 /// Everything in it goes when it is dropped.
 pub struct Sandbox(Process);
 
+fn unshare(script: &str) -> Result<Command> {
+    let mut command = Command::new(tools::path("unshare")?);
+    command.args(["--user", "--map-root-user", "--net", "--mount", "sh", "-c"]);
+    command.arg(format!("mount -t tmpfs none /run && {script}"));
+    Ok(command)
+}
+
 impl Sandbox {
-    /// `None`, after saying that the test is skipped, where namespaces cannot be had.
-    pub async fn start(logs: &Path) -> Result<Option<Self>> {
-        let unshare = |script: &str| {
-            let mut command = Command::new(tools::path("unshare")?);
-            command.args([
-                "--user",
-                "--map-root-user",
-                "--net",
-                "--mount",
-                "sh",
-                "-c",
-                &format!("mount -t tmpfs none /run && {script}"),
-            ]);
-            anyhow::Ok(command)
-        };
-        let possible =
-            async { output(unshare(&format!("{} netns add probe", tools::path("ip")?.display()))?, "").await };
-        if let Err(error) = possible.await.and(tools::path("nsenter")) {
-            return skip(&format!("cannot make network namespaces: {error:#}")).map(|()| None);
-        }
+    /// Fails with the reason where this machine or this user cannot have one.
+    pub(crate) fn check_possible() -> Result<()> {
+        tools::path("nsenter")?;
+        let probe = unshare(&format!("{} netns add probe", tools::path("ip")?.display()))?.output()?;
+        ensure!(probe.status.success(), "{}", String::from_utf8_lossy(&probe.stderr));
+        Ok(())
+    }
+
+    pub async fn start(logs: &Path) -> Result<Self> {
+        Self::check_possible()?;
         let log = logs.join(format!("sandbox-{}.log", fastrand::u32(..)));
         let keeper = Process::start(&mut unshare("echo ready && exec sleep 3600")?, log)?;
         let ready = async || {
-            ensure!(std::fs::read_to_string(&keeper.log)?.contains("ready"));
+            ensure!(keeper.logged()?.contains("ready"));
             Ok(())
         };
         eventually("the sandbox is there", ready).await?;
-        Ok(Some(Self(keeper)))
+        Ok(Self(keeper))
     }
 
     /// The same command, inside.
@@ -53,6 +49,11 @@ impl Sandbox {
             .env("PATH", "/usr/sbin:/usr/bin:/sbin:/bin");
         command.envs(inner.get_envs().filter_map(|(name, value)| Some((name, value?))));
         Ok(command)
+    }
+
+    /// Connects from one named network namespace to an address in another. If that fails, the error says "no connection".
+    pub async fn reach(&self, from: &str, to: &str, address: &str) -> Result<()> {
+        output(self.enter(Command::new(tools::built("reach")?).args([from, to, address]))?, "").await.map(drop)
     }
 
     /// Runs a shell script inside, stopping at its first error.

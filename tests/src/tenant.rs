@@ -5,7 +5,7 @@ use futures::future::try_join_all;
 use serde_json::{Value, json};
 use tokio::net::TcpStream;
 
-use crate::fixtures::{MULTUS, annotated, metadata, namespace, plain_pod, pod, quota, vm, within};
+use crate::fixtures::{MULTUS, annotated, metadata, namespace, plain_pod, pod, quota, vm, wide_vm, within};
 use crate::{Api, Connection, Pod, Reply, Testbed, eventually, merge};
 
 pub const CALICO: &str = "cni.projectcalico.org/ipAddrs";
@@ -35,6 +35,12 @@ impl Testbed {
         let tenant = Tenant { api: self.api.as_plain_user(name), name };
         eventually("the tenant has its rights", async || tenant.api.list("pods", name).await).await?;
         Ok(tenant)
+    }
+
+    /// Gives a namespace a quota that is used up, with no controller manager to count it. Returns the quota.
+    pub async fn use_up_quota(&self, namespace: &str, hard: Value) -> Result<Value> {
+        let quota = self.api.create(&within(namespace, quota("none", &hard))).await?;
+        self.api.set_status(&quota, json!({"hard": hard, "used": hard})).await
     }
 
     /// Has the API server refuse every further pod of the tenant's. It takes the controller manager.
@@ -118,8 +124,7 @@ pub fn bulky(name: &str) -> Value {
 
 /// A VM with 256 MACs that lie outside every pool, each in a Block of its own.
 pub fn scattered(name: &str, round: u16) -> Value {
-    let names: Vec<_> = (0..256).map(|nth| format!("n{nth}")).collect();
-    let mut vm = vm(name, &Vec::from_iter(names.iter().map(String::as_str)));
+    let mut vm = wide_vm(name, 256);
     let spec = &mut vm["spec"]["template"]["spec"];
     for nth in 0..256 {
         let mac = format!("06:{:02x}:{:02x}:{nth:02x}:00:01", round >> 8, round & 0xff);

@@ -38,7 +38,7 @@ pub const CONTROL_PLANE: [Package; 4] = [
 ];
 
 /// What some tests need as well.
-pub const FOR_TESTS: [Package; 2] = [
+pub const FOR_TESTS: [Package; 3] = [
     Package {
         archive: "prometheus-2.34.0-ha8f183a_0.tar.bz2",
         sha256: "8fa3d0b91d722c2e98ce9f74f497f9e5a7134f60cd9454766a84bd887b948954",
@@ -48,6 +48,11 @@ pub const FOR_TESTS: [Package; 2] = [
         archive: "cni-plugins-1.3.0-ha8f183a_0.conda",
         sha256: "0bc7985c802700112d0e6de90bebf300518a7bf68d2767b5654ce7f90bc98245",
         programs: &["bridge", "static"],
+    },
+    Package {
+        archive: "skopeo-1.22.0-hfc2019e_0.conda",
+        sha256: "079299f62c0c50e41aba7a8101e300423a5c8be10f80bbed03f447e6d681d69a",
+        programs: &["skopeo"],
     },
 ];
 
@@ -68,6 +73,10 @@ pub fn packaging() -> PathBuf {
 pub fn packaging_flags() -> [String; 2] {
     [format!("--target-dir={}", packaging().display()), format!("--config=build.build-dir={:?}", target())]
 }
+
+/// The simulation turns this feature on for the whole workspace. A debug build of `berth` alone that lacked it would
+/// compile tokio again, and all that depends on tokio.
+pub const WORKSPACE_FEATURES: &str = "--features=tokio/test-util";
 
 /// Where programs that have no pinned package are put.
 pub fn unpinned() -> PathBuf {
@@ -100,7 +109,13 @@ pub fn find(program: &str) -> Option<PathBuf> {
 }
 
 pub fn path(program: &str) -> Result<PathBuf> {
-    find(program).with_context(|| format!("{program} is missing; `cargo xtask test` fetches what it can"))
+    let advice = match program {
+        "ip" => "install iproute2",
+        "unshare" | "nsenter" => "install util-linux",
+        "openssl" | "tar" | "cp" => "install it",
+        _ => "`cargo xtask test` fetches it if it can",
+    };
+    find(program).with_context(|| format!("{program} is missing; {advice}"))
 }
 
 /// One of the workspace's own programs, in the profile that the caller was built in.

@@ -3,15 +3,18 @@
 //! These tests compile, so they have a binary of their own, which never runs beside tests that watch the clock.
 #![cfg(test)]
 
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::OnceLock;
 
 use berth_testbed::harness::*;
 
 #[test]
 fn an_installed_binary_and_a_packaged_chart_do_the_main_job() -> Result<()> {
-    on_cluster(Setup::default(), async |bed| {
+    on_own_cluster(Setup::default(), async |bed| {
         let mut install = cargo(&["install", "--locked", "--debug", "--path", "crates/berth"]);
-        install.arg("--root").arg(bed.directory()).args(tools::packaging_flags());
+        install.arg("--root").arg(bed.directory()).args(tools::packaging_flags()).arg(tools::WORKSPACE_FEATURES);
         output(install, "").await?;
         bed.helm(&["package", &bed.chart.to_string_lossy()], "").await?;
         bed.binary = bed.directory().join("bin/berth");
@@ -28,45 +31,65 @@ fn an_installed_binary_and_a_packaged_chart_do_the_main_job() -> Result<()> {
     })
 }
 
-#[test]
-fn the_image_has_one_file_and_serves_without_root() -> Result<()> {
-    if !nix::unistd::geteuid().is_root() {
-        return skip("running an image without a container engine needs root");
-    }
-    let test = async |bed: &mut Testbed| {
-        let (archive, store) = (bed.directory().join("image.tar"), bed.directory().join("store"));
-        let mut build = Command::new(tools::target().join("debug/xtask"));
-        build.args(["image", "--debug", "--output"]).arg(&archive);
-        output(build, "").await?;
-        let buildah = async |arguments: &[&str]| {
-            let mut command = Command::new(tools::path("buildah")?);
-            command
-                .args(["--storage-driver", "vfs", "--root"])
-                .arg(&store)
-                .arg("--runroot")
-                .arg(store.join("run"))
-                .args(arguments);
-            output(command, "").await.map(|text| text.trim().to_owned())
-        };
-        buildah(&["from", &format!("oci-archive:{}", archive.display())]).await?;
-        let container = buildah(&["from", &format!("docker-archive:{}", archive.display())]).await?;
-        let user = buildah(&["inspect", "--format", "{{.OCIv1.Config.User}}", &container]).await?;
-        let files = std::path::PathBuf::from(buildah(&["mount", &container]).await?);
-        assert_eq!(std::fs::read_dir(&files)?.map(|file| file.unwrap().file_name()).collect::<Vec<_>>(), ["berth"]);
-        assert_eq!(user, "65532:65532");
+fn run(program: &Path, arguments: &[&str]) -> Result<String> {
+    let output = Command::new(program).args(arguments).output()?;
+    ensure!(output.status.success(), "{arguments:?}: {}", String::from_utf8_lossy(&output.stderr));
+    Ok(String::from_utf8(output.stdout)?)
+}
 
-        // Nothing of the host is in reach but a kubeconfig: no libc, no /proc, no /dev, no /tmp.
-        bed.kubectl(&["create", "-f", "-"], &bed.berth(&["crds"]).await?).await?;
+/// The image's archive, built once for all tests.
+fn archive() -> &'static str {
+    static ARCHIVE: OnceLock<String> = OnceLock::new();
+    ARCHIVE.get_or_init(|| {
+        let path = tools::packaging().join("image.tar").display().to_string();
+        run(&tools::built("xtask").unwrap(), &["image", "--debug", "--output", &path]).unwrap();
+        path
+    })
+}
+
+/// Has skopeo copy the image out of the archive, which checks every digest. Returns its configuration and its layer.
+fn unpack(format: &str, directory: &Path) -> Result<(Value, PathBuf)> {
+    let (from, to) = (format!("{format}:{}", archive()), format!("dir:{}", directory.display()));
+    run(&tools::path("skopeo")?, &["--insecure-policy", "copy", &from, &to])?;
+    let read = |path: &Path| anyhow::Ok(serde_json::from_slice::<Value>(&std::fs::read(path)?)?);
+    let blob = |named: &Value| anyhow::Ok(directory.join(text(&named["digest"])?.trim_start_matches("sha256:")));
+    let manifest = read(&directory.join("manifest.json"))?;
+    let [layer] = items(&manifest["layers"])? else { anyhow::bail!("there is not one layer: {manifest}") };
+    Ok((read(&blob(&manifest["config"])?)?["config"].take(), blob(layer)?))
+}
+
+#[test]
+fn in_both_formats_the_image_has_one_file_and_a_user_other_than_root() -> Result<()> {
+    needing(&["skopeo", "tar"], || {
+        for format in ["oci-archive", "docker-archive"] {
+            let scratch = Scratch::new()?;
+            let (config, layer) = unpack(format, &scratch.path().join("image"))?;
+            assert_eq!(config, json!({"User": "65532:65532", "Entrypoint": ["/berth"]}));
+            let listed = run(&tools::path("tar")?, &["--numeric-owner", "-tvf", &layer.to_string_lossy()])?;
+            let words = Vec::from_iter(listed.split_whitespace());
+            assert!(matches!(words[..], ["-rwxr-xr-x", "0/0", _, _, _, "berth"]), "{listed}");
+        }
+        Ok(())
+    })
+}
+
+#[test]
+fn the_image_serves_with_nothing_of_the_host_and_no_privilege() -> Result<()> {
+    let test = async |bed: &mut Testbed| {
+        let (_, layer) = unpack("oci-archive", &bed.directory().join("image"))?;
+        let files = bed.directory().join("files");
+        std::fs::create_dir(&files)?;
+        run(&tools::path("tar")?, &["-xf", &layer.to_string_lossy(), "-C", &files.to_string_lossy()])?;
+        bed.apply_crds().await?;
+        // Nothing of the host is in reach but a kubeconfig: no libc, no /proc, no /dev, no /tmp. Nothing can be created.
         std::fs::write(files.join("kubeconfig"), bed.kubectl(&["config", "view", "--flatten"], "").await?)?;
+        std::fs::set_permissions(&files, PermissionsExt::from_mode(0o555))?;
+
         let admin = std::net::SocketAddr::from((bed.net.next(), 9464));
-        let mut command = Command::new(tools::path("chroot")?);
-        command
-            .arg(format!("--userspec={user}"))
-            .arg(&files)
-            .args(["/berth", "webhook"])
-            .env_clear()
-            .env("KUBECONFIG", "/kubeconfig");
+        let mut command = Command::new(tools::path("unshare")?);
+        command.args(["--map-user=65532", "--map-group=65532", "--root"]).arg(&files).args(["/berth", "webhook"]);
         command.args([format!("--admin-listen={admin}"), format!("--listen={}:9443", admin.ip())]);
+        command.env_clear().env("KUBECONFIG", "/kubeconfig");
         let _webhook = Process::start(&mut command, bed.directory().join("berth-image.log"))?;
         let ready = async || {
             ensure!(http_get(admin, "/readyz").await?.0 == 200);
@@ -74,5 +97,6 @@ fn the_image_has_one_file_and_serves_without_root() -> Result<()> {
         };
         eventually("the webhook is ready", ready).await
     };
-    needing(&["buildah", "chroot"], || on_cluster(Setup { crds: &[], ..Setup::default() }, test))
+    let setup = Setup { crds: &[], ..Setup::default() };
+    needing(&["skopeo", "tar"], || needing_namespaces(|| on_own_cluster(setup, test)))
 }

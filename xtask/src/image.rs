@@ -50,7 +50,8 @@ fn static_binary(debug: bool) -> Result<Vec<u8>> {
     let (profile, folder) = if debug { ("dev", "debug") } else { ("release", "release") };
     let [output, shared] = tools::packaging_flags();
     let build = ["rustc", "--locked", "-p", "berth", "--bin", "berth", "--profile", profile, &output, &shared];
-    cargo::run(&[&build[..], &["--", "-Ctarget-feature=+crt-static", "-Cstrip=symbols"]].concat())?;
+    let features = if debug { &[tools::WORKSPACE_FEATURES][..] } else { &[] };
+    cargo::run(&[&build[..], features, &["--", "-Ctarget-feature=+crt-static", "-Cstrip=symbols"]].concat())?;
     Ok(std::fs::read(tools::packaging().join(folder).join("berth"))?)
 }
 

@@ -9,11 +9,12 @@ mod demo;
 mod generate;
 mod image;
 mod simulate;
+mod test;
 mod tools;
 
 use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use berth_testbed::interop;
 use berth_testbed::tools::{CONTROL_PLANE, FOR_TESTS};
 use clap::Parser;
@@ -61,48 +62,42 @@ enum Task {
     },
 }
 
-/// Runs a task that starts a control plane. On a signal the task is dropped, which ends its processes.
-fn run(task: impl Future<Output = Result<()>>) -> Result<()> {
+/// Runs a task that starts a control plane. On a signal the task is dropped, which ends its processes, and the result
+/// is `interrupted`.
+fn run_until_signal(task: impl Future<Output = Result<()>>, interrupted: Result<()>) -> Result<()> {
     CONTROL_PLANE.iter().try_for_each(tools::fetch)?;
     tokio::runtime::Runtime::new()?.block_on(async {
         let mut signals = [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()].map(signal);
         let received = signals.iter_mut().flatten().map(|signal| Box::pin(signal.recv()));
         tokio::select! {
             result = task => result,
-            _ = futures::future::select_all(received) => Ok(()),
+            _ = futures::future::select_all(received) => interrupted,
         }
     })
 }
 
-fn test(filter: Option<String>) -> Result<()> {
-    for package in CONTROL_PLANE.iter().chain(&FOR_TESTS) {
-        tools::or_skip(tools::fetch(package))?;
-    }
-    tools::or_skip(tools::fetch_promtool())?;
-    cargo::run(&["build", "--bin", "berth", "--bin", "kubectl-berth", "--bin", "relay"])?;
-    // Each end-to-end test has a control plane of its own, and spends much of its time waiting out a hold.
-    let threads =
-        format!("--test-threads={}", std::thread::available_parallelism().map_or(2, |cores| cores.get() + 1).min(8));
-    cargo::run(&[&["test", "--workspace", "--no-fail-fast", "--", &threads][..], filter.as_deref().as_slice()].concat())
+/// A check that was cut short has not passed.
+fn run(task: impl Future<Output = Result<()>>) -> Result<()> {
+    run_until_signal(task, Err(anyhow!("interrupted")))
 }
 
 fn main() -> Result<()> {
     match Task::parse() {
         Task::Demo { keep } => {
             cargo::run(&["build", "--quiet", "--bin", "berth", "--bin", "kubectl-berth"])?;
-            run(demo::run(keep))
+            run_until_signal(demo::run(keep), Ok(()))
         }
         Task::Interop { directory, filter } => {
             let suite = interop::Suite::new(&directory, &filter.unwrap_or_default())?;
             FOR_TESTS.iter().filter(|package| package.programs.contains(&"bridge")).try_for_each(tools::fetch)?;
-            cargo::run(&["build", "--quiet", "--bin", "berth", "--bin", "relay"])?;
+            cargo::run(&["build", "--quiet", "--bin", "berth", "--bin", "relay", "--bin", "reach"])?;
             run(suite.run())
         }
         Task::Simulate(_) | Task::Chaos(_) | Task::Bench { .. } if cfg!(debug_assertions) => cargo::again_in_release(),
         Task::Chaos(flags) => run(chaos::run(flags)),
         Task::Bench { parts } => run(bench::run(parts)),
         Task::Simulate(flags) => simulate::run(flags),
-        Task::Test { filter } => test(filter),
+        Task::Test { filter } => test::run(filter),
         Task::Compat => compat::run(),
         Task::Image(flags) => image::run(flags),
         Task::Generate { check } => generate::run(check),

@@ -38,19 +38,14 @@ pub fn fetch_promtool() -> Result<()> {
     }
     eprintln!("Fetching promtool");
     std::fs::create_dir_all(tools::unpinned())?;
-    let script = "apt-get download promtool 2>/dev/null || apt-get download prometheus
-        dpkg-deb --fsys-tarfile prom*.deb | tar -x --strip-components=3 ./usr/bin/promtool; rm -f prom*.deb";
+    // A new machine may have no package lists. Lists in a directory of our own need no root.
+    let script = r#"download() { apt-get -qq "$@" download promtool 2>/dev/null || apt-get -qq "$@" download prometheus; }
+        if ! download 2>/dev/null; then
+            mkdir -p apt/partial
+            set -- -o "Dir::State::Lists=$PWD/apt" -o "Dir::Cache=$PWD/apt" -o "APT::Sandbox::User=$(id -un)"
+            apt-get -qq "$@" update && download "$@"
+        fi
+        dpkg-deb --fsys-tarfile prom*.deb | tar -x --strip-components=3 ./usr/bin/promtool; rm -rf prom*.deb apt"#;
     std::process::Command::new("sh").args(["-c", script]).current_dir(tools::unpinned()).status()?;
     tools::find("promtool").map(drop).context("cannot fetch promtool with apt; put it on PATH")
-}
-
-/// On a user's machine the tests that need a missing program are skipped. In CI that is a failure.
-pub fn or_skip(fetched: Result<()>) -> Result<()> {
-    match fetched {
-        Err(error) if std::env::var_os("CI").is_none() => {
-            eprintln!("WARNING: {error:#}. The tests that need it will be SKIPPED.")
-        }
-        other => other?,
-    }
-    Ok(())
 }

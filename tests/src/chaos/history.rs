@@ -11,7 +11,6 @@ use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
 
 use crate::Testbed;
-use crate::control_plane::ETCD_PORT;
 use crate::fixtures::{ips_of, macs_of, plain_pod, vm};
 
 const LAST: &str = "end-of-history";
@@ -27,7 +26,7 @@ type Change = (u64, String, Vec<String>);
 async fn changes_under(bed: &Testbed, prefix: &str) -> Result<Vec<Change>> {
     let range = json!({"key": STANDARD.encode(format!("{prefix}/")), "range_end": STANDARD.encode(format!("{prefix}0")), "start_revision": 1});
     let (body, mut stream) =
-        (json!({"create_request": range}).to_string(), TcpStream::connect((bed.net.base, ETCD_PORT)).await?);
+        (json!({"create_request": range}).to_string(), TcpStream::connect(bed.control_plane.etcd_address()).await?);
     stream
         .write_all(format!("POST /v3/watch HTTP/1.0\r\nContent-Length: {}\r\n\r\n{body}", body.len()).as_bytes())
         .await?;

@@ -149,7 +149,11 @@ pub async fn run(bed: &Testbed) -> Result<Report> {
         noisy.during(&quiet, noise.make(SPELL, SPELLS, &pools)).await?;
         sleep(REST).await;
     }
-    let most = |component| bed.pods(component).iter().try_fold(0, |most, pod| anyhow::Ok(peak(pod)?.max(most)));
+    let most = |component| {
+        let pods = bed.pods(component);
+        ensure!(pods.len() == 2, "a {component} has ended");
+        pods.iter().try_fold(0, |most, pod| anyhow::Ok(peak(pod)?.max(most)))
+    };
     let kept_lead = !std::fs::read_to_string(&leader.process.log)?.contains("no longer leading");
     Ok(Report { calm, noisy, noise: noise.tally.take(), peaks: [most("webhook")?, most("reconciler")?], kept_lead })
 }

@@ -107,7 +107,7 @@ impl Suite {
         install::manifests(bed, &self.directory).await?;
         let wire = Wire::start(bed, &self.directory).await?;
         // Started after the CRDs are there, the garbage collector knows their kinds at once.
-        bed.control_plane.start_controllers()?;
+        bed.start_controllers()?;
         let kubevirt = KubeVirt::start(bed, &self.directory).await?;
         bed.install(&quick(json!({}))).await?;
         bed.add_pool(&macs(256)).await?;

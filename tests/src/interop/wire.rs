@@ -51,7 +51,7 @@ pub struct Wire {
 
 impl Wire {
     pub async fn start(bed: &Testbed, directory: &Directory) -> Result<Self> {
-        let sandbox = Sandbox::start(bed.directory()).await?.context("the suite needs network namespaces")?;
+        let sandbox = Sandbox::start(bed.directory()).await.context("the suite needs network namespaces")?;
         sandbox.run("ip link set lo up").await?;
         let (api, socket) = (bed.url().trim_start_matches("https://"), bed.directory().join("api.sock"));
         let (relay, log) = (tools::built("relay")?, bed.directory().join("relay.log"));
@@ -134,6 +134,11 @@ impl Wire {
     /// Runs a command line in a pod's namespace.
     pub async fn run(&self, pod: &Value, command: &str) -> Result<String> {
         self.sandbox.run(&format!("ip netns exec {} {command}", uid_of(pod))).await
+    }
+
+    /// Checks that one pod can connect to an address of another.
+    pub async fn reach(&self, from: &Value, to: &Value, address: &str) -> Result<()> {
+        self.sandbox.reach(uid_of(from), uid_of(to), address).await
     }
 
     pub async fn links(&self, pod: &Value) -> Result<Links> {

@@ -2,13 +2,14 @@
 
 use crate::harness::*;
 
+fn padded(bytes: usize) -> Vec<u8> {
+    review_of(&annotated(vm("big", &["default"]), "padding", &"x".repeat(bytes)))
+}
+
 #[test]
-fn bad_workloads_and_reviews_are_refused_by_cause() -> Result<()> {
+fn a_bad_workload_is_refused_with_its_cause() -> Result<()> {
     with_berth(async |bed| {
-        bed.add_pool(&macs(1000)).await?;
-        bed.add_pool(&ip_pool("blue", "192.0.2.7", json!({"prefix": 24}))).await?;
-        let names: Vec<_> = (0..257).map(|nth| format!("n{nth}")).collect();
-        let many = vm("many", &names.iter().map(String::as_str).collect::<Vec<_>>());
+        bed.add_pools([macs(1000), ip_pool("blue", "192.0.2.7", json!({"prefix": 24}))]).await?;
         let twice = r#"[{"name": "a", "mac": "02:b7:00:00:00:05"}, {"name": "b", "mac": "02-B7-00-00-00-05"}]"#;
         let asking = |text| annotated(vm("bad", &["default", "n1"]), "berth.dev/request-ips", text);
         for (object, code, reason) in [
@@ -24,13 +25,20 @@ fn bad_workloads_and_reviews_are_refused_by_cause() -> Result<()> {
             (annotated(vm("bad", &["default"]), "berth.dev/mac-pool", "nope"), 403, r#"MacPool "nope" does not exist"#),
             (vm("bad", &["n1", "n2"]), 403, r#"interface "n2": IpPool "blue" is full"#),
             (vm("Bad_Name", &["default"]), 400, "is not a valid namespace and name"),
-            (many, 400, "257 interfaces are more than the 256 allowed"),
+            (wide_vm("many", 257), 400, "257 interfaces are more than the 256 allowed"),
         ] {
             bed.api.try_create(&object).await?.refused(code, reason)?;
         }
+        assert_eq!(bed.lines().await?, []);
+        Ok(())
+    })
+}
 
+#[test]
+fn a_bad_review_is_refused_with_its_cause() -> Result<()> {
+    with_berth(async |bed| {
+        bed.add_pool(&macs(10)).await?;
         let (caller, webhook) = (bed.caller().await?, &bed.pods("webhook")[0]);
-        let padded = |bytes: usize| review_of(&annotated(vm("big", &["default"]), "padding", &"x".repeat(bytes)));
         for (body, status, reason) in [
             (b"{".to_vec(), 400, "malformed AdmissionReview: EOF"),
             (br#"{"request": {}}"#.to_vec(), 400, "request.uid is missing"),
@@ -47,8 +55,15 @@ fn bad_workloads_and_reviews_are_refused_by_cause() -> Result<()> {
             assert!(response["status"]["message"].as_str().unwrap().contains(reason), "{response}");
         }
         assert_eq!(bed.lines().await?, []);
+        Ok(())
+    })
+}
 
-        let (_, response) = caller.post(webhook, "/mutate", &padded(7 << 20)).await?;
+#[test]
+fn a_review_within_the_size_limit_is_served() -> Result<()> {
+    with_berth(async |bed| {
+        bed.add_pool(&macs(10)).await?;
+        let (_, response) = bed.caller().await?.post(&bed.pods("webhook")[0], "/mutate", &padded(7 << 20)).await?;
         assert_eq!((&response["allowed"], &response["uid"]), (&json!(true), &json!("1")));
         Ok(())
     })

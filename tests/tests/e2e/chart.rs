@@ -2,127 +2,140 @@
 
 use crate::harness::*;
 
-fn ranging(last: u16) -> Value {
-    json!({"ranges": [format!("{}-{}", mac(0), mac(last))]})
+/// Chart values that declare the MacPool `default` of this many MACs, and these IpPools.
+fn declaring(count: u16, ip_pools: Value) -> Value {
+    json!({"pools": {"mac": {"default": macs(count)["spec"]}, "ip": ip_pools}})
+}
+
+fn spare() -> Value {
+    json!({"spare": {"ranges": ["10.0.0.0/24"]}})
 }
 
 #[test]
-fn nothing_is_lost_or_blocked_from_install_through_upgrade_and_uninstall_to_install() -> Result<()> {
-    let spare = json!({"spare": {"ranges": ["10.0.0.0/24"]}});
-    on_berth(Setup::default(), json!({"pools": {"mac": {"default": ranging(0)}, "ip": spare}}), async |bed| {
-        let (pool, spare) =
-            (bed.await_ready(&macs(1)).await?, bed.await_ready(&ip_pool("spare", "", json!({}))).await?);
-        let (first, bundle) = (bed.api.create(&vm("first", &["default"])).await?, bed.ca_bundle().await?);
-        bed.await_bound(&[mac(0)]).await?;
-
-        let bad = json!({"mac": {"default": ranging(2)}, "ip": {"bad": {"ranges": ["10.0.0.9-10.0.0.1"]}}});
-        bed.release("upgrade", &quick(json!({"pools": bad}))).await?;
-        let explained = async || {
-            ensure!(bed.api.events("PoolNotApplied", "berth-pools").await?.concat().contains("is reversed"));
-            Ok(())
-        };
-        eventually("an Event says what is wrong with the pool", explained).await?;
-        bed.api.reread(&spare).await?.object()?;
-        let values = quick(json!({"pools": {"mac": {"default": ranging(2)}}}));
-        bed.release("upgrade", &values).await?;
+fn an_upgrade_applies_the_declared_pools_and_keeps_the_ca_and_the_ledger() -> Result<()> {
+    with_values(declaring(1, spare()), async |bed| {
+        let pool = bed.await_ready(&macs(1)).await?;
+        let spare = bed.await_ready(&ip_pool("spare", "", json!({}))).await?;
+        let (_, bundle) = (bed.api.create(&vm("first", &["default"])).await?, bed.ca_bundle().await?);
+        bed.release("upgrade", &quick(declaring(3, json!({})))).await?;
         await_gone(bed, &spare).await?;
         bed.await_status(&pool, json!({"size": "3", "bound": 1})).await?;
         assert_eq!(bed.ca_bundle().await?, bundle);
-
-        // The pods outlive their release for a moment, as real ones do.
-        bed.helm(&["uninstall", "berth", "-n", NAMESPACE], "").await?;
-        let unmutated = async || {
-            ensure!(macs_of(&bed.api.post(&vm("free", &["default"]), "?dryRun=All").await?.object()?).is_empty());
-            Ok(())
-        };
-        eventually("the webhook is out of the way", unmutated).await?;
-        bed.kill_all("webhook");
-        bed.kill_all("reconciler");
-        bed.api.create(&vm_with_mac("between", &mac(1))).await?;
-        bed.check_ledger("bound", &[mac(0)]).await?;
-
-        bed.release("install", &values).await?;
-        bed.start_pod("webhook").await?;
-        bed.await_admission().await?;
-        bed.api.post(&vm("early", &["default"]), "").await?.refused(429, "is not Ready")?;
-        bed.start_pods().await?;
-        assert_eq!(macs_of(&bed.api.create(&vm("last", &["default"])).await?), [mac(2)]);
-        bed.await_bound(&[mac(0), mac(1), mac(2)]).await?;
-        assert_eq!(bed.api.reread(&first).await?.object()?, first);
-        assert_eq!(bed.api.reread(&pool).await?.object()?["metadata"]["uid"], pool["metadata"]["uid"]);
-
-        bed.api.delete(&pool).await?;
-        let back = bed.await_ready(&pool).await?;
-        assert_ne!(back["metadata"]["uid"], pool["metadata"]["uid"]);
         Ok(())
     })
 }
 
 #[test]
-fn the_default_install_is_redundant_restricted_and_narrow_in_its_rights() -> Result<()> {
-    on_cluster(Setup { controllers: true, ..Setup::default() }, async |bed| {
-        let chart = &*bed.chart.to_string_lossy();
-        bed.helm(&["lint", "--strict", chart], "").await?;
-        for (value, reason) in [
-            ("webhook.replica=3", "replica"),
-            ("reconciler.hold=60", "hold"),
-            ("tls.source=secret", "is required when tls.source is secret"),
-            ("networkPolicy.enabled=true", "apiServerCIDRs is required"),
-        ] {
-            let error = bed.helm(&["template", chart, "--set", value], "").await.unwrap_err().to_string();
-            assert!(error.split_once('\n').unwrap().1.contains(reason), "{error}");
-        }
+fn a_bad_declared_pool_is_explained_and_no_pool_is_deleted_meanwhile() -> Result<()> {
+    with_values(declaring(1, spare()), async |bed| {
+        let spare = bed.await_ready(&ip_pool("spare", "", json!({}))).await?;
+        bed.release("upgrade", &quick(declaring(1, json!({"bad": {"ranges": ["10.0.0.9-10.0.0.1"]}})))).await?;
+        await_saying(bed, "PoolNotApplied", "berth-pools", "is reversed").await?;
+        never_within(1, "a pool was deleted", async || bed.api.reread(&spare).await?.object().map(drop)).await
+    })
+}
 
-        for (request, limits) in [("128Mi", r#"{"memory":"512Mi"}"#), ("0.6G", "{}"), ("1Gi", "{}")] {
-            let value = format!("reconciler.resources.requests.memory={request}");
-            let rendered =
-                bed.helm(&["template", chart, "-s", "templates/reconciler.yaml", "--set", &value], "").await?;
-            assert!(rendered.contains(&format!(r#"resources: {{"limits":{limits},"#)), "{rendered}");
-        }
+#[test]
+fn a_declared_pool_that_is_deleted_comes_back() -> Result<()> {
+    with_values(declaring(1, json!({})), async |bed| {
+        let pool = bed.await_ready(&macs(1)).await?;
+        bed.api.delete(&pool).await?;
+        assert_ne!(bed.await_ready(&pool).await?["metadata"]["uid"], pool["metadata"]["uid"]);
+        Ok(())
+    })
+}
 
-        bed.api.create(&namespace(NAMESPACE, json!({"pod-security.kubernetes.io/enforce": "restricted"}))).await?;
-        let notes = bed
-            .release("install", &json!({"networkPolicy": {"enabled": true, "apiServerCIDRs": ["192.0.2.0/24"]}}))
+#[test]
+fn a_new_install_loses_nothing_and_adopts_what_came_while_there_was_none() -> Result<()> {
+    with_values(declaring(3, json!({})), async |bed| {
+        let pool = bed.await_ready(&macs(3)).await?;
+        let first = bed.api.create(&vm_with_mac("first", &mac(0))).await?;
+        bed.await_bound(&[mac(0)]).await?;
+
+        // The pods outlive their release for a moment, as real ones do.
+        bed.uninstall().await?;
+        bed.kill_all("webhook");
+        bed.kill_all("reconciler");
+        bed.api.create(&vm_with_mac("between", &mac(1))).await?;
+        bed.check_ledger("bound", &[mac(0)]).await?;
+
+        bed.release("install", &quick(declaring(3, json!({})))).await?;
+        bed.start_webhook().await?;
+        bed.api.post(&vm("early", &["default"]), "?timeout=2s").await?.refused(429, "is not Ready")?;
+        bed.start_pods().await?;
+        assert_eq!(macs_of(&bed.api.create(&vm("last", &["default"])).await?), [mac(2)]);
+        bed.await_bound(&[mac(0), mac(1), mac(2)]).await?;
+        assert_eq!(bed.api.reread(&first).await?.object()?, first);
+        assert_eq!(bed.api.reread(&pool).await?.object()?["metadata"]["uid"], pool["metadata"]["uid"]);
+        Ok(())
+    })
+}
+
+#[test]
+fn the_default_install_is_redundant_and_passes_pod_security_with_berth_down() -> Result<()> {
+    with_chart(json!({}), async |bed| {
+        let restricted = labelled(json!({}), "pod-security.kubernetes.io/enforce", "restricted");
+        bed.api.patch(&namespace(NAMESPACE, json!({})), &restricted).await?;
+        await_refusal(bed, &within(NAMESPACE, plain_pod("careless")), 403, "violates PodSecurity").await?;
+        bed.release("upgrade", &json!({"networkPolicy": {"enabled": true, "apiServerCIDRs": ["192.0.2.0/24"]}}))
             .await?;
+        bed.start_controllers()?;
         let admitted = async || {
             let pods = bed.api.list("pods", NAMESPACE).await?;
-            ensure!(
-                pods.iter().filter(|pod| pod["spec"]["priority"] == 1_000_000_000).count() == 4,
-                "there are {}",
-                pods.len()
-            );
+            let count = pods.iter().filter(|pod| pod["spec"]["priority"] == 1_000_000_000).count();
+            ensure!(count == 4, "there are {count}");
             Ok(())
         };
-        eventually("the Deployments' four pods pass Pod Security, with Berth down", admitted).await?;
-        assert_eq!(
-            bed.kubectl(&["get", "pdb,networkpolicy", "-n", NAMESPACE, "-o", "name"], "").await?.lines().count(),
-            3
-        );
+        eventually("the Deployments have four pods", admitted).await?;
+        let guards = bed.kubectl(&["get", "pdb,networkpolicy", "-n", NAMESPACE, "-o", "name"], "").await?;
+        assert_eq!(guards.lines().count(), 3);
+        Ok(())
+    })
+}
 
+#[test]
+fn the_pool_in_the_install_notes_serves_a_vm() -> Result<()> {
+    with_chart(json!({}), async |bed| {
+        let notes = bed.reinstall(&json!({})).await?;
         bed.start_pods().await?;
-        let pool = notes.split("EOF").nth(1).context("the notes have no pool")?;
-        bed.kubectl(&["apply", "-f", "-"], pool).await?;
+        bed.kubectl(&["apply", "-f", "-"], notes.split("EOF").nth(1).context("the notes have no pool")?).await?;
         bed.await_ready(&macs(1)).await?;
-        bed.await_bound(&values_of([&bed.api.create(&vm("web", &["default"])).await?])).await?;
-        let metrics = bed.api.call("GET", "/metrics", None).await?;
-        assert!(metrics.message().contains(r#"dispatched_requests_total{flow_schema="berth",priority_level="berth"}"#));
-        assert!(metrics.message().contains(r#"dispatched_requests_total{flow_schema="berth-lease""#));
+        bed.await_bound(&values_of([&bed.api.create(&vm("web", &["default"])).await?])).await
+    })
+}
 
+#[test]
+fn berths_calls_have_flow_schemas_of_their_own() -> Result<()> {
+    with_berth(async |bed| {
+        bed.leader().await?;
+        let page = bed.api.call("GET", "/metrics", None).await?;
+        for labels in [r#"flow_schema="berth",priority_level="berth""#, r#"flow_schema="berth-lease""#] {
+            let selector = format!("apiserver_flowcontrol_dispatched_requests_total{{{labels}");
+            assert!(metrics::metric(page.message(), &selector)? > 0.0, "{labels}");
+        }
+        Ok(())
+    })
+}
+
+#[test]
+fn each_component_has_only_the_rights_that_it_needs() -> Result<()> {
+    with_chart(json!({}), async |bed| {
         for (component, request, allowed) in [
             ("webhook", "get secrets/berth-webhook-ca -n berth-system", true),
             ("webhook", "list secrets -n berth-system", false),
             ("webhook", "get secrets/berth-webhook-ca -n default", false),
             ("webhook", "create secrets -n default", false),
+            ("webhook", "patch mutatingwebhookconfigurations/berth", true),
             ("webhook", "patch mutatingwebhookconfigurations/other", false),
             ("reconciler", "get secrets/berth-webhook-ca -n berth-system", false),
+            ("reconciler", "list pods -n default", true),
             ("reconciler", "delete pods -n default", false),
-            ("reconciler", "delete virtualmachines -n default", false),
+            ("reconciler", "list virtualmachines.kubevirt.io -n default", true),
+            ("reconciler", "delete virtualmachines.kubevirt.io -n default", false),
         ] {
             let question = format!("auth can-i {request} --as=system:serviceaccount:{NAMESPACE}:berth-{component}");
-            let answer = bed
-                .kubectl(&question.split(' ').collect::<Vec<_>>(), "")
-                .await
-                .unwrap_or_else(|error| error.to_string());
+            let answer = bed.kubectl(&Vec::from_iter(question.split(' ')), "").await;
+            let answer = answer.unwrap_or_else(|error| error.to_string());
             assert!(answer.lines().any(|line| line == if allowed { "yes" } else { "no" }), "{question}: {answer}");
         }
         Ok(())

@@ -4,7 +4,7 @@ use crate::harness::*;
 
 #[test]
 fn a_short_chaos_run_has_no_duplicate_and_no_leak() -> Result<()> {
-    on_cluster(chaos::setup(), async |bed| {
+    on_own_cluster(chaos::setup(), async |bed| {
         let report = chaos::run(bed, 1, 500).await?;
         let outcomes = ["created", "updated", "deleted", "refused after admission"];
         assert!(outcomes.iter().all(|outcome| report.operations.contains_key(outcome)), "{report}");
@@ -19,7 +19,7 @@ fn a_short_chaos_run_has_no_duplicate_and_no_leak() -> Result<()> {
 
 #[test]
 fn a_write_that_is_stored_after_the_hold_is_adopted_and_reported() -> Result<()> {
-    on_berth(chaos::setup(), json!({}), async |bed| {
+    on_own_berth(chaos::setup(), json!({}), async |bed| {
         bed.add_pool(&macs(1)).await?;
         let (gate, late) = (bed.gate().await?, labelled(vm("late", &["default"]), "gate", ""));
         let meanwhile = async {
@@ -35,7 +35,7 @@ fn a_write_that_is_stored_after_the_hold_is_adopted_and_reported() -> Result<()>
         await_metric(&bed.leader().await?, "berth_duplicate_values", 1.0).await?;
         // Both checks of the chaos run see it too.
         assert_eq!(chaos::history(bed).await?.duplicates.len(), 1);
-        assert!(audit(bed).await.unwrap_err().to_string().contains("duplicate"));
-        Ok(())
+        let duplicate = "duplicate 02:b7:00:00:00:00 [VirtualMachine/default/late,VirtualMachine/default/next]";
+        await_findings(bed, &[duplicate]).await
     })
 }

@@ -4,39 +4,39 @@ use crate::harness::*;
 
 const VM_LABEL: &str = "mutatevirtualmachines.kubemacpool.io";
 const POD_LABEL: &str = "mutatepods.kubemacpool.io";
+const SHARED: &str = "02:b7:ff:00:00:01";
+
+/// Installs what plays KubeMacPool, which serves until the result is dropped.
+async fn start_kubemacpool(bed: &Testbed) -> Result<impl Sized + use<>> {
+    bed.api.create(&namespace("kubemacpool-system", json!({}))).await?;
+    let range = json!({"RANGE_START": "02:B7:00:00:00:00", "RANGE_END": "02:B7:FF:FF:FF:FF"});
+    let name = json!({"name": "kubemacpool-mac-range-config", "namespace": "kubemacpool-system"});
+    bed.api.create(&json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": name, "data": range})).await?;
+    let opt_out = json!({"matchExpressions": [{"key": VM_LABEL, "operator": "NotIn", "values": ["ignore"]}]});
+    let selector = json!({"namespaceSelector": opt_out});
+    let server = bed.serve_hook("Mutating", "kubemacpool-mutator", mac_only(), selector).await?;
+    await_dry_run(bed, &vm("probe", &["default"]), "KubeMacPool serves", |tried| !macs_of(tried).is_empty()).await?;
+    Ok(server)
+}
+
+/// Creates two VMs with one MAC.
+async fn add_twins(bed: &Testbed) -> Result<Vec<Value>> {
+    create_all(bed, ["old", "twin"].map(|name| vm_with_mac(name, SHARED))).await
+}
+
+/// The pool that an import makes where there are twins.
+fn lenient_pool() -> Value {
+    merge(mac_pool("kubemacpool", "02:b7:00:00:00:00-02:b7:ff:ff:ff:ff"), json!({"spec": {"duplicates": "Warn"}}))
+}
 
 #[test]
 fn no_vm_is_stored_without_a_mac_during_the_switch_over() -> Result<()> {
-    on_cluster(Setup::default(), async |bed| {
-        for (name, labels) in [
-            ("kubemacpool-system", json!({})),
-            ("out", json!({VM_LABEL: "ignore"})),
-            ("in", json!({POD_LABEL: "allocate"})),
-        ] {
-            bed.api.create(&namespace(name, labels)).await?;
-        }
-        let range = json!({"RANGE_START": "02:B7:00:00:00:00", "RANGE_END": "02:B7:FF:FF:FF:FF"});
-        let map = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "kubemacpool-mac-range-config"}, "data": range});
-        bed.api.create(&within("kubemacpool-system", map)).await?;
-        let selector = json!({"namespaceSelector": {"matchExpressions": [{"key": VM_LABEL, "operator": "NotIn", "values": ["ignore"]}]}});
-        let kubemacpool = bed.serve_hook("Mutating", "kubemacpool-mutator", mac_only(), selector).await?;
-        let serving = async || {
-            ensure!(!macs_of(&bed.api.post(&vm("probe", &["default"]), "?dryRun=All").await?.object()?).is_empty());
-            Ok(())
-        };
-        eventually("KubeMacPool serves", serving).await?;
-        let finalized = json!({"metadata": {"finalizers": ["k8s.v1.cni.cncf.io/kubeMacPool", "test/keep"]}});
-        let old = create_all(
-            bed,
-            [merge(vm_with_mac("old", "02:b7:ff:00:00:01"), finalized), vm_with_mac("twin", "02:b7:ff:00:00:01")],
-        )
-        .await?;
-
+    on_own_cluster(Setup::default(), async |bed| {
+        let kubemacpool = start_kubemacpool(bed).await?;
+        add_twins(bed).await?;
         let pool = bed.berth(&["import", "kubemacpool"]).await?;
-        assert!(
-            pool.contains("so this pool says duplicates: Warn") && pool.contains("--set kubemacpool.vms=opt-out"),
-            "{pool}"
-        );
+        let advice = ["so this pool says duplicates: Warn", "--set kubemacpool.vms=opt-out"];
+        assert!(advice.iter().all(|words| pool.contains(words)), "{pool}");
         // Creates are retried while the webhook starts and the pool becomes Ready. None may be stored bare.
         let done = std::cell::Cell::new(false);
         let creates = async {
@@ -47,7 +47,7 @@ fn no_vm_is_stored_without_a_mac_during_the_switch_over() -> Result<()> {
             anyhow::Ok(())
         };
         let switch = async {
-            bed.install(&quick(json!({"kubemacpool": {"metrics": true}}))).await?;
+            bed.install(&quick(json!({}))).await?;
             bed.kubectl(&["apply", "-f", "-"], &pool).await?;
             bed.kubectl(&["wait", "--for=condition=Ready", "macpool/kubemacpool"], "").await?;
             bed.kubectl(&["delete", "mutatingwebhookconfiguration", "kubemacpool-mutator"], "").await?;
@@ -60,44 +60,63 @@ fn no_vm_is_stored_without_a_mac_during_the_switch_over() -> Result<()> {
         let all = bed.api.list("virtualmachines", "").await?;
         let distinct: std::collections::BTreeSet<_> = values_of(&all).into_iter().collect();
         assert!(all.len() > 5 && all.iter().all(|vm| macs_of(vm).len() == 1) && distinct.len() == all.len() - 1);
-        bed.await_bound(&values_of(&all)).await?;
+        bed.await_bound(&values_of(&all)).await
+    })
+}
 
-        let leader = bed.leader().await?;
+#[test]
+fn the_collision_metric_counts_only_twins_that_run() -> Result<()> {
+    with_values(json!({"kubemacpool": {"metrics": true}}), async |bed| {
+        bed.add_pool(&lenient_pool()).await?;
+        let (twins, leader) = (add_twins(bed).await?, bed.leader().await?);
         await_metric(&leader, "berth_duplicate_values", 1.0).await?;
-        assert_eq!(leader.metric("kmp_mac_collisions").await?, 0.0);
-        for vm in &old {
+        assert_eq!(metrics::series(&leader.metrics().await?, "kmp_mac_collisions")?, [0.0; 0]);
+        for vm in &twins {
             bed.start_guest(vm).await?;
         }
-        await_metric(&leader, r#"kmp_mac_collisions{mac="02:b7:ff:00:00:01"}"#, 2.0).await?;
-        bed.api.delete(&old[0]).await?;
-        await_object(bed, &old[0], "only KubeMacPool's finalizer goes", |now| {
-            now["metadata"]["finalizers"] == json!(["test/keep"])
-        })
-        .await?;
+        await_metric(&leader, &format!(r#"kmp_mac_collisions{{mac="{SHARED}"}}"#), 2.0).await
+    })
+}
 
-        let gets_macs = async || {
-            let mut results = Vec::new();
-            for object in [vm("x", &["default"]), pod("x", "blue")] {
-                for namespace in ["default", "out", "in"] {
-                    results.push(
-                        macs_of(&bed.api.post(&within(namespace, object.clone()), "?dryRun=All").await?.object()?)
-                            .len(),
-                    );
-                }
-            }
-            anyhow::Ok(results)
-        };
-        assert_eq!(gets_macs().await?, [1, 0, 1, 0, 0, 1]);
-        bed.api
-            .patch(
-                &namespace("in", json!({})),
-                &json!({"metadata": {"labels": {VM_LABEL: "allocate", POD_LABEL: "ignore"}}}),
-            )
-            .await?;
-        bed.release("upgrade", &quick(json!({"kubemacpool": {"vms": "opt-in", "pods": "opt-out"}}))).await?;
-        bed.kill_all("webhook");
-        bed.start_pods().await?;
-        assert_eq!(gets_macs().await?, [0, 0, 1, 1, 1, 0]);
+#[test]
+fn a_deleted_vm_loses_kubemacpools_finalizer_and_no_other() -> Result<()> {
+    with_berth(async |bed| {
+        bed.add_pool(&lenient_pool()).await?;
+        let finalized = json!({"metadata": {"finalizers": ["k8s.v1.cni.cncf.io/kubeMacPool", "test/keep"]}});
+        let old = bed.api.create(&merge(vm_with_mac("old", SHARED), finalized)).await?;
+        bed.api.delete(&old).await?;
+        let is_freed = |now: &Value| now["metadata"]["finalizers"] == json!(["test/keep"]);
+        await_object(bed, &old, "only KubeMacPool's finalizer goes", is_freed).await.map(drop)
+    })
+}
+
+/// How many MACs a VM and then a pod get in three namespaces: one without labels, and two with these.
+async fn macs_given(bed: &Testbed, labels: [Value; 2]) -> Result<Vec<usize>> {
+    create_all(bed, ["one", "two"].into_iter().zip(labels).map(|(name, labels)| namespace(name, labels))).await?;
+    bed.add_pool(&lenient_pool()).await?;
+    let mut counts = Vec::new();
+    for object in [vm("x", &["default"]), pod("x", "blue")] {
+        for namespace in ["default", "one", "two"] {
+            counts.push(macs_of(&bed.api.dry_run(&within(namespace, object.clone())).await?.object()?).len());
+        }
+    }
+    Ok(counts)
+}
+
+#[test]
+fn by_default_namespaces_opt_vms_out_and_pods_in() -> Result<()> {
+    with_berth(async |bed| {
+        let labels = [json!({VM_LABEL: "ignore"}), json!({POD_LABEL: "allocate"})];
+        assert_eq!(macs_given(bed, labels).await?, [1, 0, 1, 0, 0, 1]);
+        Ok(())
+    })
+}
+
+#[test]
+fn the_chart_can_have_namespaces_opt_vms_in_and_pods_out() -> Result<()> {
+    with_values(json!({"kubemacpool": {"vms": "opt-in", "pods": "opt-out"}}), async |bed| {
+        let labels = [json!({VM_LABEL: "ignore"}), json!({VM_LABEL: "allocate", POD_LABEL: "ignore"})];
+        assert_eq!(macs_given(bed, labels).await?, [0, 0, 1, 1, 1, 0]);
         Ok(())
     })
 }

@@ -6,26 +6,45 @@ use tokio::io::AsyncReadExt;
 
 use crate::harness::*;
 
+fn large_pools() -> [Value; 2] {
+    [macs(1000), ip_pool("blue", "10.0.0.0/16", json!({}))]
+}
+
+fn ovn_pool() -> Value {
+    pool("IpPool", "ovn", json!({"ranges": ["10.0.0.0/16"], "delivery": "KubeOvn"}))
+}
+
 #[test]
-fn oversized_objects_and_stalled_callers_leave_the_webhook_small_and_serving() -> Result<()> {
+fn oversized_objects_are_refused_and_leave_the_webhook_small() -> Result<()> {
     with_berth(async |bed| {
-        bed.add_pool(&macs(1000)).await?;
-        bed.add_pool(&ip_pool("blue", "10.0.0.0/16", json!({}))).await?;
-        let (tenant, webhook) = (bed.tenant("noisy").await?, &bed.pods("webhook")[0]);
+        bed.add_pools(large_pools()).await?;
+        let tenant = bed.tenant("noisy").await?;
         for (object, reason) in oversized() {
             tenant.dry_run(&object).await?.refused(400, reason)?;
         }
-        peak_under(webhook, 64)?;
+        peak_under(&bed.pods("webhook")[0], 64)
+    })
+}
 
-        // What is just within the limits is served.
-        let names: Vec<_> = (0..256).map(|nth| format!("n{nth}")).collect();
-        let widest = tenant.create(&vm("widest", &Vec::from_iter(names.iter().map(String::as_str)))).await?;
-        bed.await_bound(&values_of([&widest])).await?;
+#[test]
+fn a_vm_with_as_many_interfaces_as_are_allowed_is_served() -> Result<()> {
+    with_berth(async |bed| {
+        bed.add_pools(large_pools()).await?;
+        let values = values_of([&bed.api.create(&wide_vm("widest", 256)).await?]);
+        assert_eq!(values.len(), 512);
+        bed.await_bound(&values).await
+    })
+}
 
+#[test]
+fn silent_and_stalled_callers_hold_up_nobody_and_are_hung_up_on() -> Result<()> {
+    with_berth(async |bed| {
+        bed.add_pool(&macs(10)).await?;
+        let webhook = &bed.pods("webhook")[0];
         let (mut silent, _stalled) = bed.crowd(webhook).await?;
         let large = annotated(vm("large", &["default"]), "padding", &"x".repeat(200_000));
         for object in [vm("small", &["default"]), large] {
-            assert_eq!(macs_of(&tenant.post(&object).await?.object()?).len(), 1);
+            assert_eq!(macs_of(&bed.api.post(&object, "").await?.object()?).len(), 1);
         }
         webhook.probe("livenessProbe").await?;
         let closed = try_join_all(silent.iter_mut().map(async |stream| stream.read(&mut [0]).await));
@@ -34,26 +53,38 @@ fn oversized_objects_and_stalled_callers_leave_the_webhook_small_and_serving() -
     })
 }
 
+/// It has its own cluster, whose API server grows by several times the pods' size.
 #[test]
-fn large_stored_pods_cost_the_reconciler_little_and_one_that_is_unread_is_told_once() -> Result<()> {
-    on_cluster(Setup::default(), async |bed| {
-        let crammed = bed.api.create(&crammed("crammed")).await?;
+fn large_stored_pods_cost_the_reconciler_neither_memory_nor_its_lease() -> Result<()> {
+    on_own_cluster(Setup::default(), async |bed| {
+        bed.api.create(&crammed("crammed")).await?;
         for nth in 0..60 {
             bed.api.create(&bulky(&format!("bulky-{nth}"))).await?;
         }
         bed.install(&quick(json!({}))).await?;
-        let ovn = pool("IpPool", "ovn", json!({"ranges": ["10.0.0.0/16"], "delivery": "KubeOvn"}));
-        bed.add_pool(&ovn).await?;
-        let leader = bed.leader().await?;
+        let (ovn, leader) = (bed.add_pool(&ovn_pool()).await?, bed.leader().await?);
         peak_under(&leader, 128)?;
-        let message = await_event(bed, "Unreadable", "crammed").await?;
-        assert!(message.contains("has more than the 16384 items allowed"), "{message}");
-
-        bed.api.patch(&crammed, &labelled(json!({}), "edited", "yes")).await?;
         bed.edit_pool(&ovn, json!({"priority": 1})).await?;
-        assert_eq!((bed.api.events("Unreadable", "crammed").await?.len(), bed.lines().await?), (1, vec![]));
-        let log = std::fs::read_to_string(&leader.process.log)?;
+        let log = leader.process.logged()?;
         assert!(log.contains("leading") && !log.contains("no longer leading"), "{log}");
+        Ok(())
+    })
+}
+
+#[test]
+fn a_stored_pod_that_is_over_a_limit_is_told_once_and_gets_no_entry() -> Result<()> {
+    with_berth(async |bed| {
+        let ovn = bed.add_pool(&ovn_pool()).await?;
+        // The webhook is not called for this namespace.
+        let store = async |name| bed.api.create(&within("kube-system", crammed(name))).await;
+        let first = store("first").await?;
+        await_saying(bed, "Unreadable", "first", "has more than the 16384 items allowed").await?;
+        bed.api.patch(&first, &labelled(json!({}), "edited", "yes")).await?;
+        bed.edit_pool(&ovn, json!({"priority": 1})).await?;
+        // A namespace's Events are sent in order.
+        store("witness").await?;
+        await_event(bed, "Unreadable", "witness").await?;
+        assert_eq!((bed.api.events("Unreadable", "first").await?.len(), bed.lines().await?), (1, vec![]));
         Ok(())
     })
 }

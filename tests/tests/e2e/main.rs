@@ -1,4 +1,4 @@
-//! End-to-end tests. Each has a real control plane of its own, and most install Berth with its chart.
+//! End-to-end tests. Each has a real control plane to itself while it runs, and most have Berth installed by its chart.
 #![cfg(test)]
 
 mod addresses;
@@ -8,27 +8,37 @@ mod certificates;
 mod chart;
 mod claims;
 mod commands;
+mod controllers;
+mod cooling;
+mod copies;
 mod damage;
 mod failures;
 mod faults;
 mod kubemacpool;
 mod kubevirt;
 mod limits;
+mod machine_addresses;
 mod monitoring;
+mod moves;
+mod netlink;
 mod other_kinds;
 mod outage;
 mod placement;
 mod pods;
 mod pools;
 mod processes;
+mod rendering;
 mod replacement;
 mod rollback;
 mod routes;
 mod stored;
 mod supplied;
+mod templates;
 mod tenants;
+mod unexpected;
 mod uniqueness;
 mod updates;
 mod wire;
+mod zones;
 
 use berth_testbed::harness;

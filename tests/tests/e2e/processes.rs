@@ -1,22 +1,34 @@
-//! The two processes: their flags, probes and leadership.
+//! The two processes: their flags, probes, leadership and replacement.
 
 use crate::harness::*;
 
-#[test]
-fn a_leader_is_replaced_promptly_and_one_that_lost_its_lease_stops() -> Result<()> {
-    on_berth(Setup::default(), json!({"reconciler": {"replicas": 2}}), async |bed| {
-        bed.add_pool(&macs(10)).await?;
-        for (signal, limit) in [(Signal::SIGTERM, 3), (Signal::SIGKILL, 20)] {
-            let leader = bed.leader().await?;
-            let standby = bed.pods("reconciler").into_iter().find(|pod| pod.ip != leader.ip).unwrap();
-            assert_eq!(standby.metric("berth_leader").await?, 0.0);
-            leader.process.signal(signal);
-            let since = Instant::now();
-            await_metric(&standby, "berth_leader", 1.0).await?;
-            assert!(since.elapsed() < Duration::from_secs(limit), "{signal}: {:?}", since.elapsed());
-            bed.start_pod("reconciler").await?;
-        }
+/// Checks that a standby leads within this many seconds of a signal to the leader.
+fn standby_takes_over(signal: Signal, limit: u64) -> Result<()> {
+    with_berth(async |bed| {
+        let (leader, standby) = (bed.leader().await?, bed.start_pod("reconciler").await?);
+        assert_eq!(standby.metric("berth_leader").await?, 0.0);
+        leader.process.signal(signal);
+        let since = Instant::now();
+        await_metric(&standby, "berth_leader", 1.0).await?;
+        assert!(since.elapsed() < Duration::from_secs(limit), "{:?}", since.elapsed());
+        Ok(())
+    })
+}
 
+#[test]
+fn a_leader_that_is_told_to_stop_hands_over_at_once() -> Result<()> {
+    standby_takes_over(Signal::SIGTERM, 3)
+}
+
+#[test]
+fn a_leader_that_is_killed_is_replaced_once_its_lease_runs_out() -> Result<()> {
+    standby_takes_over(Signal::SIGKILL, 20)
+}
+
+#[test]
+fn a_leader_that_lost_its_lease_stops_until_it_has_it_again() -> Result<()> {
+    with_berth(async |bed| {
+        bed.add_pool(&macs(10)).await?;
         let leader = bed.leader().await?;
         let lease = bed.api.get("leases", NAMESPACE, "berth-reconciler").await?;
         bed.api.patch(&lease, &json!({"spec": {"holderIdentity": "another"}})).await?;
@@ -29,16 +41,47 @@ fn a_leader_is_replaced_promptly_and_one_that_lost_its_lease_stops() -> Result<(
 }
 
 #[test]
+fn no_create_fails_while_webhook_replicas_are_replaced() -> Result<()> {
+    with_values(json!({"webhook": {"replicas": 2, "drainSeconds": 2}}), async |bed| {
+        bed.add_pool(&macs(10_000)).await?;
+        let roll = async {
+            for old in bed.pods("webhook") {
+                bed.start_pod("webhook").await?;
+                old.process.terminate().await?;
+            }
+            Ok(())
+        };
+        bed.await_bound(&values_of(&under_creates(bed, roll).await?)).await
+    })
+}
+
+#[test]
 fn without_an_api_server_both_are_alive_and_not_ready() -> Result<()> {
-    on_cluster(Setup { crds: &[], ..Setup::default() }, async |bed| {
-        bed.release("install", &quick(json!({}))).await?;
+    with_chart(json!({}), async |bed| {
         for (component, why) in [("webhook", "has yet to list"), ("reconciler", "Lease")] {
             let pod = bed.spawn_pod(component, &format!("https://{}:26443", bed.net.next())).await?;
             eventually("it is alive", async || pod.probe("livenessProbe").await).await?;
             let unready = pod.probe("readinessProbe").await.unwrap_err().to_string();
             assert!(unready.starts_with("503") && unready.contains(why), "{unready}");
             pod.process.terminate().await?;
-            for line in std::fs::read_to_string(&pod.process.log)?.lines() {
+        }
+        Ok(())
+    })
+}
+
+#[test]
+fn each_line_of_the_log_is_json() -> Result<()> {
+    with_chart(json!({}), async |bed| {
+        for component in ["webhook", "reconciler"] {
+            // With no API server to reach, it has errors to log.
+            let pod = bed.spawn_pod(component, &format!("https://{}:26443", bed.net.next())).await?;
+            let warned = async || {
+                ensure!(pod.process.logged()?.contains("WARN"));
+                Ok(())
+            };
+            eventually("it has logged a warning", warned).await?;
+            pod.process.terminate().await?;
+            for line in pod.process.logged()?.lines() {
                 assert!(serde_json::from_str::<Value>(line)?["message"].is_string(), "{line}");
             }
         }
@@ -48,11 +91,8 @@ fn without_an_api_server_both_are_alive_and_not_ready() -> Result<()> {
 
 #[test]
 fn the_commands_work_with_their_basic_flags_and_no_chart() -> Result<()> {
-    on_cluster(Setup::default(), async |bed| {
-        if let Err(missing) = tools::path("openssl") {
-            return skip(&missing.to_string());
-        }
-        bed.kubectl(&["create", "-f", "-"], &bed.berth(&["crds"]).await?).await?;
+    let test = async |bed: &mut Testbed| {
+        bed.apply_crds().await?;
         let (host, certs) = (bed.net.next(), bed.directory().join("certs"));
         let mut script = std::process::Command::new(root().join("certs/dev.sh"));
         script.arg(host.to_string()).arg(&certs);
@@ -66,16 +106,13 @@ fn the_commands_work_with_their_basic_flags_and_no_chart() -> Result<()> {
         let reconciler = start(format!("reconciler --admin-listen {host}:9465 --namespace default"), "reconciler")?;
 
         bed.kubectl(&["apply", "-f", "-"], &configuration).await?;
-        bed.kubectl(&["wait", "--for=condition=Established", "crd", "--all"], "").await?;
         bed.add_pool(&macs(1)).await?;
-        let served = async || {
-            ensure!(macs_of(&bed.api.post(&vm("web", &["default"]), "?dryRun=All").await?.object()?) == [mac(0)]);
-            Ok(())
-        };
-        eventually("the webhook is called", served).await?;
+        await_dry_run(bed, &vm("web", &["default"]), "the webhook is called", |tried| macs_of(tried) == [mac(0)])
+            .await?;
         bed.api.create(&vm("web", &["default"])).await?;
         bed.await_bound(&[mac(0)]).await?;
-        assert!(std::fs::read_to_string(&reconciler.log)?.contains("a hold under 40 s is for tests only"));
+        assert!(reconciler.logged()?.contains("a hold under 40 s is for tests only"));
         Ok(())
-    })
+    };
+    needing(&["openssl"], || on_own_cluster(Setup::default(), test))
 }

@@ -4,14 +4,10 @@ use crate::harness::*;
 
 #[test]
 fn a_create_that_a_later_step_refuses_is_rolled_back_after_the_hold() -> Result<()> {
-    on_berth(Setup { controllers: true, ..Setup::default() }, json!({}), async |bed| {
-        bed.add_pool(&merge(macs(100), json!({"spec": {"networks": ["*/blue"]}}))).await?;
-        bed.add_pool(&ip_pool("blue", "192.0.2.0/24", json!({}))).await?;
+    with_berth(async |bed| {
         bed.api.create(&namespace("tight", json!({}))).await?;
-        let hard = json!({"pods": "0", "count/virtualmachines.kubevirt.io": "0"});
-        let quota = bed.api.create(&within("tight", quota("none", &hard))).await?;
-        // The controller manager would take half a minute to learn of the VM kind.
-        bed.api.set_status(&quota, json!({"hard": hard, "used": hard})).await?;
+        bed.use_up_quota("tight", json!({"pods": "0", "count/virtualmachines.kubevirt.io": "0"})).await?;
+        bed.add_pools([merge(macs(100), json!({"spec": {"networks": ["*/blue"]}})), blue_pool()]).await?;
         let own = create_all(bed, [vm("web", &["n1"]), pod("job-", "blue")]).await?;
         bed.await_bound(&values_of(&own)).await?;
         let before = bed.lines().await?;
@@ -44,29 +40,34 @@ fn a_create_that_a_later_step_refuses_is_rolled_back_after_the_hold() -> Result<
         }
         assert_eq!(bed.lines().await?, before);
         assert!(await_event(bed, "RolledBack", "typo").await?.contains("is free again"));
-        await_metric(&bed.leader().await?, "berth_rollbacks_total", 10.0).await?;
+        await_metric(&bed.leader().await?, "berth_rollbacks_total", 10.0).await
+    })
+}
 
-        for object in &own {
-            bed.api.delete(object).await?;
-        }
+#[test]
+fn a_deleted_object_gives_its_values_back() -> Result<()> {
+    with_berth(async |bed| {
+        bed.add_pools([merge(macs(100), json!({"spec": {"networks": ["*/blue"]}})), blue_pool()]).await?;
+        let own = create_all(bed, [vm("web", &["n1"]), pod("job-", "blue")]).await?;
+        bed.await_bound(&values_of(&own)).await?;
+        tokio::try_join!(bed.api.delete(&own[0]), bed.api.delete(&own[1]))?;
         bed.await_empty().await
     })
 }
 
 #[test]
-fn killing_the_webhook_or_the_reconciler_neither_duplicates_nor_leaks() -> Result<()> {
+fn a_webhook_that_is_killed_after_it_has_answered_neither_duplicates_nor_leaks() -> Result<()> {
     with_berth(async |bed| {
         bed.add_pool(&macs(3)).await?;
         let gate = bed.gate().await?;
         // With no reconciler, nothing here is in a race with the hold.
-        bed.kill_all("reconciler");
+        bed.stop_leader().await?;
         let held =
             [labelled(vm("stored", &["default"]), "gate", ""), labelled(vm("dropped", &["default"]), "gate", "")];
         let meanwhile = async {
             let answered = [gate.next().await?, gate.next().await?];
             bed.kill_all("webhook");
-            bed.start_pod("webhook").await?;
-            bed.await_admission().await?;
+            bed.start_webhook().await?;
             let third = bed.api.create(&vm("third", &["default"])).await?;
             bed.api.try_create(&vm("fourth", &["default"])).await?.refused(403, "is full (0 bound, 3 pending)")?;
             for (object, verdict) in answered {
@@ -77,12 +78,6 @@ fn killing_the_webhook_or_the_reconciler_neither_duplicates_nor_leaks() -> Resul
         let (replies, third) = tokio::try_join!(burst(bed, held), meanwhile)?;
         replies[1].refused(400, "the gate says no")?;
         let stored = values_of([&replies[0].body, &third]);
-
-        // The next reconciler is killed too, with an entry pending whose hold it has begun to time.
-        let reconciler = bed.start_pod("reconciler").await?;
-        await_metric(&reconciler, "berth_confirmations_total", 2.0).await?;
-        bed.kill_pod(&reconciler);
-        assert_eq!(bed.lines().await?.iter().filter(|line| line.state == "pending").count(), 1);
         bed.start_pod("reconciler").await?;
         bed.await_bound(&stored).await?;
 
@@ -93,14 +88,29 @@ fn killing_the_webhook_or_the_reconciler_neither_duplicates_nor_leaks() -> Resul
 }
 
 #[test]
+fn a_hold_that_a_killed_reconciler_had_begun_to_time_is_ended_by_the_next() -> Result<()> {
+    with_berth(async |bed| {
+        bed.add_pool(&macs(2)).await?;
+        bed.stop_leader().await?;
+        bed.api.try_create(&doomed(vm("dropped", &["default"]))).await?.refused(422, "metadata.labels")?;
+        let stored = bed.api.create(&vm("stored", &["default"])).await?;
+        let reconciler = bed.start_pod("reconciler").await?;
+        await_metric(&reconciler, "berth_confirmations_total", 1.0).await?;
+        bed.kill_pod(&reconciler);
+        assert_eq!(bed.lines().await?.iter().filter(|line| line.state == "pending").count(), 1);
+        bed.start_pod("reconciler").await?;
+        bed.await_bound(&values_of([&stored])).await
+    })
+}
+
+#[test]
 fn what_happened_while_the_reconciler_was_down_past_the_hold_is_caught_up_with() -> Result<()> {
     with_berth(async |bed| {
-        bed.add_pool(&macs(100)).await?;
-        bed.add_pool(&ip_pool("blue", "192.0.2.0/24", json!({}))).await?;
+        bed.add_pools([macs(100), blue_pool()]).await?;
         let old = bed.api.create(&vm("old", &["n1"])).await?;
         bed.await_bound(&values_of([&old])).await?;
 
-        bed.leader().await?.process.terminate().await?;
+        bed.stop_leader().await?;
         let new = create_all(bed, [vm("web", &["n1"]), vm("pool-", &["n1"]), pod("job-", "blue")]).await?;
         bed.api.delete(&old).await?;
         let before = bed.lines().await?;

@@ -5,27 +5,63 @@ use berth_core::PoolKind;
 
 use crate::harness::*;
 
-#[test]
-fn format_1_opens_whole() -> Result<()> {
-    on_cluster(Setup::default(), async |bed| {
-        bed.kubectl(&["create", "-f", "-"], &bed.berth(&["crds"]).await?).await?;
-        bed.kubectl(&["wait", "--for=condition=Established", "crd", "--all"], "").await?;
-        let list: Value = serde_saphyr::from_str(&std::fs::read_to_string(root().join("tests/stored/format-1.yaml"))?)?;
-        for item in list["items"].as_array().unwrap() {
-            let mut stored = bed.api.create(item).await?;
-            assert_eq!(merge(stored["spec"].clone(), item["spec"].clone()), stored["spec"], "a field was dropped");
-            if item["kind"] == "Block" {
-                let read = berth_api::block::decode(&stored.to_string()).unwrap();
-                assert!(read.block.unknown.is_empty() && !read.block.foreign, "{read:?}");
-                assert_eq!(berth_api::block::encode(&read.id, &read.block, None)["spec"], item["spec"]);
-            } else if item["kind"] == "DomainPool" {
-                stored = bed.api.set_status(&stored, item["status"].clone()).await?;
-                let Ok(AnyPool::Domains(pool)) = PoolObject::read(PoolKind::Domain, &stored.to_string()).pool else {
-                    panic!("{stored}")
-                };
-                assert_eq!(json!(HealthStatus::from(&pool.gives.health)), item["status"]);
+/// The pools, Blocks and VM of format 1.
+fn format_1() -> Result<Vec<Value>> {
+    let list: Value = serde_saphyr::from_str(&std::fs::read_to_string(root().join("tests/stored/format-1.yaml"))?)?;
+    Ok(items(&list["items"])?.to_vec())
+}
+
+fn of_kind(kind: &str) -> Result<Vec<Value>> {
+    let objects: Vec<_> = format_1()?.into_iter().filter(|object| object["kind"] == kind).collect();
+    ensure!(!objects.is_empty(), "there is no {kind}");
+    Ok(objects)
+}
+
+/// Runs a test on a cluster that has those objects, and no release of Berth.
+fn with_format_1(test: impl AsyncFnOnce(&Testbed) -> Result<()>) -> Result<()> {
+    with_chart(json!({}), async |bed| {
+        bed.uninstall().await?;
+        for object in format_1()? {
+            let stored = bed.api.create(&object).await?;
+            if object["kind"] == "DomainPool" {
+                bed.api.set_status(&stored, object["status"].clone()).await?;
             }
         }
+        test(bed).await
+    })
+}
+
+#[test]
+fn a_block_of_format_1_is_read_and_written_back_unchanged() -> Result<()> {
+    for block in of_kind("Block")? {
+        let read = berth_api::block::decode(&block.to_string()).unwrap();
+        assert!(read.block.unknown.is_empty() && !read.block.foreign, "{read:?}");
+        assert_eq!(berth_api::block::encode(&read.id, &read.block, None)["spec"], block["spec"]);
+    }
+    Ok(())
+}
+
+#[test]
+fn the_crds_keep_every_field_of_format_1() -> Result<()> {
+    with_format_1(async |bed| {
+        for object in format_1()? {
+            let stored = bed.api.reread(&object).await?.object()?;
+            assert_eq!(merge(stored["spec"].clone(), object["spec"].clone()), stored["spec"], "a field was dropped");
+        }
+        for object in of_kind("DomainPool")? {
+            let stored = bed.api.reread(&object).await?.object()?.to_string();
+            let Ok(AnyPool::Domains(pool)) = PoolObject::read(PoolKind::Domain, &stored).pool else {
+                panic!("{stored}")
+            };
+            assert_eq!(json!(HealthStatus::from(&pool.gives.health)), object["status"]);
+        }
+        Ok(())
+    })
+}
+
+#[test]
+fn status_counts_every_entry_of_format_1() -> Result<()> {
+    with_format_1(async |bed| {
         let status: Value = serde_json::from_str(&bed.berth(&["status", "-o", "json"]).await?)?;
         let row = |pool: &Value| json!([pool["name"], pool["size"], pool["free"], pool["pending"], pool["bound"]]);
         let rows = json!([
@@ -35,10 +71,16 @@ fn format_1_opens_whole() -> Result<()> {
             ["zones", "8", "1", 0, 3],
         ]);
         assert_eq!(Value::from_iter(status["pools"].as_array().unwrap().iter().map(row)), rows);
+        Ok(())
+    })
+}
 
-        // Only the VM is still there. It keeps its values, and gets them back when an update omits them.
+#[test]
+fn a_vm_of_format_1_keeps_its_values_and_gets_them_back_when_an_update_omits_them() -> Result<()> {
+    with_format_1(async |bed| {
         let web = bed.api.get("virtualmachines", "default", "web").await?;
-        bed.install(&quick(json!({"crds": {"install": false}}))).await?;
+        bed.install(&quick(json!({}))).await?;
+        // The other holders are gone.
         bed.await_bound(&["02:b7:00:00:00:00", "192.0.2.2", "2001:db8::7", "zone-a"]).await?;
         let bare = json!([{"op": "replace", "path": "/spec/template", "value": {"spec": guest(&["n1"])}}]);
         let restored = bed.api.patch(&web, &bare).await?;

@@ -4,7 +4,7 @@ use crate::harness::*;
 
 #[test]
 fn two_replicas_give_out_a_pool_exactly_once() -> Result<()> {
-    on_berth(Setup::default(), json!({"webhook": {"replicas": 2}, "reconciler": {"hold": "60s"}}), async |bed| {
+    with_values(json!({"webhook": {"replicas": 2}, "reconciler": {"hold": "60s"}}), async |bed| {
         let pool = bed.add_pool(&macs(200)).await?;
         let (stored, refused): (Vec<_>, Vec<_>) =
             burst(bed, vms("vm", 300, &["default"])).await?.into_iter().partition(|reply| reply.code == 201);
@@ -15,6 +15,7 @@ fn two_replicas_give_out_a_pool_exactly_once() -> Result<()> {
         assert_eq!(sorted(values_of(&bed.api.list("virtualmachines", "").await?)), all);
         bed.await_bound(&all).await?;
         bed.await_status(&pool, json!({"size": "200", "free": "0", "pending": 0, "bound": 200})).await?;
+        assert_eq!(bed.pods("webhook").len(), 2);
         for pod in bed.pods("webhook") {
             assert!(pod.metric(r#"berth_admissions_total{kind="VirtualMachine",outcome="allowed"}"#).await? > 0.0);
         }
@@ -24,14 +25,29 @@ fn two_replicas_give_out_a_pool_exactly_once() -> Result<()> {
 }
 
 #[test]
-fn an_admission_takes_all_or_nothing_and_repeats_take_no_more() -> Result<()> {
-    on_berth(Setup::default(), json!({"reconciler": {"hold": "60s"}}), async |bed| {
+fn an_admission_that_cannot_have_all_its_values_takes_none() -> Result<()> {
+    with_berth(async |bed| {
         bed.add_pool(&macs(2)).await?;
         bed.api.try_create(&vm("wide", &["default", "n1", "n2"])).await?.refused(403, r#"interface "n2": MacPool"#)?;
-        let dry = bed.api.post(&vm("dry", &["default", "n1"]), "?dryRun=All").await?.object()?;
-        assert_eq!(sorted(macs_of(&dry)), [mac(0), mac(1)]);
         assert_eq!(bed.lines().await?, []);
+        Ok(())
+    })
+}
 
+#[test]
+fn a_dry_run_shows_values_and_takes_none() -> Result<()> {
+    with_berth(async |bed| {
+        bed.add_pool(&macs(2)).await?;
+        let dry = bed.api.dry_run(&vm("dry", &["default", "n1"])).await?.object()?;
+        assert_eq!((sorted(macs_of(&dry)), bed.lines().await?), (vec![mac(0), mac(1)], vec![]));
+        Ok(())
+    })
+}
+
+#[test]
+fn a_create_that_is_repeated_takes_no_more() -> Result<()> {
+    with_long_hold(async |bed| {
+        bed.add_pool(&macs(2)).await?;
         let web = vm("web", &["default", "n1"]);
         for _ in 0..10 {
             bed.api.try_create(&doomed(web.clone())).await?.refused(422, "metadata.labels")?;
@@ -42,30 +58,41 @@ fn an_admission_takes_all_or_nothing_and_repeats_take_no_more() -> Result<()> {
     })
 }
 
+/// Adds a DomainPool whose zones have this capacity, and an IpPool for each zone. Returns the DomainPool.
+async fn add_zones(bed: &Testbed, capacity: Option<u32>) -> Result<Value> {
+    let domains = ZONES.map(|name| json!({"name": name, "capacity": capacity}));
+    let zones = pool("DomainPool", "zones", json!({"kinds": ["VirtualMachine"], "domains": domains}));
+    let [a, b, c] =
+        [0, 1, 2].map(|nth| ip_pool(ZONES[nth], &format!("10.0.{nth}.0/24"), json!({"domain": ZONES[nth]})));
+    bed.add_pools([zones, a, b, c]).await.map(|[zones, ..]| zones)
+}
+
 #[test]
-fn zones_end_even_with_one_replica_and_within_capacity_with_two() -> Result<()> {
-    on_berth(Setup::default(), json!({"reconciler": {"hold": "60s"}}), async |bed| {
-        let domains = |capacity: Value| ZONES.map(|name| json!({"name": name, "capacity": capacity}));
-        let zones = pool("DomainPool", "zones", json!({"kinds": ["VirtualMachine"], "domains": domains(Value::Null)}));
-        bed.add_pool(&zones).await?;
-        for (nth, zone) in ZONES.iter().enumerate() {
-            bed.add_pool(&ip_pool(zone, &format!("10.0.{nth}.0/24"), json!({"domain": zone}))).await?;
-        }
-        let first = create_all(bed, vms("first", 30, &["n1"])).await?;
-        assert_eq!(per_zone(&first, ZONES), [10, 10, 10]);
-        for vm in &first {
+fn one_replica_spreads_a_burst_evenly_and_each_vm_gets_an_address_of_its_zone() -> Result<()> {
+    with_long_hold(async |bed| {
+        add_zones(bed, None).await?;
+        let all = create_all(bed, vms("vm", 30, &["n1"])).await?;
+        assert_eq!(per_zone(&all, ZONES), [10, 10, 10]);
+        for vm in &all {
             let nth = ZONES.iter().position(|zone| zone_of(vm).as_deref() == Some(zone)).unwrap();
             assert!(ips_of(vm)[0].starts_with(&format!("10.0.{nth}.")), "{vm}");
         }
+        Ok(())
+    })
+}
 
-        bed.edit_pool(&zones, json!({"domains": domains(18.into())})).await?;
-        let second = bed.start_pod("webhook").await?;
-        for reply in burst(bed, vms("second", 30, &["n1"])).await?.iter().filter(|reply| reply.code != 201) {
+#[test]
+fn two_replicas_fill_zones_exactly_to_their_capacity() -> Result<()> {
+    with_values(json!({"webhook": {"replicas": 2}, "reconciler": {"hold": "60s"}}), async |bed| {
+        let zones = add_zones(bed, Some(18)).await?;
+        for reply in burst(bed, vms("vm", 60, &["n1"])).await?.iter().filter(|reply| reply.code != 201) {
             reply.refused(403, r#"DomainPool "zones" is full"#)?;
         }
         let all = bed.api.list("virtualmachines", "").await?;
         assert_eq!(per_zone(&all, ZONES), [18, 18, 18]);
-        assert!(second.metric("berth_admissions_total").await? > 0.0);
+        for nth in 0..2 {
+            assert!(bed.pods("webhook")[nth].metric(r#"berth_admissions_total{kind="VirtualMachine""#).await? > 0.0);
+        }
         bed.await_bound(&values_of(&all)).await?;
         bed.await_status(&zones, json!({"size": "54", "free": "0", "bound": 54})).await
     })

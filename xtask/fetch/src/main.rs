@@ -13,7 +13,7 @@ use sha2::{Digest, Sha256};
 fn download(archive: &str) -> Result<Vec<u8>> {
     let config = ChannelConfig::default_with_root_dir(std::env::current_dir()?);
     let url = Channel::from_str("conda-forge", &config)?.base_url.url().join(&format!("linux-64/{archive}"))?;
-    let options = ["--fail", "--location", "--progress-bar", "--connect-timeout", "20", "--speed-time", "60"];
+    let options = ["--fail", "--location", "--no-progress-meter", "--connect-timeout", "20", "--speed-time", "60"];
     let curl = Command::new("curl").args(options).arg(url.as_str()).stderr(Stdio::inherit()).output();
     let curl = curl.context("cannot run curl; install it")?;
     ensure!(curl.status.success(), "cannot download {archive}");

@@ -75,10 +75,13 @@ impl Rig {
         Ok(Self { floor: Vec::new(), bed })
     }
 
-    /// The sum over all pods of the series that start like this.
-    pub async fn metric(&self, start: &str) -> Result<f64> {
+    /// The sum of some series over all of Berth's pods, one of which must have them. The floor counts nothing.
+    pub async fn metric(&self, selector: &str) -> Result<f64> {
+        if !self.floor.is_empty() {
+            return Ok(0.0);
+        }
         let pods = [self.bed.pods("webhook"), self.bed.pods("reconciler")].concat();
-        Ok(futures::future::try_join_all(pods.iter().map(|pod| pod.metric(start))).await?.into_iter().sum())
+        metrics::metric(&futures::future::try_join_all(pods.iter().map(Pod::metrics)).await?.concat(), selector)
     }
 
     fn cpu(&self) -> Result<[Duration; 3]> {

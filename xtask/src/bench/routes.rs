@@ -22,7 +22,7 @@ fn peer(n: usize) -> Value {
 pub async fn run() -> Result<()> {
     let bed = Testbed::start(Setup { crds: &[], durable: true, ..Setup::default() }).await?;
     bed.release("install", &Nodes::values()).await?;
-    let Some(nodes) = Nodes::start(&bed).await? else { return Ok(()) };
+    let nodes = Nodes::start(&bed).await?;
     nodes.add(1).await?;
     stream::iter(2..=NODES)
         .map(async |n| bed.api.create(&peer(n)).await.map(drop))

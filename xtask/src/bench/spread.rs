@@ -5,7 +5,8 @@ use berth_testbed::harness::*;
 use super::{RUNS, Target, figure};
 
 pub async fn run() -> Result<()> {
-    let bed = Testbed::start(Setup { durable: true, ..with_capi("v1beta2") }).await?;
+    let crds = &["clusters", "machines", "cloudstackmachines", "ipaddressclaims", "ipaddresses"];
+    let bed = Testbed::start(Setup { durable: true, crds, ..Setup::default() }).await?;
     bed.install(&json!({"webhook": {"replicas": 1}})).await?;
     bed.add_pool(&machine_pool(json!({}))).await?;
     let cluster = bed.add_cluster("v1beta2", "prod", &ZONES).await?;

@@ -14,8 +14,7 @@ pub async fn start(scene: &Scene<'_>) -> Result<()> {
     let client = scene.run_pod("client", "blue").await?;
     same("the pod's addresses", scene.link(&client, "net1").await?.ips, sorted(ips_of(&client)))?;
     for ip in scene.link(&launcher, &pod_interface("n1")).await?.bare_ips() {
-        eventually("the launcher answers", async || scene.wire.run(&client, &format!("ping -c1 -W1 {ip}")).await)
-            .await?;
+        eventually("the launcher answers", async || scene.wire.reach(&client, &launcher, ip).await).await?;
     }
     scene.bed.await_bound(&values_of([&web, &client])).await
 }

@@ -1,0 +1,65 @@
+//! `cargo xtask test`: fetches, builds, runs every test, and says what was skipped.
+
+use anyhow::{Result, anyhow, ensure};
+use berth_testbed::tools::{CONTROL_PLANE, FOR_TESTS};
+use berth_testbed::{SKIP_LIST, Scratch};
+
+use crate::{cargo, tools};
+
+/// On a user's machine the tests that need a missing program are skipped. In CI that is a failure.
+fn or_skip(fetched: Result<()>) -> Result<()> {
+    match fetched {
+        Err(error) if std::env::var_os("CI").is_none() => {
+            eprintln!("WARNING: {error:#}. The tests that need it will be skipped.");
+            Ok(())
+        }
+        other => other,
+    }
+}
+
+fn fetch_programs() -> Result<()> {
+    CONTROL_PLANE.iter().chain(&FOR_TESTS).try_for_each(|package| or_skip(tools::fetch(package)))?;
+    or_skip(tools::fetch_promtool())
+}
+
+/// An end-to-end test mostly waits, so several share a core. Each needs a control plane, of about 600 MB.
+fn threads() -> usize {
+    std::thread::available_parallelism().map_or(3, |cores| 3 * cores.get()).min(8)
+}
+
+fn summary(skip_list: &str) -> String {
+    let mut lines: Vec<_> = skip_list.lines().map(|line| format!("\n  {line}")).collect();
+    lines.sort();
+    match lines.len() {
+        0 => "No test was skipped.".to_owned(),
+        count => format!("SKIPPED, though counted as passed above ({count}):{}", lines.concat()),
+    }
+}
+
+pub fn run(filter: Option<String>) -> Result<()> {
+    std::thread::scope(|scope| {
+        let fetching = scope.spawn(fetch_programs);
+        cargo::run(&["build", "--workspace", "--bins", "--tests"])?;
+        fetching.join().map_err(|_| anyhow!("fetching failed"))?
+    })?;
+    let scratch = Scratch::new()?;
+    let (skip_list, threads) = (scratch.path().join("skipped"), format!("--test-threads={}", threads()));
+    std::fs::write(&skip_list, "")?;
+    let mut test = berth_testbed::cargo(&["test", "--workspace", "--no-fail-fast", "--", &threads]);
+    let status = test.args(filter).env(SKIP_LIST, &skip_list).status()?;
+    println!("{}", summary(&std::fs::read_to_string(&skip_list)?));
+    ensure!(status.success(), "some tests failed");
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_summary_lists_each_skipped_test_with_its_reason() {
+        assert_eq!(summary(""), "No test was skipped.");
+        let listed = "SKIPPED, though counted as passed above (2):\n  a: ip is missing\n  b: no namespaces";
+        assert_eq!(summary("b: no namespaces\na: ip is missing\n"), listed);
+    }
+}
