@@ -191,6 +191,7 @@ mod tests {
     use crate::kinds::pod::{POD, STATEFUL_SET};
 
     #[test]
+    #[expect(clippy::disallowed_methods)]
     fn a_relation_still_shows_as_its_released_role_and_that_role_alone_still_states_it() {
         let owner = json!({"apiVersion": "kubevirt.io/v1", "kind": "VirtualMachineInstance", "name": "web", "controller": true});
         let pod = json!({"name": "p", "namespace": "a", "labels": {"kubevirt.io": "virt-launcher"}, "ownerReferences": [owner]});

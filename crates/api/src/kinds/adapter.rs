@@ -12,7 +12,7 @@ use crate::meta::patch::Patch;
 use crate::meta::{Head, Meta};
 
 /// One for each interface. A stored object with fewer can still have its other fields edited.
-const MAX_FLAWS: usize = 256;
+const MAX_MALFORMED: usize = 256;
 
 /// The fields that Berth uses of one kind of object.
 pub(super) trait Object: DeserializeOwned + Send + Sync + 'static {
@@ -92,7 +92,7 @@ impl Adapter {
         }
     }
 
-    /// Fails only if the metadata is unreadable. Anything else unreadable is a flaw of the workload.
+    /// Fails only if the metadata is unreadable. Anything else that is becomes a [`berth_core::Malformed`].
     pub fn review(&self, new: &str, old: Option<&str>, namespace: &str) -> serde_json::Result<Review> {
         (self.review)(new, old, namespace)
     }
@@ -125,7 +125,7 @@ pub(super) fn read<T: Object>(json: &str, namespace: Option<&str>) -> serde_json
     let object = object.and_then(|object| {
         meta.check_whole().and_then(|()| object.check_size())?;
         object.describe(&mut workload);
-        at_most(MAX_FLAWS, workload.flaws.len(), "malformed values")?;
+        at_most(MAX_MALFORMED, workload.flaws.len(), "malformed values")?;
         at_most(MAX_STORED_VALUES, workload.count_values(), "MACs and addresses").map(|()| object)
     });
     if let Err(why) = &object {
@@ -160,7 +160,7 @@ fn review<T: Object>(new: &str, old: Option<&str>, namespace: &str) -> serde_jso
 
 fn parse<T: Object>(json: &str) -> serde_json::Result<Parsed> {
     let (meta, object, workload) = read::<T>(json, None)?;
-    let unread = workload.flaws.iter().find(|flaw| flaw.hides_values).map(|flaw| flaw.message.clone());
+    let unread = workload.flaws.iter().find(|bad| bad.hides_values).map(|bad| bad.message.clone());
     let observed = Observed {
         generate_name: Some(meta.generate_name.clone()).filter(|prefix| !prefix.is_empty()),
         ..Observed::new(T::HOLDER, meta.uid.clone(), meta.version(), workload)

@@ -221,7 +221,7 @@ fn labels_are_kept_whole_or_the_object_is_unreadable_and_a_report_is_kept_in_pro
         let ips = Vec::from_iter((0..1000).map(|nth| format!("10.0.{}.{}", nth >> 8, nth & 0xff)));
         let annotations = json!({cni::MULTUS_STATUS: json!([{"name": "ns/blue", "ips": ips}]).to_string()});
         let metadata = json!({"name": "web", "labels": labels, "annotations": annotations});
-        POD.sight(&json!({"metadata": metadata, "spec": {"nodeSelector": {names::ZONE: "a"}}}).to_string()).unwrap()
+        POD.parse(&json!({"metadata": metadata, "spec": {"nodeSelector": {names::ZONE: "a"}}}).to_string()).unwrap()
     };
     let short = seen(1000, "x").sighting.unwrap();
     assert_eq!((short.placed.unwrap().labels.get("label-0999"), short.carried.len()), (Some("x"), 32));

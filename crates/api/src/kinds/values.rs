@@ -23,12 +23,12 @@ fn read_value<T: std::str::FromStr<Err: std::fmt::Display>>(
         note_unreadable(workload, message, &text[..text.floor_char_boundary(MAX_WORD)]);
         return None;
     }
-    let flaw = |error| Malformed {
+    let bad = |error| Malformed {
         message: format!("interface {}: {error}", quote(slot)),
         text: text.to_owned(),
         hides_values: false,
     };
-    text.parse().map_err(|error| workload.flaws.push(flaw(error))).ok()
+    text.parse().map_err(|error| workload.flaws.push(bad(error))).ok()
 }
 
 /// An empty MAC means none.

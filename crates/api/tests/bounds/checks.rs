@@ -137,7 +137,7 @@ pub fn annotations(recipe: &str) {
         json_patch::patch(&mut object, &patch).unwrap();
         let stored = object.to_string();
         bounded_work(stored.len(), || {
-            let carried = adapter.sight(&stored).unwrap().sighting.unwrap().carried;
+            let carried = adapter.parse(&stored).unwrap().sighting.unwrap().carried;
             assert!(carried.len() <= MAX_STORED_VALUES + MAX_VALUES);
             assert!(carried.iter().all(|own| own.slot.len().max(own.subnet.len()) <= MAX_NAME));
         });

@@ -39,17 +39,8 @@ impl ApiError {
         // A version that etcd has not reached, as after a restore from a snapshot, is of no more use than an expired
         // one.
         let is_gone = causes.iter().any(|cause| cause.reason == "ResourceVersionTooLarge");
-        Self::Refused {
-            code: if is_gone {
-                410
-            } else if stated == 0 {
-                code
-            } else {
-                stated
-            },
-            message,
-            name,
-        }
+        let code = if stated == 0 { code } else { stated };
+        Self::Refused { code: if is_gone { 410 } else { code }, message, name }
     }
 
     pub fn code(&self) -> Option<u16> {

@@ -2,7 +2,7 @@
 //!
 //! kube-runtime's scheduler has neither shares by namespace nor a back-off for each key.
 
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Add;
 use std::sync::Arc;
 use std::time::Duration;
@@ -45,15 +45,17 @@ pub struct WorkQueue<K, C = (), T = Instant> {
     /// How many of those are of each namespace.
     shares: BTreeMap<Text, usize>,
     /// Keys whose time came while their namespace had its share.
-    parked: BTreeMap<Text, VecDeque<Arc<K>>>,
+    parked: BTreeMap<Text, BTreeSet<(T, Arc<K>)>>,
     backoffs: BTreeMap<K, Backoff>,
+    /// Retries that [`Self::sync_all`] found running. They may have missed the change, and run again if they succeed.
+    outdated: BTreeMap<K, T>,
     causes: BTreeMap<K, C>,
 }
 
 impl<K: Key, C: PartialEq, T: Ord + Copy + Add<Duration, Output = T>> WorkQueue<K, C, T> {
     pub fn new(workers: usize, first_backoff: Backoff) -> Self {
-        let (due, order, running, shares, parked, backoffs, causes) = Default::default();
-        Self { workers, first_backoff, due, order, running, shares, parked, backoffs, causes }
+        let (due, order, running, shares, parked, backoffs, outdated, causes) = Default::default();
+        Self { workers, first_backoff, due, order, running, shares, parked, backoffs, outdated, causes }
     }
 
     /// An earlier time stands.
@@ -102,6 +104,8 @@ impl<K: Key, C: PartialEq, T: Ord + Copy + Add<Duration, Output = T>> WorkQueue<
         for (key, _) in &wanted {
             if !self.backoffs.contains_key(key) {
                 self.add(key.clone(), at);
+            } else if self.running.contains(key) {
+                self.outdated.insert(key.clone(), at);
             }
         }
         self.sync(wanted, at);
@@ -121,13 +125,13 @@ impl<K: Key, C: PartialEq, T: Ord + Copy + Add<Duration, Output = T>> WorkQueue<
     pub fn start(&mut self, now: T) -> Option<K> {
         let key = loop {
             self.next().filter(|at| *at <= now)?;
-            let (_, key) = self.order.pop_first()?;
+            let (at, key) = self.order.pop_first()?;
             let share = self.shares.entry(key.namespace().into()).or_default();
             if is_within_share(*share, self.workers - self.running.len()) {
                 *share += 1;
                 break key;
             }
-            self.parked.entry(key.namespace().into()).or_default().push_back(key);
+            self.parked.entry(key.namespace().into()).or_default().insert((at, key));
         };
         self.due.remove(&key);
         self.running.insert((*key).clone());
@@ -135,18 +139,18 @@ impl<K: Key, C: PartialEq, T: Ord + Copy + Add<Duration, Output = T>> WorkQueue<
     }
 
     pub fn finish(&mut self, key: &K) {
+        if let Some(at) = self.outdated.remove(key).filter(|_| !self.backoffs.contains_key(key)) {
+            self.add(key.clone(), at);
+        }
         self.running.remove(key);
+        self.order.extend(self.due.get_key_value(key).map(|(key, at)| (*at, key.clone())));
         if let Some((namespace, share)) = self.shares.remove_entry(key.namespace()).filter(|(_, share)| *share > 1) {
             self.shares.insert(namespace, share - 1);
         }
-        let parked = self.parked.get_mut(key.namespace()).and_then(VecDeque::pop_front);
-        if parked.is_none() {
-            self.parked.remove(key.namespace());
-        }
-        for (key, at) in
-            [Some(key), parked.as_deref()].into_iter().flatten().filter_map(|key| self.due.get_key_value(key))
-        {
-            self.order.insert((*at, key.clone()));
+        if let Some((namespace, mut parked)) = self.parked.remove_entry(key.namespace()) {
+            // Two for one, so that the namespace wins back workers that others have left.
+            self.order.extend(std::iter::from_fn(|| parked.pop_first()).take(2));
+            self.parked.extend((!parked.is_empty()).then_some((namespace, parked)));
         }
     }
 }
@@ -182,6 +186,43 @@ mod tests {
             started.extend(queue.start(Uptime(6)));
         }
         assert_eq!((finished, queue.due.len(), queue.shares.len()), (3 * WORKERS + 1, 0, 0));
+    }
+
+    #[test]
+    fn a_namespace_wins_back_the_workers_that_others_have_left_and_keeps_its_order() {
+        let mut queue = WorkQueue::<_, (), _>::new(16, Backoff::default());
+        (0..12).for_each(|nth| queue.add(key("brief", nth), Uptime(0)));
+        (0..100).for_each(|nth| queue.add(key("long", nth), Uptime(1)));
+        let (mut waves, mut order) = (Vec::new(), Vec::new());
+        for _ in 0..5 {
+            let wave = Vec::from_iter(std::iter::from_fn(|| queue.start(Uptime(1))));
+            wave.iter().for_each(|key| queue.finish(key));
+            let long = Vec::from_iter(wave.into_iter().filter(|key| key.0 == "long").map(|key| key.1));
+            waves.push(long.len());
+            order.extend(long);
+        }
+        assert!(waves[0] <= 4 && waves[4] == 13, "{waves:?}");
+        assert_eq!(order, Vec::from_iter(0..order.len()));
+    }
+
+    #[test]
+    fn a_retry_that_a_change_overtakes_runs_again_at_once_only_if_it_succeeds() {
+        for (succeeds, next) in [(true, 60), (false, 170)] {
+            let (mut queue, web, limit) = (queue(), key("a", 0), Duration::from_secs(1));
+            queue.sync_all(vec![(web.clone(), 1)], Uptime(0));
+            queue.start(Uptime(0)).unwrap();
+            queue.back_off(&web, Uptime(0), limit);
+            queue.finish(&web);
+            queue.start(Uptime(50)).unwrap();
+            queue.sync_all(vec![(web.clone(), 1)], Uptime(60));
+            if succeeds {
+                queue.reset_backoff(&web)
+            } else {
+                queue.back_off(&web, Uptime(70), limit)
+            }
+            queue.finish(&web);
+            assert_eq!(queue.next(), Some(Uptime(next)), "{succeeds}");
+        }
     }
 
     #[test]

@@ -8,7 +8,7 @@ mod cursors;
 mod deferred;
 mod ips;
 mod macs;
-mod pending;
+mod pending_limit;
 mod pick_address;
 mod quota;
 mod ready;
@@ -23,7 +23,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 pub use cursors::Cursors;
-pub use pending::{Backlog, check_pending};
+pub use pending_limit::{Backlog, check_pending};
 pub(crate) use seats::all_seats;
 
 use crate::limits::{MAX_INTERFACES, MAX_NAMED_POOLS, MAX_VALUES};
@@ -173,21 +173,21 @@ impl<'a> Planner<'a> {
                 "{name} is not a valid namespace and name; use lower-case letters, digits, - and ."
             ));
         }
-        // A request for an interface that this update removes is a flaw whose text is that interface's name.
+        // A request for an interface that this update removes is malformed, with that interface's name as its text.
         let before: BTreeSet<_> =
-            self.old.iter().flat_map(|old| &old.flaws).map(|flaw| (&flaw.text, &flaw.message)).collect();
+            self.old.iter().flat_map(|old| &old.flaws).map(|bad| (&bad.text, &bad.message)).collect();
         let texts: BTreeSet<_> = before.iter().map(|(text, _)| *text).collect();
-        let inherited = |flaw: &Malformed| match self.old {
+        let inherited = |bad: &Malformed| match self.old {
             // Text that hides values in one place may be a way to state them in another.
-            Some(_) if flaw.hides_values => before.contains(&(&flaw.text, &flaw.message)),
+            Some(_) if bad.hides_values => before.contains(&(&bad.text, &bad.message)),
             Some(old) => {
-                texts.contains(&flaw.text)
-                    || old.interface(&flaw.text).is_some_and(|interface| !interface.requested.is_empty())
+                texts.contains(&bad.text)
+                    || old.interface(&bad.text).is_some_and(|interface| !interface.requested.is_empty())
             }
             None => false,
         };
-        if let Some(flaw) = flaws.iter().find(|flaw| !inherited(flaw)) {
-            return malformed(flaw.message.clone());
+        if let Some(bad) = flaws.iter().find(|bad| !inherited(bad)) {
+            return malformed(bad.message.clone());
         }
         let count = |workload: &Workload| workload.interfaces.len();
         if count(self.new) > MAX_INTERFACES.max(self.old.map_or(0, count)) {

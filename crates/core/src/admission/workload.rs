@@ -82,7 +82,7 @@ pub enum IpWant {
 pub enum MacField {
     Empty,
     Set(Spelled<Mac>),
-    /// Something that is no 48-bit MAC: an InfiniBand address, or text about which the workload has a [`Malformed`].
+    /// Something that is no 48-bit MAC: an InfiniBand address, or text that the workload lists as [`Malformed`].
     Unreadable,
 }
 

@@ -9,7 +9,7 @@ impl Workload {
             (interface.mac_want, interface.ip_want) = (MacWant::Never, IpWant::Never);
             (interface.requested, interface.suggested) = Default::default();
         }
-        self.flaws.retain(|flaw| flaw.hides_values);
+        self.flaws.retain(|bad| bad.hides_values);
         Self { interfaces: self.interfaces, flaws: self.flaws, ips_are_record: false, ..vm.clone() }
     }
 

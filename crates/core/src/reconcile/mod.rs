@@ -36,7 +36,7 @@ pub struct ReconcileInput<'a> {
     pub changed: Uptime,
     /// The holder has had a guest, or has asked for one.
     pub ran: bool,
-    /// A claim of the holder has been given an address.
+    /// An IPAddressClaim of the holder has been given an address.
     pub addressed: bool,
     /// Entries that are being written for another holder, which are best left alone.
     pub busy: &'a BTreeSet<(Value, Nonce)>,

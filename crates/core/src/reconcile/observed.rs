@@ -117,7 +117,7 @@ impl Observed {
             carried: carried.collect(),
             ip_choice: choices.ip,
             placed: zone.filter(|zone| zone.name.len() <= MAX_DOMAIN_LENGTH).map(placed).map(Box::new),
-            opaque: flaws.iter().any(|flaw| flaw.hides_values),
+            opaque: flaws.iter().any(|bad| bad.hides_values),
             migrations: Box::default(),
             relation: None,
         }

@@ -7,11 +7,9 @@ use berth_api::crds::block;
 use berth_api::kinds::kubevirt::{VMI, report};
 use berth_api::kinds::pod::POD;
 use berth_api::kinds::{ADAPTERS, Adapter, Parsed, cni};
-use berth_api::{Head, Meta, Resource, limits};
+use berth_api::{Head, Resource};
 use berth_cluster::{Cluster, Scope};
-use berth_core::limits::MAX_STORED_VALUES;
-use berth_core::{Address, HeldValue, HolderKey, Labels, Link, MacOrIp, Network, Observed, Report, Text, quote};
-use serde::Deserialize;
+use berth_core::{HeldValue, HolderKey, Labels, Observed, Report, Text, quote};
 
 use super::Finding;
 use crate::snapshot::Snapshot;
@@ -33,37 +31,6 @@ pub(super) struct Reading {
     pub unreadable: BTreeSet<Finding>,
     /// Text that is no value, and hides none.
     pub malformed: BTreeSet<Finding>,
-}
-
-fn network_status(pod: &Meta) -> serde_json::Result<Vec<HeldValue>> {
-    #[derive(Deserialize)]
-    struct Status {
-        name: Option<String>,
-        interface: Option<Text>,
-        mac: Option<String>,
-        ips: Option<Vec<String>>,
-        default: Option<bool>,
-    }
-    let Some(text) = pod.annotation(cni::MULTUS_STATUS).filter(|text| !text.trim().is_empty()) else {
-        return Ok(Vec::new());
-    };
-    limits::check(text).map_err(serde::de::Error::custom)?;
-    let mut wired = Vec::new();
-    for Status { name, interface, mac, ips, default } in
-        serde_json::from_str::<Option<Vec<Status>>>(text)?.into_iter().flatten()
-    {
-        let link = match name {
-            Some(name) if default != Some(true) || pod.annotation(cni::MULTUS_DEFAULT).is_some() => {
-                Link::Network(Network::new(&name, &pod.namespace))
-            }
-            _ => Link::Primary,
-        };
-        let ips =
-            ips.iter().flatten().filter_map(|text| Some(MacOrIp::Ip(text.parse::<Address>().ok()?.ip, link.clone())));
-        let things = mac.and_then(|text| text.parse().ok()).map(MacOrIp::Mac).into_iter().chain(ips);
-        wired.extend(things.map(|thing| HeldValue::new(&interface.clone().unwrap_or_default(), thing)));
-    }
-    if wired.len() > MAX_STORED_VALUES { Err(serde::de::Error::custom("it has too many values")) } else { Ok(wired) }
 }
 
 impl Reading {
@@ -92,17 +59,17 @@ impl Reading {
     }
 
     fn add(&mut self, adapter: &Adapter, json: &str) {
-        let (meta, observed) = match adapter.sight(json) {
+        let (meta, observed) = match adapter.parse(json) {
             Ok(Parsed { meta, sighting: Some(observed), .. }) => (meta, observed),
             Ok(_) => return,
             Err(error) => return self.unreadable.extend([Finding::unreadable(&adapter.holder, error.to_string())]),
         };
         let name = meta.holder(adapter.holder.clone());
-        for flaw in adapter.review(json, None, &meta.namespace).into_iter().flat_map(|review| review.new.flaws) {
-            let list = if flaw.hides_values { &mut self.unreadable } else { &mut self.malformed };
-            list.insert(Finding::unreadable(&name, flaw.message));
+        for bad in adapter.review(json, None, &meta.namespace).into_iter().flat_map(|review| review.new.flaws) {
+            let list = if bad.hides_values { &mut self.unreadable } else { &mut self.malformed };
+            list.insert(Finding::unreadable(&name, bad.message));
         }
-        let wired = if adapter.resource == POD.resource { network_status(&meta) } else { Ok(Vec::new()) };
+        let wired = if adapter.resource == POD.resource { cni::status::read(&meta) } else { Ok(Vec::new()) };
         let wired = wired.unwrap_or_else(|_| {
             self.unreadable
                 .insert(Finding::unreadable(&name, format!("{} is not a list of interfaces", cni::MULTUS_STATUS)));

@@ -113,11 +113,11 @@ impl Engine {
         self.wake.notify_one();
     }
 
-    /// Says which holders have a claim that has been served.
-    pub fn set_addressed(&self, objects: BTreeSet<HolderKey>) {
+    /// Says which holders have an IPAddressClaim that has been served.
+    pub fn set_addressed(&self, holders: BTreeSet<HolderKey>) {
         let state = &mut *self.state.lock();
-        objects.symmetric_difference(&state.addressed).for_each(|key| state.queue.add(key.clone(), self.next_batch()));
-        state.addressed = objects;
+        holders.symmetric_difference(&state.addressed).for_each(|key| state.queue.add(key.clone(), self.next_batch()));
+        state.addressed = holders;
         self.wake.notify_one();
     }
 

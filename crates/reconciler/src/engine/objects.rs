@@ -170,14 +170,14 @@ mod tests {
     fn a_guest_counts_as_changed_when_a_read_shows_a_version_or_a_delete_that_the_watch_has_not() {
         let holder = Holder { kind: Kind::VM, namespace: "default".into(), name: Name::Exact("web".into()), uid: None };
         let key = ObjectKey { holder: holder.key(), kind: Kind::VM };
-        let owner = |version| Observed {
+        let guest = |version| Observed {
             role: Role::Guest,
             ..Observed::new(Kind::VM, "uid".into(), Version(version), Workload::new(holder.clone()))
         };
         let mut objects = ObjectCache::default();
-        objects.put(key.clone(), Some(owner(1)), Uptime(10));
+        objects.put(key.clone(), Some(guest(1)), Uptime(10));
         for (version, now, changed) in [(Some(1), 20, 10), (Some(2), 30, 30), (None, 40, 40)] {
-            objects.note_read(&key.holder, version.map(owner).as_slice(), Uptime(now));
+            objects.note_read(&key.holder, version.map(guest).as_slice(), Uptime(now));
             let history = objects.history(&key.holder);
             assert_eq!((history.ran, history.changed), (true, Uptime(changed)));
         }

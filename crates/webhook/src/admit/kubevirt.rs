@@ -33,7 +33,7 @@ impl Webhook {
     pub(crate) async fn is_running(&self, review: &Review, old: &str, deadline: Instant) -> bool {
         let Meta { namespace, name, .. } = &review.meta;
         let vmi = self.cluster.get(Scope::within(VMI.resource, namespace).metadata_only(), name);
-        VM.sight(old).is_ok_and(|seen| seen.sighting.is_some_and(|vm| vm.role == Role::Guest))
+        VM.parse(old).is_ok_and(|seen| seen.sighting.is_some_and(|vm| vm.role == Role::Guest))
             || !matches!(read_by(deadline, "the VMI", vmi).await, Ok(None))
     }
 

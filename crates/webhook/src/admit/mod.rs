@@ -48,7 +48,7 @@ impl Webhook {
         if let Some(answer) = self.serve_kubevirt(request, &review, new, deadline).await {
             return answer;
         }
-        if cni::is_plugins_affair(&review, &self.caches.pools().catalog) {
+        if cni::is_left_to_plugin(&review, &self.caches.pools().catalog) {
             return Ok(Allowed::default());
         }
         // A clone keeps its mark, and shows it again when it is restored from a backup.

@@ -89,8 +89,8 @@ impl IpamObject {
     pub fn workload(&self, pool: &Pool<Addresses>) -> Workload {
         let mut workload = Workload::new(Holder { uid: None, ..self.metadata.holder(capi::IP_ADDRESS.holder.clone()) });
         workload.labels = self.metadata.label_set();
-        let flaw = |message| Malformed { message, text: String::new(), hides_values: false };
-        workload.flaws.extend(self.excess.clone().map(flaw));
+        let bad = |message| Malformed { message, text: String::new(), hides_values: false };
+        workload.flaws.extend(self.excess.clone().map(bad));
         workload.choices.ip = Choice::Only([pool.key.name.clone()].into());
         workload.interfaces.push(Interface { ip_want: IpWant::EachFamily, ..interface() });
         workload.placement.zone = pool.gives.domain.clone().map(|name| Zone { name, ..Zone::default() });

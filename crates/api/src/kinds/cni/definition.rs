@@ -70,7 +70,7 @@ impl Definition {
 
 fn delivery(plugins: &[Value]) -> Result<(), Undeliverable> {
     let is_set = |value: &Value| !(value.is_null() || *value == "" || value.as_array().is_some_and(Vec::is_empty));
-    let verdict = |plugin: &Value| match (plugin["type"].as_str(), plugin["ipam"]["type"].as_str()) {
+    let check_plugin = |plugin: &Value| match (plugin["type"].as_str(), plugin["ipam"]["type"].as_str()) {
         (Some("bridge"), _) if plugin["disableContainerInterface"] == true => Some(Err(Undeliverable::NoInterface)),
         (Some("ovn-k8s-cni-overlay"), _) if is_set(&plugin["subnets"]) || plugin["topology"] == "layer3" => {
             Some(Err(Undeliverable::OwnSubnets))
@@ -89,7 +89,7 @@ fn delivery(plugins: &[Value]) -> Result<(), Undeliverable> {
         }
         _ => None,
     };
-    plugins.iter().find_map(verdict).unwrap_or(Err(Undeliverable::NotStatic))
+    plugins.iter().find_map(check_plugin).unwrap_or(Err(Undeliverable::NotStatic))
 }
 
 /// Whether a NetworkAttachmentDefinition's network would take the address.

@@ -302,7 +302,7 @@ impl Places<'_> {
     }
 }
 
-/// What was read of an annotation, or else nothing and a flaw.
+/// What was read of an annotation, or else nothing, with the text noted as malformed.
 fn or_note_unreadable<T: Default>(read: Result<T, String>, key: &str, text: &str, workload: &mut Workload) -> T {
     read.map_err(|why| note_unreadable(workload, format!("{} {why}", bounded(key, MAX_NAME)), text)).unwrap_or_default()
 }

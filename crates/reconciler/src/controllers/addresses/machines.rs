@@ -29,8 +29,8 @@ impl Addresses<'_> {
             (!paused).then(|| (key.clone(), (wanted == machine.fields, wanted, node)))
         };
         let update = async |key: &Name, (is_settled, ..): (bool, _, _)| {
-            let if_done = if is_settled { Requeue::OnChange } else { Requeue::BackOff(self.resync) };
-            self.report.requeue(STEP, key, self.update_machine(key).await, if_done)
+            let requeue = self.report.requeue(STEP, key, self.update_machine(key).await, Requeue::BackOff(self.resync));
+            if is_settled { Requeue::OnChange } else { requeue }
         };
         let scope = Scope::from(Resource::NODE).metadata_only();
         tokio::select! {

@@ -9,8 +9,8 @@ use berth_api::kinds::kubevirt::{VM, VMI};
 use berth_api::kinds::{Review, capi, kubemacpool, kubevirt};
 use berth_cluster::{ApiError, Backoff, Cache, Caches, Cluster, Key, PatchKind, Scope, Subject, WorkQueue};
 use berth_core::{
-    Domains, Failed, Guard, OnFailure, Plan, Pool, Provisioning, Remedy, Text, check_successor, check_untied,
-    plan_replacement, quote, successor,
+    Domains, Failed, Guard, HolderKey, OnFailure, Plan, Pool, Provisioning, Remedy, Text, check_successor,
+    check_untied, plan_replacement, quote, successor,
 };
 use berth_ledger::{Admission, Ledger};
 use serde_json::json;
@@ -24,9 +24,9 @@ use crate::controllers::{ASSIGN_LIMIT, Reporter};
 const LAG: Duration = Duration::from_secs(1);
 const RETRY_LIMIT: Duration = Duration::from_secs(30);
 
-/// When a workload was put into its domain, and its id. The oldest goes first.
+/// When a workload was put into its domain, its name and its id. The oldest goes first.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-struct ByAge(u64, Text);
+struct ByAge(u64, HolderKey, Text);
 
 impl Key for ByAge {}
 
@@ -90,8 +90,9 @@ impl<'a> Replacer<'a> {
         failed: &[Failed],
     ) -> Result<(), ApiError> {
         let counted = failed.iter().filter(|failed| pool.gives.health.counted.contains(&failed.workload.id));
-        let counted: BTreeMap<_, _> =
-            counted.map(|failed| (ByAge(failed.began, failed.workload.id.clone()), failed)).collect();
+        let counted: BTreeMap<_, _> = counted
+            .map(|failed| (ByAge(failed.began, failed.workload.holder.key(), failed.workload.id.clone()), failed))
+            .collect();
         let new = || Backlog { queue: WorkQueue::new(1, Backoff { failures: 3 }), told: BTreeMap::new() };
         let Backlog { queue, told } = self.backlogs.entry(pool.key.name.clone()).or_insert_with(new);
         let (now, mut share, Reporter { events, metrics }) = (Instant::now(), TimeShare::default(), self.inputs.report);

@@ -40,7 +40,7 @@ impl Entries<'_> {
     async fn get(&self, adapter: &Adapter, key: &HolderKey) -> Result<Option<Observed>, ApiError> {
         let Some(name) = key.name.exact() else { return Ok(None) };
         let json = self.cluster.get(Scope::within(adapter.resource, &key.namespace), name).await?;
-        Ok(json.map(|json| adapter.sight(&json)).transpose()?.and_then(|seen| seen.sighting))
+        Ok(json.map(|json| adapter.parse(&json)).transpose()?.and_then(|seen| seen.sighting))
     }
 
     /// Whether the object is new, and has all that was picked for it. It then only confirms, and nothing else bears on
@@ -99,7 +99,7 @@ impl Entries<'_> {
         let (mut observations, mut unreadable) = (Vec::new(), None);
         for (adapter, scope) in lists {
             let wanted = |observed: &Observed| keys.iter().any(|key| observed.also_bears_on(key));
-            let each = |json: &str| match adapter.sight(json) {
+            let each = |json: &str| match adapter.parse(json) {
                 Ok(seen) => observations.extend(seen.sighting.filter(wanted)),
                 Err(error) => unreadable = Some(error),
             };

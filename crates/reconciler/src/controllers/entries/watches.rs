@@ -74,7 +74,7 @@ impl Entries<'_> {
         loop {
             let request = *wanted.borrow_and_update();
             let sink = |event: Event<&str>| {
-                let Some(parsed) = event.read(|json| Some((adapter.sight(json).inspect_err(warn).ok()?, json))) else {
+                let Some(parsed) = event.read(|json| Some((adapter.parse(json).inspect_err(warn).ok()?, json))) else {
                     return;
                 };
                 self.report_unreadable(adapter, &unread, parsed.view(|(parsed, _)| parsed));
