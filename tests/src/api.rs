@@ -221,8 +221,9 @@ impl Api {
         self.call("POST", &format!("{}{query}", collection_of(object)?), Some(object)).await
     }
 
+    /// It is made again after a 429, since the webhook hears that a pool is Ready a moment after the test does.
     pub async fn dry_run(&self, object: &Value) -> Result<Reply> {
-        self.post(object, "?dryRun=All").await
+        self.patiently("POST", &format!("{}?dryRun=All", collection_of(object)?), object).await
     }
 
     pub async fn try_create(&self, object: &Value) -> Result<Reply> {

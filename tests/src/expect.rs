@@ -58,14 +58,14 @@ pub async fn stays_unchanged(bed: &Testbed, object: &Value) -> Result<()> {
 
 /// Waits until a dry run of the object is refused like this.
 pub async fn await_refusal(bed: &Testbed, object: &Value, code: u16, reason: &str) -> Result<()> {
-    let refused = async || bed.api.dry_run(object).await?.refused(code, reason);
+    let refused = async || bed.api.post(object, "?dryRun=All").await?.refused(code, reason);
     eventually(&format!("a create is refused with {reason:?}"), refused).await
 }
 
 /// Waits until a check of what a dry run makes of the object holds.
 pub async fn await_dry_run(bed: &Testbed, object: &Value, what: &str, holds: impl Fn(&Value) -> bool) -> Result<()> {
     let check = async || {
-        let tried = bed.api.dry_run(object).await?.object()?;
+        let tried = bed.api.post(object, "?dryRun=All").await?.object()?;
         ensure!(holds(&tried), "it would be {tried}");
         Ok(())
     };

@@ -36,13 +36,16 @@ pub fn per_zone<const N: usize>(objects: &[Value], zones: [&str; N]) -> [usize; 
     zones.map(|zone| objects.iter().filter(|object| zone_of(object).as_deref() == Some(zone)).count())
 }
 
-/// Creates VMs one after another while `work` runs, and fails if any is refused even once. Returns them.
+/// Creates VMs one after another while `work` runs, and at least 51. Fails if any is refused even once, or gets no MAC.
 pub async fn under_creates(bed: &Testbed, work: impl Future<Output = Result<()>>) -> Result<Vec<Value>> {
     let (mut stored, done) = (Vec::new(), std::cell::Cell::new(false));
+    bed.api.dry_run(&vm("probe", &["default"])).await?.object()?;
     let creates = async {
-        while !done.get() {
+        while !done.get() || stored.len() <= 50 {
             ensure!(stored.len() < 3000, "the work did not end");
-            stored.push(bed.api.post(&vm("steady-", &["default"]), "").await?.object()?);
+            let steady = bed.api.post(&vm("steady-", &["default"]), "").await?.object()?;
+            ensure!(macs_of(&steady).len() == 1, "{steady}");
+            stored.push(steady);
             tokio::time::sleep(Duration::from_millis(60)).await;
         }
         Ok(())

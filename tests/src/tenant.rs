@@ -71,7 +71,7 @@ impl Tenant {
     }
 
     pub async fn dry_run(&self, object: &Value) -> Result<Reply> {
-        self.api.post(&within(self.name, object.clone()), "?dryRun=All").await
+        self.api.dry_run(&within(self.name, object.clone())).await
     }
 
     pub async fn create(&self, object: &Value) -> Result<Value> {

@@ -16,6 +16,11 @@ async fn await_shown(bed: &Testbed, vm: &Value, addresses: &[&str], waiting: boo
     await_object(bed, vm, &format!("it shows {addresses:?}, waiting: {waiting}"), shows).await
 }
 
+async fn check_no_error(bed: &Testbed) -> Result<()> {
+    assert_eq!(bed.leader().await?.metric("berth_reconcile_errors_total").await?, 0.0);
+    Ok(())
+}
+
 /// A VM as it was created, and its VMI, which reports nothing yet.
 async fn started(bed: &Testbed, name: &str) -> Result<(Value, Value)> {
     let own = bed.api.create(&vm(name, &["default", "n1"])).await?;
@@ -57,8 +62,7 @@ fn a_vm_shows_addresses_only_while_its_guest_runs() -> Result<()> {
         bed.api.set_status(&vmi, json!({"phase": "Succeeded"})).await?;
         let stopped = await_shown(bed, &web, &[], false).await?;
         assert_eq!(stopped["metadata"]["annotations"], web["metadata"]["annotations"]);
-        assert_eq!(bed.leader().await?.metric("berth_reconcile_errors_total").await?, 0.0);
-        Ok(())
+        check_no_error(bed).await
     })
 }
 
@@ -125,7 +129,8 @@ fn a_new_vmi_does_not_inherit_the_last_ones_addresses() -> Result<()> {
         bed.api.delete(&vmi).await?;
         bed.report(&bed.start_guest(&web).await?.0, &[]).await?;
         bed.start_pods().await?;
-        await_shown(bed, &web, &[], true).await.map(drop)
+        await_shown(bed, &web, &[], true).await?;
+        check_no_error(bed).await
     })
 }
 
@@ -135,7 +140,8 @@ fn a_vm_shows_at_most_64_addresses() -> Result<()> {
         let (web, vmi) = started(bed, "web").await?;
         let flood: Vec<_> = (0..3000).map(|nth| format!("10.1.{}.{}", nth / 256, nth % 256)).collect();
         bed.report(&vmi, &[("n1", &flood.join(" "))]).await?;
-        await_shown(bed, &web, &Vec::from_iter(flood[..64].iter().map(String::as_str)), false).await.map(drop)
+        await_shown(bed, &web, &Vec::from_iter(flood[..64].iter().map(String::as_str)), false).await?;
+        check_no_error(bed).await
     })
 }
 

@@ -63,6 +63,7 @@ fn a_bad_review_is_refused_with_its_cause() -> Result<()> {
 fn a_review_within_the_size_limit_is_served() -> Result<()> {
     with_berth(async |bed| {
         bed.add_pool(&macs(10)).await?;
+        bed.api.dry_run(&vm("probe", &["default"])).await?.object()?;
         let (_, response) = bed.caller().await?.post(&bed.pods("webhook")[0], "/mutate", &padded(7 << 20)).await?;
         assert_eq!((&response["allowed"], &response["uid"]), (&json!(true), &json!("1")));
         Ok(())

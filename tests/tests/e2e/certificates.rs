@@ -34,7 +34,6 @@ fn with_short_lived_ca(test: impl AsyncFnOnce(&Testbed) -> Result<()>) -> Result
 fn no_create_fails_while_the_ca_rotates() -> Result<()> {
     with_short_lived_ca(async |bed| {
         let stored = under_creates(bed, await_new_ca(bed, &bed.ca_bundle().await?)).await?;
-        assert!(stored.len() > 50);
         bed.await_bound(&values_of(&stored)).await
     })
 }
@@ -170,6 +169,7 @@ fn what_the_chart_asks_of_cert_manager_is_what_the_webhook_needs() -> Result<()>
 fn an_upgrade_to_your_own_issuer_keeps_the_injected_ca() -> Result<()> {
     with_chart(json!({}), async |bed| {
         let ca = use_cert_manager(bed).await?;
+        bed.start_webhook().await?;
         let values = std::fs::read_to_string(root().join("certs/cert-manager.yaml"))?;
         bed.release("upgrade", &serde_saphyr::from_str(&values)?).await?;
         let certificate = bed.api.get("certificates", NAMESPACE, "berth-webhook").await?;

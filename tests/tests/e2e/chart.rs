@@ -26,12 +26,15 @@ fn an_upgrade_applies_the_declared_pools_and_keeps_the_ca_and_the_ledger() -> Re
 }
 
 #[test]
-fn a_bad_declared_pool_is_explained_and_no_pool_is_deleted_meanwhile() -> Result<()> {
+fn a_bad_declared_pool_is_explained_and_no_pool_is_deleted_until_it_is_corrected() -> Result<()> {
     with_values(declaring(1, spare()), async |bed| {
         let spare = bed.await_ready(&ip_pool("spare", "", json!({}))).await?;
         bed.release("upgrade", &quick(declaring(1, json!({"bad": {"ranges": ["10.0.0.9-10.0.0.1"]}})))).await?;
         await_saying(bed, "PoolNotApplied", "berth-pools", "is reversed").await?;
-        never_within(1, "a pool was deleted", async || bed.api.reread(&spare).await?.object().map(drop)).await
+        never_within(1, "a pool was deleted", async || bed.api.reread(&spare).await?.object().map(drop)).await?;
+        bed.release("upgrade", &quick(declaring(1, json!({"bad": {"ranges": ["10.1.0.1-10.1.0.9"]}})))).await?;
+        bed.await_ready(&ip_pool("bad", "", json!({}))).await?;
+        await_gone(bed, &spare).await
     })
 }
 
@@ -61,7 +64,7 @@ fn a_new_install_loses_nothing_and_adopts_what_came_while_there_was_none() -> Re
 
         bed.release("install", &quick(declaring(3, json!({})))).await?;
         bed.start_webhook().await?;
-        bed.api.post(&vm("early", &["default"]), "?timeout=2s").await?.refused(429, "is not Ready")?;
+        bed.api.post(&vm("early", &["default"]), "").await?.refused(429, "is not Ready")?;
         bed.start_pods().await?;
         assert_eq!(macs_of(&bed.api.create(&vm("last", &["default"])).await?), [mac(2)]);
         bed.await_bound(&[mac(0), mac(1), mac(2)]).await?;
@@ -72,13 +75,13 @@ fn a_new_install_loses_nothing_and_adopts_what_came_while_there_was_none() -> Re
 }
 
 #[test]
-fn the_default_install_is_redundant_and_passes_pod_security_with_berth_down() -> Result<()> {
+fn the_default_installs_four_pods_pass_pod_security_with_berth_down() -> Result<()> {
     with_chart(json!({}), async |bed| {
         let restricted = labelled(json!({}), "pod-security.kubernetes.io/enforce", "restricted");
         bed.api.patch(&namespace(NAMESPACE, json!({})), &restricted).await?;
         await_refusal(bed, &within(NAMESPACE, plain_pod("careless")), 403, "violates PodSecurity").await?;
-        bed.release("upgrade", &json!({"networkPolicy": {"enabled": true, "apiServerCIDRs": ["192.0.2.0/24"]}}))
-            .await?;
+        // These are the defaults. Given no value at all, helm would keep the earlier ones.
+        bed.release("upgrade", &json!({"crds": {"install": true}})).await?;
         bed.start_controllers()?;
         let admitted = async || {
             let pods = bed.api.list("pods", NAMESPACE).await?;
@@ -86,7 +89,15 @@ fn the_default_install_is_redundant_and_passes_pod_security_with_berth_down() ->
             ensure!(count == 4, "there are {count}");
             Ok(())
         };
-        eventually("the Deployments have four pods", admitted).await?;
+        eventually("the Deployments have four pods", admitted).await
+    })
+}
+
+#[test]
+fn the_chart_makes_two_disruption_budgets_and_on_request_a_network_policy() -> Result<()> {
+    with_chart(json!({}), async |bed| {
+        bed.release("upgrade", &json!({"networkPolicy": {"enabled": true, "apiServerCIDRs": ["192.0.2.0/24"]}}))
+            .await?;
         let guards = bed.kubectl(&["get", "pdb,networkpolicy", "-n", NAMESPACE, "-o", "name"], "").await?;
         assert_eq!(guards.lines().count(), 3);
         Ok(())

@@ -93,6 +93,26 @@ fn a_deleted_block_comes_back_and_is_closed_for_a_hold() -> Result<()> {
     })
 }
 
+#[test]
+fn deleted_blocks_of_addresses_pods_and_unserved_namespaces_come_back_too() -> Result<()> {
+    for is_watched in [true, false] {
+        with_berth(async |bed| {
+            bed.add_pools([macs(3), blue_pool()]).await?;
+            let all =
+                create_all(bed, [within("kube-system", vm_with_mac("system", &mac(0))), pod("job", "blue")]).await?;
+            bed.await_bound(&values_of(&all)).await?;
+            if !is_watched {
+                bed.kill_all("webhook");
+                bed.stop_leader().await?;
+            }
+            bed.kubectl(&["delete", "blocks.berth.dev", "--all", "--wait=false"], "").await?;
+            bed.start_pods().await?;
+            bed.await_bound(&values_of(&all)).await
+        })?;
+    }
+    Ok(())
+}
+
 /// These are the manual's steps.
 #[test]
 fn blocks_that_nobody_saw_go_are_rebuilt_from_the_objects_while_the_pool_is_paused() -> Result<()> {

@@ -60,7 +60,8 @@ fn no_vm_is_stored_without_a_mac_during_the_switch_over() -> Result<()> {
         let all = bed.api.list("virtualmachines", "").await?;
         let distinct: std::collections::BTreeSet<_> = values_of(&all).into_iter().collect();
         assert!(all.len() > 5 && all.iter().all(|vm| macs_of(vm).len() == 1) && distinct.len() == all.len() - 1);
-        bed.await_bound(&values_of(&all)).await
+        bed.await_bound(&values_of(&all)).await?;
+        await_metric(&bed.leader().await?, "berth_duplicate_values", 1.0).await
     })
 }
 

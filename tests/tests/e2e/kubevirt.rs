@@ -53,7 +53,10 @@ fn a_hot_plugged_address_reaches_both_ends_of_the_migration() -> Result<()> {
         assert_eq!((ips_of(&source), ips_of(&target), ips_of(&web).len()), (ips_of(&web), ips_of(&web), 2));
         bed.await_bound(&values_of([&web])).await?;
         audit(bed).await?;
-        await_metric(&bed.leader().await?, "berth_duplicate_values", 0.0).await
+        // A real duplicate shows that the reconciler has counted since.
+        create_all(bed, ["a", "b"].map(|name| within("kube-system", vm_with_mac(name, "0a:00:00:00:00:01")))).await?;
+        await_event(bed, "Duplicate", "a").await?;
+        await_metric(&bed.leader().await?, "berth_duplicate_values", 1.0).await
     })
 }
 

@@ -72,6 +72,16 @@ fn large_stored_pods_cost_the_reconciler_neither_memory_nor_its_lease() -> Resul
 }
 
 #[test]
+fn a_pod_that_is_over_a_limit_is_told_so_even_if_it_was_there_before_the_reconciler() -> Result<()> {
+    with_chart(json!({}), async |bed| {
+        bed.api.create(&within("kube-system", crammed("early"))).await?;
+        bed.start_pods().await?;
+        bed.add_pool(&ovn_pool()).await?;
+        await_saying(bed, "Unreadable", "early", "has more than the 16384 items allowed").await
+    })
+}
+
+#[test]
 fn a_stored_pod_that_is_over_a_limit_is_told_once_and_gets_no_entry() -> Result<()> {
     with_berth(async |bed| {
         let ovn = bed.add_pool(&ovn_pool()).await?;

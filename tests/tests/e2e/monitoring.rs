@@ -123,7 +123,10 @@ fn each_alert_has_a_test_and_says_what_to_do() -> Result<()> {
     let cases = std::fs::read_to_string(root().join("tests/alerts.yaml"))?;
     let rules: Value =
         serde_saphyr::from_str(&std::fs::read_to_string(root().join("charts/berth/files/alerts.yaml"))?)?;
-    for alert in items(&rules["groups"][0]["rules"])? {
+    let alerts =
+        items(&rules["groups"])?.iter().map(|group| items(&group["rules"])).collect::<Result<Vec<_>>>()?.concat();
+    assert!(!alerts.is_empty());
+    for alert in alerts {
         assert!(cases.contains(&format!("alertname={}", alert["alert"])), "{alert} is untested");
         assert!(alert["annotations"]["description"].is_string(), "{alert} does not say what to do");
     }

@@ -131,9 +131,22 @@ fn while_the_api_server_is_stalled_the_webhook_refuses_promptly_in_bounded_memor
         assert!(webhook.metric("berth_admissions_shed_total").await? >= 200.0);
         assert_eq!(webhook.metric("berth_admissions_waiting").await?, 0.0);
         webhook.probe("livenessProbe").await?;
-        // The leader has not been able to renew its Lease for all that time.
-        await_metric(&bed.pods("reconciler")[0], "berth_leader", 0.0).await?;
+        bed.api_server().signal(Signal::SIGCONT);
+        let web = eventually("a create passes", async || bed.api.create(&vm("web", &["default"])).await).await?;
+        bed.await_bound(&values_of([&web])).await
+    })
+}
 
+#[test]
+fn a_leader_that_cannot_renew_its_lease_stands_down_before_it_runs_out() -> Result<()> {
+    with_berth(async |bed| {
+        bed.add_pool(&macs(1)).await?;
+        let leader = bed.leader().await?;
+        bed.api_server().signal(Signal::SIGSTOP);
+        let since = Instant::now();
+        await_metric(&leader, "berth_leader", 0.0).await?;
+        // The Lease lasts 15 s, and was renewed at most 2 s before.
+        assert!(since.elapsed() < Duration::from_secs(13), "{:?}", since.elapsed());
         bed.api_server().signal(Signal::SIGCONT);
         let web = eventually("a create passes", async || bed.api.create(&vm("web", &["default"])).await).await?;
         bed.await_bound(&values_of([&web])).await

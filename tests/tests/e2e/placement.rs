@@ -75,14 +75,17 @@ fn a_draining_machine_keeps_its_seat_and_its_successor_takes_its_place() -> Resu
     with_berth(async |bed| {
         let (pool, cluster) = three_zones(bed, "v1beta2").await?;
         let (all, next) = (create_all(bed, machines(&cluster, "new", 3)).await?, machine(&cluster, "new", "next"));
-        bed.await_bound(&ZONES).await?;
-        await_choice(bed, &next, Some("zone-a")).await?;
+        // With these, `zone-c` loses every tie. It wins only by having fewer of the group.
+        let others = create_all(bed, machines(&cluster, "own", 2).into_iter().map(|own| pinned("zone-c", own))).await?;
+        let seats = values_of(all.iter().chain(&others));
+        bed.await_bound(&seats).await?;
+        assert_ne!(zone_of(&bed.api.dry_run(&next).await?.object()?).unwrap(), "zone-c");
         let draining = all.iter().find(|own| zone_of(own).unwrap() == "zone-c").unwrap();
         bed.api.patch(draining, &json!({"metadata": {"finalizers": ["cluster.x-k8s.io/machine"]}})).await?;
         bed.api.delete(draining).await?;
         await_choice(bed, &next, Some("zone-c")).await?;
-        bed.check_ledger("bound", &ZONES).await?;
-        bed.await_status(&pool, json!({"bound": 3})).await
+        bed.check_ledger("bound", &seats).await?;
+        bed.await_status(&pool, json!({"bound": 5})).await
     })
 }
 
@@ -96,12 +99,13 @@ async fn only_new_workers_are_placed(bed: &Testbed, version: &str) -> Result<()>
         (owned_by(&plane, lone_machine(&cluster, "cp")), None),
         (labelled(lone_machine(&cluster, "pooled"), "cluster.x-k8s.io/pool-name", "p"), None),
         (merge(machine(&cluster, "new", "moved"), json!({"spec": {"providerID": "cloudstack:///1"}})), None),
+        (pinned("zone-b", lone_machine(&cluster, "in-b")), Some("zone-b")),
+        (pinned("zone-c", lone_machine(&cluster, "in-c")), Some("zone-c")),
         (lone_machine(&cluster, "worker"), Some("zone-a")),
-        (pinned("zone-c", lone_machine(&cluster, "pinned")), Some("zone-c")),
     ] {
         assert_eq!(zone_of(&bed.api.create(&own).await?).as_deref(), zone, "{}", name_of(&own));
     }
-    bed.await_bound(&["zone-a", "zone-c"]).await
+    bed.await_bound(&ZONES).await
 }
 
 #[test]

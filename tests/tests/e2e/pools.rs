@@ -158,10 +158,12 @@ fn until_the_next_pass_an_edited_pool_gives_what_it_gave_and_nothing_new() -> Re
 #[test]
 fn an_edited_pool_becomes_ready_however_often_a_workload_changes() -> Result<()> {
     with_berth(async |bed| {
-        let domains = bed.add_pool(&zone_pool()).await?;
+        let [small, ips, domains] = bed.add_pools([macs(3), blue_pool(), zone_pool()]).await?;
         let in_b = json!({"spec": {"template": {"spec": {"nodeSelector": {ZONE: "b"}}}}});
         let restless = bed.api.create(&merge(placed("restless"), in_b)).await?;
         bed.stop_leader().await?;
+        bed.api.patch(&small, &macs(1000)).await?;
+        bed.api.patch(&ips, &json!({"spec": {"networks": ["*/blue", "*/red"]}})).await?;
         bed.api.patch(&domains, &json!({"spec": {"domains": zones(&["a", "b"])}})).await?;
         // The VM in the new zone needs a seat, and is edited more often than a seat is waited for.
         let relabel = async {
@@ -173,14 +175,18 @@ fn an_edited_pool_becomes_ready_however_often_a_workload_changes() -> Result<()>
         };
         let passes = async {
             bed.start_pods().await?;
-            bed.await_ready(&domains).await?;
-            bed.edit_pool(&domains, json!({"priority": 1})).await
+            for pool in [&small, &ips, &domains] {
+                bed.await_ready(pool).await?;
+                bed.edit_pool(pool, json!({"priority": 1})).await?;
+            }
+            bed.api.create(&vm("meanwhile", &["default"])).await
         };
         tokio::select! {
             relabelled = relabel => relabelled,
             ready = passes => ready,
         }?;
-        bed.check_ledger("bound", &["b"]).await
+        assert!(bed.lines().await?.iter().any(|line| line.value == "b" && line.state == "bound"));
+        Ok(())
     })
 }
 

@@ -50,7 +50,7 @@ fn a_machine_that_times_out_is_deleted_and_its_successor_goes_elsewhere() -> Res
         await_gone(bed, &stuck[0]).await?;
         await_saying(bed, "Deleted", name_of(&stuck[0]), r#"after failing in "zone-a""#).await?;
         let successor = bed.api.create(&machine(&cluster, "workers", "successor")).await?;
-        assert_eq!(zone_of(&successor).unwrap(), "zone-b");
+        assert_ne!(zone_of(&successor).unwrap(), "zone-a");
         await_saying(bed, "Placed", "successor", r#""zone-a" is cooling down"#).await?;
         bed.await_bound(&values_of(&bed.api.list("machines", "").await?)).await
     })

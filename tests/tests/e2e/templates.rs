@@ -60,6 +60,15 @@ fn a_null_among_a_templates_annotations_or_in_place_of_them_hides_nothing() -> R
             bed.api.patch(&other, &labelled(json!({}), "touched", "")).await?;
             bed.api.try_patch(&other, &theft).await?.refused(403, "is held by")?;
         }
+        audit(bed).await
+    })
+}
+
+#[test]
+fn no_annotation_of_a_template_can_state_anothers_value() -> Result<()> {
+    with_berth(async |bed| {
+        let (router, ..) = start_router(bed).await?;
+        let other = bed.api.create(&vm("other", &["default"])).await?;
         for (key, text) in places(&macs_of(&router)[0]) {
             bed.api.try_patch(&other, &templated(json!({}), key, text)).await?.refused(403, "is held by")?;
         }

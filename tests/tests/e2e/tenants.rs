@@ -24,7 +24,7 @@ fn calico_pool() -> Value {
 }
 
 #[test]
-fn a_plugins_annotation_is_the_plugins_affair_until_a_pool_has_its_addresses() -> Result<()> {
+fn a_plugins_annotation_is_left_to_the_plugin_until_a_pool_has_its_addresses() -> Result<()> {
     with_berth(async |bed| {
         let other = bed.tenant("other").await?;
         other.dry_run(&stating(254)).await?.object()?;
@@ -48,6 +48,10 @@ fn no_plugins_annotation_gets_a_tenant_an_address_of_anothers_pool() -> Result<(
             json!({KUBE_OVN: ip, "ovn.kubernetes.io/allocated": "true"}),
         ] {
             let patch = json!({"metadata": {"annotations": annotations}});
+            other
+                .dry_run(&merge(plain_pod("one"), patch.clone()))
+                .await?
+                .refused(403, "does not serve this namespace")?;
             other.post(&merge(plain_pod("one"), patch.clone())).await?.refused(403, "does not serve this namespace")?;
             other.api.try_patch(&stored, &patch).await?.refused(403, "does not serve this namespace")?;
         }
@@ -60,6 +64,7 @@ fn a_plugins_annotation_obeys_the_pools_selector_and_quota() -> Result<()> {
     with_berth(async |bed| {
         let own = bed.tenant("own").await?;
         bed.add_pool(&calico_pool()).await?;
+        own.dry_run(&stating(1)).await?.object()?;
         own.post(&labelled(stating(1), "barred", "")).await?.refused(403, "selector does not match")?;
         own.post(&stating(3)).await?.refused(403, "has all 2 values")?;
         own.create(&stating(2)).await?;
@@ -73,6 +78,7 @@ fn macs_outside_every_pool_count_against_a_quota() -> Result<()> {
         let other = bed.tenant("other").await?;
         let quota = json!({"spec": {"maxPerNamespace": 10, "selector": {"matchLabels": {"any": "label"}}}});
         bed.add_pool(&merge(macs(100), quota)).await?;
+        await_refusal(bed, &within("other", scattered("wide", 0)), 403, "10 values outside").await?;
         for round in 0..2 {
             other.post(&doomed(scattered("wide", round))).await?.refused(403, "10 values outside")?;
         }

@@ -19,8 +19,17 @@ fn two_replicas_give_out_a_pool_exactly_once() -> Result<()> {
         for pod in bed.pods("webhook") {
             assert!(pod.metric(r#"berth_admissions_total{kind="VirtualMachine",outcome="allowed"}"#).await? > 0.0);
         }
-        assert!(await_event(bed, "Exhausted", "default").await?.contains("is full"));
         Ok(())
+    })
+}
+
+#[test]
+fn a_full_pool_gets_an_event() -> Result<()> {
+    with_berth(async |bed| {
+        bed.add_pool(&macs(1)).await?;
+        bed.api.create(&vm("last", &["default"])).await?;
+        bed.api.try_create(&vm("extra", &["default"])).await?.refused(403, "is full")?;
+        await_saying(bed, "Exhausted", "default", "is full").await
     })
 }
 
@@ -58,9 +67,9 @@ fn a_create_that_is_repeated_takes_no_more() -> Result<()> {
     })
 }
 
-/// Adds a DomainPool whose zones have this capacity, and an IpPool for each zone. Returns the DomainPool.
-async fn add_zones(bed: &Testbed, capacity: Option<u32>) -> Result<Value> {
-    let domains = ZONES.map(|name| json!({"name": name, "capacity": capacity}));
+/// Adds a DomainPool, and an IpPool for each of its zones. Returns the DomainPool.
+async fn add_zones(bed: &Testbed) -> Result<Value> {
+    let domains = ZONES.map(|name| json!({"name": name}));
     let zones = pool("DomainPool", "zones", json!({"kinds": ["VirtualMachine"], "domains": domains}));
     let [a, b, c] =
         [0, 1, 2].map(|nth| ip_pool(ZONES[nth], &format!("10.0.{nth}.0/24"), json!({"domain": ZONES[nth]})));
@@ -70,7 +79,7 @@ async fn add_zones(bed: &Testbed, capacity: Option<u32>) -> Result<Value> {
 #[test]
 fn one_replica_spreads_a_burst_evenly_and_each_vm_gets_an_address_of_its_zone() -> Result<()> {
     with_long_hold(async |bed| {
-        add_zones(bed, None).await?;
+        add_zones(bed).await?;
         let all = create_all(bed, vms("vm", 30, &["n1"])).await?;
         assert_eq!(per_zone(&all, ZONES), [10, 10, 10]);
         for vm in &all {
@@ -82,10 +91,13 @@ fn one_replica_spreads_a_burst_evenly_and_each_vm_gets_an_address_of_its_zone() 
 }
 
 #[test]
-fn two_replicas_fill_zones_exactly_to_their_capacity() -> Result<()> {
-    with_values(json!({"webhook": {"replicas": 2}, "reconciler": {"hold": "60s"}}), async |bed| {
-        let zones = add_zones(bed, Some(18)).await?;
-        for reply in burst(bed, vms("vm", 60, &["n1"])).await?.iter().filter(|reply| reply.code != 201) {
+fn two_replicas_fill_zones_exactly_to_a_capacity_that_was_set_later() -> Result<()> {
+    with_long_hold(async |bed| {
+        let zones = add_zones(bed).await?;
+        create_all(bed, vms("first", 30, &["n1"])).await?;
+        bed.edit_pool(&zones, json!({"domains": ZONES.map(|name| json!({"name": name, "capacity": 18}))})).await?;
+        bed.start_pod("webhook").await?;
+        for reply in burst(bed, vms("second", 30, &["n1"])).await?.iter().filter(|reply| reply.code != 201) {
             reply.refused(403, r#"DomainPool "zones" is full"#)?;
         }
         let all = bed.api.list("virtualmachines", "").await?;

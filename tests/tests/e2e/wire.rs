@@ -69,6 +69,9 @@ fn a_running_vm_that_asks_for_another_address_holds_both_and_migrates_with_the_o
 fn a_renamed_interface_takes_its_entry_along_and_the_guest_has_the_address_only_once() -> Result<()> {
     with_berth(async |bed| {
         let (web, vmi, moved) = moved_to_red(bed).await?;
+        // The address that waits for the next start is given up by the same edit.
+        bed.api.patch(&web, &asking("n1", "10.1.0.2")).await?;
+        bed.await_addresses(&["a 10.0.0.1 web n2", "a 10.1.0.1 web n1", "a 10.1.0.2 web n1"]).await?;
         let renamed = merge(on(&[("n2", "blue"), ("n3", "red")]), asking("n3", "10.1.0.1"));
         let (vmi, plugged) = bed.rewire_guest(&bed.api.patch(&web, &renamed).await?, &vmi).await?;
         assert_eq!((ips_of(&plugged), attachments(&plugged).len()), (ips_of(&moved), 3));
