@@ -1,4 +1,4 @@
-//! Checks that programs written against the last release still build.
+//! Checks that programs written against the last release still build and run.
 
 use std::collections::BTreeMap;
 use std::fmt::Write;
@@ -10,6 +10,7 @@ use serde_json::Value;
 
 const RELEASE: &str = "057899d";
 const PATHS: &str = include_str!("../released-paths.txt");
+const RUN_SEEDS: &str = "fn main() { released::search(0..100, None).unwrap(); }";
 /// What the released simulation needs beside Berth's crates.
 const LIBRARIES: [&str; 4] = ["fastrand", "futures", "parking_lot", "tokio"];
 
@@ -59,10 +60,15 @@ fn check_simulation(directory: &Path, flags: &[String]) -> Result<()> {
         return Ok(());
     }
     tar::Archive::new(&archive.stdout[..]).unpack(directory)?;
-    let mut rustc = Command::new("rustc");
-    rustc.arg(directory.join("simulation/src/lib.rs")).args(["--crate-type=lib", "--emit=metadata"]).args(flags);
-    succeed(rustc.arg("--out-dir").arg(directory), "the released simulation no longer builds")?;
-    println!("The released simulation builds.");
+    let rustc = |arguments: &[&str]| {
+        let mut rustc = Command::new("rustc");
+        succeed(rustc.args(arguments).args(flags).current_dir(directory), "the released simulation no longer builds")
+    };
+    rustc(&["simulation/src/lib.rs", "--crate-type=lib", "--crate-name=released"])?;
+    std::fs::write(directory.join("seeds.rs"), RUN_SEEDS)?;
+    rustc(&["seeds.rs", "--extern=released=libreleased.rlib"])?;
+    succeed(&mut Command::new(directory.join("seeds")), "the released simulation no longer passes")?;
+    println!("The released simulation builds, and passes 100 seeds.");
     Ok(())
 }
 

@@ -123,7 +123,7 @@ impl Engine {
 
     /// Reconciles every holder, and returns once each value that the watches have shown so far has had an entry. What
     /// changes meanwhile cannot keep it from ending.
-    pub async fn pass(&self) {
+    pub async fn cached_pass(&self) {
         let mut progress = self.progress.subscribe();
         {
             let (state, now) = (&mut *self.state.lock(), self.ledger.now());
@@ -142,7 +142,7 @@ impl Engine {
     pub async fn full_pass(&self, list: impl Future<Output = ()>) {
         let began = self.ledger.now();
         list.await;
-        self.pass().await;
+        self.cached_pass().await;
         self.state.lock().listed = Some(began);
     }
 

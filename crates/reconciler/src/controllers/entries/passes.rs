@@ -80,7 +80,7 @@ impl Entries<'_> {
                 self.engine.full_pass(self.listings.list_afresh()).await;
                 resync_at = Instant::now() + self.resync;
             } else {
-                self.engine.pass().await;
+                self.engine.cached_pass().await;
             }
             self.adoption.0.send_replace(versions.clone());
             tokio::select! {
