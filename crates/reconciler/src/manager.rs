@@ -12,7 +12,7 @@ use futures::{FutureExt, StreamExt};
 use crate::controllers::Reporter;
 use crate::controllers::addresses::{Addresses, Guests};
 use crate::controllers::declared_pools::DeclaredPools;
-use crate::controllers::domains::{DomainHealth, Replacer, Workloads};
+use crate::controllers::domains::{DomainHealth, Replacer, ReplacerInputs, Workloads};
 use crate::controllers::duplicates::Duplicates;
 use crate::controllers::entries::{Adoption, Entries, Listings};
 use crate::controllers::ipam::Ipam;
@@ -39,7 +39,7 @@ pub(crate) async fn run(reconciler: &Reconciler, cluster: &Cluster) -> Infallibl
         DeclaredPools { cluster, caches, namespace, config_map: pools_config_map.as_deref(), resync, events };
     let ipam = Ipam { cluster, caches, clusters, ledger: writer, engine, report };
     let health = DomainHealth { cluster, caches, clusters, workloads, ledger, resync, report };
-    let replacer = Replacer::new(cluster, caches, clusters, writer, report);
+    let replacer = Replacer::new(ReplacerInputs { cluster, caches, clusters, ledger: writer, report });
     let addresses = Addresses { cluster, caches, clusters, guests, ledger, vips, resync, report };
     let finalizers = Finalizers { cluster, stranded, report };
 

@@ -21,7 +21,7 @@ use berth_ledger::LedgerReader;
 use serde_json::json;
 
 pub(crate) use self::metrics::{DomainMetrics, seats};
-pub(crate) use self::replace::Replacer;
+pub(crate) use self::replace::{Replacer, ReplacerInputs};
 use self::time_share::TimeShare;
 pub(crate) use self::workloads::Workloads;
 use crate::controllers::Reporter;

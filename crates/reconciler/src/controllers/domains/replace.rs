@@ -39,19 +39,19 @@ struct Backlog {
 }
 
 pub(crate) struct Replacer<'a> {
-    inputs: Inputs<'a>,
+    inputs: ReplacerInputs<'a>,
     backlogs: BTreeMap<Text, Backlog>,
     /// The webhooks may not know of an extended cool-down before then.
     not_before: Instant,
 }
 
 #[derive(Clone, Copy)]
-struct Inputs<'a> {
-    cluster: &'a Cluster,
-    caches: &'a Caches,
-    clusters: &'a Cache<WorkloadCluster>,
-    ledger: &'a Ledger,
-    report: Reporter<'a>,
+pub(crate) struct ReplacerInputs<'a> {
+    pub cluster: &'a Cluster,
+    pub caches: &'a Caches,
+    pub clusters: &'a Cache<WorkloadCluster>,
+    pub ledger: &'a Ledger,
+    pub report: Reporter<'a>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -65,18 +65,8 @@ enum Stop {
 }
 
 impl<'a> Replacer<'a> {
-    pub fn new(
-        cluster: &'a Cluster,
-        caches: &'a Caches,
-        clusters: &'a Cache<WorkloadCluster>,
-        ledger: &'a Ledger,
-        report: Reporter<'a>,
-    ) -> Self {
-        Self {
-            inputs: Inputs { cluster, caches, clusters, ledger, report },
-            backlogs: BTreeMap::new(),
-            not_before: Instant::now(),
-        }
+    pub fn new(inputs: ReplacerInputs<'a>) -> Self {
+        Self { inputs, backlogs: BTreeMap::new(), not_before: Instant::now() }
     }
 
     pub(super) fn retain(&mut self, has_failures: impl Fn(&Text) -> bool) {
@@ -138,7 +128,7 @@ impl<'a> Replacer<'a> {
 }
 
 struct Job<'a> {
-    inputs: Inputs<'a>,
+    inputs: ReplacerInputs<'a>,
     /// These two follow the writes of the pool's health.
     pool: &'a mut Pool<Domains>,
     object: &'a mut PoolObject,
@@ -169,7 +159,7 @@ impl Job<'_> {
     }
 
     async fn replace(&mut self, remedy: Remedy, review: &Review) -> Result<Done, Stop> {
-        let Inputs { cluster, ledger, .. } = self.inputs;
+        let ReplacerInputs { cluster, ledger, .. } = self.inputs;
         self.place_elsewhere(review, true).await?;
         if remedy == Remedy::Move {
             cluster.try_delete(VMI.resource, &review.meta).await?;
@@ -215,7 +205,7 @@ impl Job<'_> {
 
     /// Plans the workload into another domain, as the webhook would.
     async fn place_elsewhere(&self, review: &Review, dry_run: bool) -> Result<Plan, Stop> {
-        let Inputs { cluster, caches, ledger, .. } = self.inputs;
+        let ReplacerInputs { cluster, caches, ledger, .. } = self.inputs;
         let catalog = &*caches.pools().catalog.clone();
         let mut workload =
             successor(review.new.clone(), &self.failed.workload, &self.pool.gives.health, catalog, ledger.time())?;
