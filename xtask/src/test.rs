@@ -24,7 +24,7 @@ fn fetch_programs() -> Result<()> {
 
 /// An end-to-end test mostly waits, so several share a core. Each needs a control plane, of about 600 MB.
 fn threads() -> usize {
-    std::thread::available_parallelism().map_or(3, |cores| 3 * cores.get()).min(8)
+    std::thread::available_parallelism().map_or(3, |cores| 2 * cores.get() + 1).min(8)
 }
 
 fn summary(skip_list: &str) -> String {

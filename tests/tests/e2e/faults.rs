@@ -3,21 +3,6 @@
 use crate::harness::*;
 
 #[test]
-fn a_short_chaos_run_has_no_duplicate_and_no_leak() -> Result<()> {
-    on_own_cluster(chaos::setup(), async |bed| {
-        let report = chaos::run(bed, 1, 500).await?;
-        let outcomes = ["created", "updated", "deleted", "refused after admission"];
-        assert!(outcomes.iter().all(|outcome| report.operations.contains_key(outcome)), "{report}");
-        assert!(report.faults.len() == 8 && report.expired_watches > 0, "{report}");
-        assert!(
-            report.history.changes as u64 >= report.operations["created"] + report.operations["deleted"],
-            "{report}"
-        );
-        Ok(())
-    })
-}
-
-#[test]
 fn a_write_that_is_stored_after_the_hold_is_adopted_and_reported() -> Result<()> {
     on_own_berth(chaos::setup(), json!({}), async |bed| {
         bed.add_pool(&macs(1)).await?;

@@ -1,7 +1,5 @@
 //! Berth down, and the API server stalled.
 
-use futures::future::try_join_all;
-
 use crate::harness::*;
 
 /// Creates the VM `web` and the pod `job`, and then kills Berth.
@@ -87,53 +85,6 @@ fn deleting_the_webhook_configuration_lets_vms_through_until_an_upgrade_restores
         bed.start_pods().await?;
         assert_eq!(macs_of(&bed.api.create(&vm("served", &["default"])).await?).len(), 1);
         Ok(())
-    })
-}
-
-/// Sends the webhook 100 large reviews at once, and checks that each gets a 429 in time. The webhook is stopped for
-/// `held` while they arrive. Returns its peak memory so far, in KiB.
-async fn refused_wave(caller: &Caller, webhook: &Pod, name: &str, held: Duration) -> Result<u64> {
-    let admit = async |(connection, review): (Connection, Vec<u8>)| {
-        let sent = Instant::now();
-        let status = connection.post("/mutate?timeout=5s", &review).await?.1["status"].take();
-        assert!(sent.elapsed() < held + Duration::from_secs(5), "{:?}", sent.elapsed());
-        assert_eq!((&status["code"], &status["details"]["retryAfterSeconds"]), (&json!(429), &json!(1)));
-        anyhow::Ok(())
-    };
-    let padded = vms(name, 100, &["default"]).into_iter().map(|vm| annotated(vm, "padding", &"x".repeat(50_000)));
-    // The clock is the webhook's, so the test's own handshakes and encoding come before it starts.
-    let reviews: Vec<_> = padded.map(|vm| review_of(&vm)).collect();
-    let connections = try_join_all(reviews.iter().map(|_| caller.connect(webhook))).await?;
-    let hold = async {
-        webhook.process.signal(Signal::SIGSTOP);
-        tokio::time::sleep(held).await;
-        webhook.process.signal(Signal::SIGCONT);
-        Ok(())
-    };
-    tokio::try_join!(biased; hold, try_join_all(connections.into_iter().zip(reviews).map(admit)))?;
-    webhook.process.memory("VmHWM")
-}
-
-#[test]
-fn while_the_api_server_is_stalled_the_webhook_refuses_promptly_in_bounded_memory() -> Result<()> {
-    with_values(json!({"webhook": {"maxWaiting": 16}}), async |bed| {
-        bed.add_pool(&macs(10_000)).await?;
-        await_dry_run(bed, &vm("probe", &["default"]), "the pool serves", |tried| macs_of(tried).len() == 1).await?;
-        let (caller, webhook) = (&bed.caller().await?, &bed.pods("webhook")[0]);
-        bed.api_server().signal(Signal::SIGSTOP);
-        // The first wave reaches the webhook all at once, so that no later one can need more memory by its timing.
-        let (first, mut last) = (refused_wave(caller, webhook, "vm-0", Duration::from_secs(1)).await?, 0);
-        for round in 1..5 {
-            last = refused_wave(caller, webhook, &format!("vm-{round}"), Duration::ZERO).await?;
-        }
-        // Keeping the last four waves' bodies would take 20 MiB.
-        assert!(last < first + 10 * 1024, "{first} KiB, then {last} KiB");
-        assert!(webhook.metric("berth_admissions_shed_total").await? >= 200.0);
-        assert_eq!(webhook.metric("berth_admissions_waiting").await?, 0.0);
-        webhook.probe("livenessProbe").await?;
-        bed.api_server().signal(Signal::SIGCONT);
-        let web = eventually("a create passes", async || bed.api.create(&vm("web", &["default"])).await).await?;
-        bed.await_bound(&values_of([&web])).await
     })
 }
 

@@ -2,29 +2,6 @@
 
 use crate::harness::*;
 
-/// Checks that a standby leads within this many seconds of a signal to the leader.
-fn standby_takes_over(signal: Signal, limit: u64) -> Result<()> {
-    with_berth(async |bed| {
-        let (leader, standby) = (bed.leader().await?, bed.start_pod("reconciler").await?);
-        assert_eq!(standby.metric("berth_leader").await?, 0.0);
-        leader.process.signal(signal);
-        let since = Instant::now();
-        await_metric(&standby, "berth_leader", 1.0).await?;
-        assert!(since.elapsed() < Duration::from_secs(limit), "{:?}", since.elapsed());
-        Ok(())
-    })
-}
-
-#[test]
-fn a_leader_that_is_told_to_stop_hands_over_at_once() -> Result<()> {
-    standby_takes_over(Signal::SIGTERM, 3)
-}
-
-#[test]
-fn a_leader_that_is_killed_is_replaced_once_its_lease_runs_out() -> Result<()> {
-    standby_takes_over(Signal::SIGKILL, 20)
-}
-
 #[test]
 fn a_leader_that_lost_its_lease_stops_until_it_has_it_again() -> Result<()> {
     with_berth(async |bed| {

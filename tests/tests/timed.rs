@@ -1,0 +1,98 @@
+//! End-to-end tests that hold real processes to a tight time, or that fill the processors themselves.
+//!
+//! Beside other tests they would measure the machine. So they have a binary of their own, and run one at a time.
+#![cfg(test)]
+
+use berth_testbed::harness::*;
+use futures::future::try_join_all;
+
+static ALONE: parking_lot::Mutex<()> = parking_lot::Mutex::new(());
+
+#[test]
+fn a_short_chaos_run_has_no_duplicate_and_no_leak() -> Result<()> {
+    let _alone = ALONE.lock();
+    on_own_cluster(chaos::setup(), async |bed| {
+        let report = chaos::run(bed, 1, 500).await?;
+        let outcomes = ["created", "updated", "deleted", "refused after admission"];
+        assert!(outcomes.iter().all(|outcome| report.operations.contains_key(outcome)), "{report}");
+        assert!(report.faults.len() == 8 && report.expired_watches > 0, "{report}");
+        assert!(
+            report.history.changes as u64 >= report.operations["created"] + report.operations["deleted"],
+            "{report}"
+        );
+        Ok(())
+    })
+}
+
+/// Sends the webhook 100 large reviews at once, and checks that each gets a 429 in time. The webhook is stopped for
+/// `held` while they arrive. Returns its peak memory so far, in KiB.
+async fn refused_wave(caller: &Caller, webhook: &Pod, name: &str, held: Duration) -> Result<u64> {
+    let admit = async |(connection, review): (Connection, Vec<u8>)| {
+        let sent = Instant::now();
+        let status = connection.post("/mutate?timeout=5s", &review).await?.1["status"].take();
+        assert!(sent.elapsed() < held + Duration::from_secs(5), "{:?}", sent.elapsed());
+        assert_eq!((&status["code"], &status["details"]["retryAfterSeconds"]), (&json!(429), &json!(1)));
+        anyhow::Ok(())
+    };
+    let padded = vms(name, 100, &["default"]).into_iter().map(|vm| annotated(vm, "padding", &"x".repeat(50_000)));
+    // The clock is the webhook's, so the test's own handshakes and encoding come before it starts.
+    let reviews: Vec<_> = padded.map(|vm| review_of(&vm)).collect();
+    let connections = try_join_all(reviews.iter().map(|_| caller.connect(webhook))).await?;
+    let hold = async {
+        webhook.process.signal(Signal::SIGSTOP);
+        tokio::time::sleep(held).await;
+        webhook.process.signal(Signal::SIGCONT);
+        Ok(())
+    };
+    tokio::try_join!(biased; hold, try_join_all(connections.into_iter().zip(reviews).map(admit)))?;
+    webhook.process.memory("VmHWM")
+}
+
+#[test]
+fn while_the_api_server_is_stalled_the_webhook_refuses_promptly_in_bounded_memory() -> Result<()> {
+    let _alone = ALONE.lock();
+    with_values(json!({"webhook": {"maxWaiting": 16}}), async |bed| {
+        bed.add_pool(&macs(10_000)).await?;
+        await_dry_run(bed, &vm("probe", &["default"]), "the pool serves", |tried| macs_of(tried).len() == 1).await?;
+        let (caller, webhook) = (&bed.caller().await?, &bed.pods("webhook")[0]);
+        bed.api_server().signal(Signal::SIGSTOP);
+        // The first wave reaches the webhook all at once, so that no later one can need more memory by its timing.
+        let (first, mut last) = (refused_wave(caller, webhook, "vm-0", Duration::from_secs(1)).await?, 0);
+        for round in 1..5 {
+            last = refused_wave(caller, webhook, &format!("vm-{round}"), Duration::ZERO).await?;
+        }
+        // Keeping the last four waves' bodies would take 20 MiB.
+        assert!(last < first + 10 * 1024, "{first} KiB, then {last} KiB");
+        assert!(webhook.metric("berth_admissions_shed_total").await? >= 200.0);
+        assert_eq!(webhook.metric("berth_admissions_waiting").await?, 0.0);
+        webhook.probe("livenessProbe").await?;
+        bed.api_server().signal(Signal::SIGCONT);
+        let web = eventually("a create passes", async || bed.api.create(&vm("web", &["default"])).await).await?;
+        bed.await_bound(&values_of([&web])).await
+    })
+}
+
+/// Checks that a standby leads within this many seconds of a signal to the leader.
+fn standby_takes_over(signal: Signal, limit: u64) -> Result<()> {
+    with_berth(async |bed| {
+        let (leader, standby) = (bed.leader().await?, bed.start_pod("reconciler").await?);
+        assert_eq!(standby.metric("berth_leader").await?, 0.0);
+        leader.process.signal(signal);
+        let since = Instant::now();
+        await_metric(&standby, "berth_leader", 1.0).await?;
+        assert!(since.elapsed() < Duration::from_secs(limit), "{:?}", since.elapsed());
+        Ok(())
+    })
+}
+
+#[test]
+fn a_leader_that_is_told_to_stop_hands_over_at_once() -> Result<()> {
+    let _alone = ALONE.lock();
+    standby_takes_over(Signal::SIGTERM, 3)
+}
+
+#[test]
+fn a_leader_that_is_killed_is_replaced_once_its_lease_runs_out() -> Result<()> {
+    let _alone = ALONE.lock();
+    standby_takes_over(Signal::SIGKILL, 20)
+}
