@@ -1,4 +1,7 @@
-//! What Multus reports that a pod's interfaces have. Only the audit takes its word.
+//! What Multus reports that a pod's interfaces have, as the audit reads it.
+//!
+//! The pod adapter reads the same annotation more leniently, and never adopts from it. The audit has its own reading, so
+//! that it can report a status that is unreadable, and so that a mistake in the adapter does not hide from it.
 
 use berth_core::limits::MAX_STORED_VALUES;
 use berth_core::{Address, HeldValue, Link, MacOrIp, Network, Text};
