@@ -9,6 +9,7 @@ pub use serde_json::{Value, json};
 pub use crate::capi::*;
 pub use crate::expect::*;
 pub use crate::fixtures::*;
+pub use crate::guests::*;
 pub use crate::*;
 
 /// Creates the objects all at once, each again after a 429.

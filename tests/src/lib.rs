@@ -13,6 +13,7 @@ mod crds;
 mod expect;
 pub mod fixtures;
 mod gate;
+pub mod guests;
 pub mod harness;
 mod http;
 mod https;

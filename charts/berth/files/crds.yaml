@@ -224,7 +224,8 @@ spec:
                 type: integer
               conditions:
                 description: |-
-                  Ready: the values already on objects are recorded. Deliverable: the pool's networks can take its addresses.
+                  Ready: the values already on objects are recorded. Deliverable: the pool's networks can take its addresses and
+                  routes.
                   Damaged: some of its values are in a Block that Berth cannot read.
                 items:
                   description: >-
@@ -276,6 +277,10 @@ spec:
                 description: How many values it can still pick, in decimal. Absent if there is no limit.
                 nullable: true
                 type: string
+              gateway:
+                description: An IpPool's gateway.
+                nullable: true
+                type: string
               installation:
                 description: "The installation of Berth for which the pool is Ready: the UID of its webhook configuration."
                 nullable: true
@@ -292,6 +297,12 @@ spec:
                 type: integer
               size:
                 description: How many values the pool can give, in decimal. Absent if there is no limit.
+                nullable: true
+                type: string
+              subnet:
+                description: >-
+                  An IpPool's subnets, separated by commas. Where each address stands alone,
+                  "each /32" or "each /128".
                 nullable: true
                 type: string
             type: object
@@ -337,6 +348,12 @@ spec:
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
+    - jsonPath: .status.subnet
+      name: Subnet
+      type: string
+    - jsonPath: .status.gateway
+      name: Gateway
+      type: string
     name: v1
     schema:
       openAPIV3Schema:
@@ -344,10 +361,14 @@ spec:
         properties:
           spec:
             properties:
+              cloudInit:
+                description: "Write each guest's cloud-init network data as it starts. Default: false."
+                nullable: true
+                type: boolean
               defaultRoute:
-                description: >-
-                  Make the gateway the pod's default route for this family. For Multus delivery.
-                  It fails in Multus 4.2.2 to 4.3.0.
+                description: |-
+                  Make the gateway the default route for this family, even beside the pod network. For Multus delivery. For pods it
+                  fails in Multus 4.2.2 to 4.3.0.
                 nullable: true
                 type: boolean
               delivery:
@@ -361,6 +382,25 @@ spec:
                 - null
                 nullable: true
                 type: string
+              dns:
+                description: The DNS settings of guests.
+                nullable: true
+                properties:
+                  search:
+                    description: The domains to search for short names.
+                    items:
+                      type: string
+                    maxItems: 16
+                    type: array
+                  servers:
+                    description: >-
+                      The addresses of the DNS servers. One in the pool's ranges is not given, unless
+                      it is in requestOnly.
+                    items:
+                      type: string
+                    maxItems: 16
+                    type: array
+                type: object
               domain:
                 description: Serve only workloads that are placed in this zone.
                 nullable: true
@@ -382,13 +422,21 @@ spec:
                 maxItems: 1024
                 type: array
               gateway:
-                description: The subnet's router. It is never given.
+                description: >-
+                  The subnet's router. It is never given. One outside the subnet is reached by an
+                  on-link route.
                 nullable: true
                 type: string
               maxPerNamespace:
                 description: >-
                   How many of the pool's values one namespace may hold. Concurrent replicas may
                   overshoot it slightly.
+                format: uint32
+                minimum: 0.0
+                nullable: true
+                type: integer
+              mtu:
+                description: The MTU of guests' interfaces.
                 format: uint32
                 minimum: 0.0
                 nullable: true
@@ -450,7 +498,9 @@ spec:
                 nullable: true
                 type: boolean
               prefix:
-                description: "The prefix length of the subnet. Default: that of the CIDR, else 24 or 64."
+                description: |-
+                  The prefix length of the subnet. Default: that of the CIDR, else 24 or 64. With 32 or 128, each address stands
+                  alone.
                 format: uint8
                 maximum: 255.0
                 minimum: 0.0
@@ -472,6 +522,22 @@ spec:
                 items:
                   type: string
                 maxItems: 1024
+                type: array
+              routes:
+                description: Routes beside the default route.
+                items:
+                  properties:
+                    to:
+                      description: "The destination: a CIDR, or one address."
+                      type: string
+                    via:
+                      description: "The router. One in the pool's ranges is not given, unless it is in requestOnly. Default: the gateway."
+                      nullable: true
+                      type: string
+                  required:
+                  - to
+                  type: object
+                maxItems: 128
                 type: array
               selector:
                 description: "The labels of the workloads that the pool serves. Default: all."
@@ -570,7 +636,8 @@ spec:
                 type: integer
               conditions:
                 description: |-
-                  Ready: the values already on objects are recorded. Deliverable: the pool's networks can take its addresses.
+                  Ready: the values already on objects are recorded. Deliverable: the pool's networks can take its addresses and
+                  routes.
                   Damaged: some of its values are in a Block that Berth cannot read.
                 items:
                   description: >-
@@ -622,6 +689,10 @@ spec:
                 description: How many values it can still pick, in decimal. Absent if there is no limit.
                 nullable: true
                 type: string
+              gateway:
+                description: An IpPool's gateway.
+                nullable: true
+                type: string
               installation:
                 description: "The installation of Berth for which the pool is Ready: the UID of its webhook configuration."
                 nullable: true
@@ -638,6 +709,12 @@ spec:
                 type: integer
               size:
                 description: How many values the pool can give, in decimal. Absent if there is no limit.
+                nullable: true
+                type: string
+              subnet:
+                description: >-
+                  An IpPool's subnets, separated by commas. Where each address stands alone,
+                  "each /32" or "each /128".
                 nullable: true
                 type: string
             type: object
@@ -897,7 +974,8 @@ spec:
                 type: integer
               conditions:
                 description: |-
-                  Ready: the values already on objects are recorded. Deliverable: the pool's networks can take its addresses.
+                  Ready: the values already on objects are recorded. Deliverable: the pool's networks can take its addresses and
+                  routes.
                   Damaged: some of its values are in a Block that Berth cannot read.
                 items:
                   description: >-
@@ -995,6 +1073,10 @@ spec:
                 description: How many values it can still pick, in decimal. Absent if there is no limit.
                 nullable: true
                 type: string
+              gateway:
+                description: An IpPool's gateway.
+                nullable: true
+                type: string
               installation:
                 description: "The installation of Berth for which the pool is Ready: the UID of its webhook configuration."
                 nullable: true
@@ -1034,6 +1116,12 @@ spec:
                 type: array
               size:
                 description: How many values the pool can give, in decimal. Absent if there is no limit.
+                nullable: true
+                type: string
+              subnet:
+                description: >-
+                  An IpPool's subnets, separated by commas. Where each address stands alone,
+                  "each /32" or "each /128".
                 nullable: true
                 type: string
             type: object

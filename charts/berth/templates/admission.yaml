@@ -28,21 +28,41 @@
 {{ include "berth.changed" (printf "%s.?nodeSelector[?'topology.kubernetes.io/zone']" .) }}
 {{- end }}
 
+{{- /* Takes a list of volumes. */}}
+{{- define "berth.networkData" -}}
+{{ . }}.orValue([]).map(v, v.?cloudInitNoCloud.or(v.?cloudInitConfigDrive).orValue({})).map(c,
+c.?networkData.or(c.?networkDataBase64).orValue('')).filter(data, data != '')
+{{- end }}
+
+{{- /* Berth warns of a user's own network data that contradicts the VM's address. */}}
+{{- $dataChanged := printf "%s &&\n%s && %s !=\n%s"
+  "[object.?spec.?template.?metadata.?annotations.orValue(null)].exists(a, type(a) == map && 'berth.dev/ips' in a)"
+  (include "berth.changed" ".?spec.?template.?spec.?volumes")
+  (include "berth.networkData" "object.?spec.?template.?spec.?volumes")
+  (include "berth.networkData" "oldObject.?spec.?template.?spec.?volumes") }}
 {{- $vmChanged := join " ||\n" (list
   (include "berth.guestChanged" ".?spec.?template.?spec")
-  (include "berth.annotated" (list ".?spec.?template.?metadata" "'berth.dev/ips'"))
+  (include "berth.annotated" (list ".?spec.?template.?metadata" "'berth.dev/ips', 'berth.dev/cloud-init'"))
+  $dataChanged
   (include "berth.stated" (list $guestPlace ".?spec.?template.?metadata"))
-  (include "berth.annotated" (list ".metadata" (printf "%s, 'berth.dev/request-ips'" $choices)))) }}
+  (include "berth.annotated" (list ".metadata" (printf "%s, 'berth.dev/request-ips', 'berth.dev/cloud-init'" $choices)))) }}
 {{- /* Unplugging can bring a guest's own Multus annotation into force. */}}
 {{- $rewired := printf "(%s ||\nobject.metadata.?annotations[?'k8s.v1.cni.cncf.io/networks'].hasValue() && %s)"
   (include "berth.changed" ".?spec.?networks") (include "berth.changed" ".?spec.?domain.?devices.?interfaces") }}
-{{- $vmiChanged := printf "%s ? %s :\n%s ||\n%s ||\n%s" $ofVm $rewired
+{{- /* A VMI's manifest that is applied again comes without what Berth wrote. */}}
+{{- $dataLost := printf "object.metadata.?annotations[?'berth.dev/network-data'].hasValue() && (size(%s) == 0 ||\n%s)"
+  (include "berth.networkData" "object.?spec.?volumes")
+  "[oldObject, object].map(o, o.?spec.?domain.?devices.?disks.orValue([]).exists(d, d.name.startsWith('berth-network'))) == [true, false]" }}
+{{- $vmiChanged := printf "%s ? %s :\n%s ||\n%s ||\n%s ||\n%s" $ofVm $rewired $dataLost
   (include "berth.guestChanged" ".?spec")
   (include "berth.stated" (list $guestPlace ".metadata"))
   (include "berth.annotated" (list ".metadata" (printf "%s, 'berth.dev/request-ips', 'berth.dev/ips'" $choices))) }}
+{{- /* A guest with an address needs the webhook for its launcher pod anyway. */}}
+{{- $starts := printf "%s && (object.metadata.?annotations[?'berth.dev/ips'].hasValue() ||\n%s)" $ofVm
+  "object.metadata.?annotations[?'berth.dev/cloud-init'].orValue('').trim().lowerAscii() == 'true'" }}
 {{- /* An instancetype or a preference can add annotations to a VMI. */}}
-{{- $vmiAsks := printf "!%s ||\n[object.metadata.?annotations.orValue({})].exists(a,\na.exists(k, k.matches('%s')) &&\na.exists(k, k == 'berth.dev/ips' || %s))"
-  $ofVm "^kubevirt[.]io/(cluster-)?(instancetype|preference)-name$" $guestPlace }}
+{{- $vmiAsks := printf "!%s || !(%s) &&\n[object.metadata.?annotations.orValue({})].exists(a,\na.exists(k, k.matches('%s')) &&\na.exists(k, %s))"
+  $ofVm $starts "^kubevirt[.]io/(cluster-)?(instancetype|preference)-name$" $guestPlace }}
 {{- $podAsks := printf "!%s && object.metadata.?annotations.orValue({}).exists(k, k.startsWith('berth.dev/') || k in [%s] ||\n%s)" $launcher $multus
   (ternary $pluginPlace "false" $plugins) }}
 {{- /* Kube-OVN and OVN-Kubernetes write on every pod. Anyone can copy their marks, but not their right to every pod. */}}
@@ -59,6 +79,7 @@
   (dict "name" "vm-create" "group" "kubevirt.io" "resource" "virtualmachines" "on" (list "CREATE"))
   (dict "name" "vm-update" "group" "kubevirt.io" "resource" "virtualmachines" "on" (list "UPDATE") "if" $vmChanged)
   (dict "name" "vmi-create" "group" "kubevirt.io" "resource" "virtualmachineinstances" "on" (list "CREATE") "if" $vmiAsks)
+  (dict "name" "vmi-start" "group" "kubevirt.io" "resource" "virtualmachineinstances" "on" (list "CREATE") "if" $starts "evenIfDisabled" true)
   (dict "name" "vmi-update" "group" "kubevirt.io" "resource" "virtualmachineinstances" "on" (list "UPDATE") "if" $vmiChanged)
   (dict "name" "pod-create" "group" "" "resource" "pods" "on" (list "CREATE") "if" $podAsks)
   (dict "name" "pod-update" "group" "" "resource" "pods" "on" (list "UPDATE") "if" $podChanged)
@@ -103,7 +124,7 @@ webhooks:
     namespaceSelector:
       matchExpressions:
         - {key: kubernetes.io/metadata.name, operator: NotIn, values: {{ append $.Values.skipNamespaces $.Release.Namespace | uniq | toJson }}}
-        {{- if not (has "UPDATE" .on) }}
+        {{- if not (or .evenIfDisabled (has "UPDATE" .on)) }}
         - {key: berth.dev/allocate, operator: NotIn, values: [disabled]}
         {{- end }}
     {{- with .if }}

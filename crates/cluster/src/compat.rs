@@ -8,7 +8,9 @@ pub use crate::{Cache as Mirror, CacheState as Mirrored, Caches as Directory, Tr
 
 impl Directory {
     pub fn obstacle(&self, patterns: &[NetworkPattern]) -> Option<Result<(), (String, Undeliverable)>> {
-        self.undeliverable(patterns)
+        Some(self.definitions(patterns)?.into_iter().try_for_each(|(network, definition)| {
+            definition.map_or(Err(Undeliverable::Missing), |own| own.delivery).map_err(|why| (network.to_string(), why))
+        }))
     }
 
     pub async fn survey(&self, cluster: &Cluster, workload: &mut Workload, namespace: &Labels) -> Result<(), ApiError> {

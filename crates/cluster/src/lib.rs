@@ -17,6 +17,7 @@ mod queue;
 mod watch;
 
 pub use cache::{Cache, CacheState};
+pub use caches::networks::NetworkGap;
 pub use caches::{Caches, Pools};
 pub use client::error::ApiError;
 pub use client::scope::Scope;

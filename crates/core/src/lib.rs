@@ -10,7 +10,7 @@
 //! - `reconcile`: [`reconcile()`] compares a holder's entries with its [`Observed`] objects, and says what to confirm,
 //!   adopt or free. Both yield [`Change`]s, which are checked again against the Block that they are written to.
 //! - `domain`: the [`FailureTracker`] says which workloads have failed, and [`plan_replacement()`] what to do then.
-//! - `guest`: which addresses a running VM has.
+//! - `guest`: the [`GuestNetwork`] that a VM boots with, and which addresses it has once it runs.
 
 mod admission;
 mod compat;
@@ -39,6 +39,8 @@ pub use domain::replacement::{
     Guard, Remedy, ReplacementPlan, check_successor, check_untied, may_resume_move, plan_replacement, successor,
 };
 pub use domain::{Failure, Progress, Provisioning, Recovery};
+pub use guest::cloud_init::{Advice, MAX_NETWORK_DATA, StaticDevice};
+pub use guest::network::{GuestNetwork, Nic};
 pub use guest::report::{Record, Report, Reported, UnexpectedAddress};
 pub use ledger::block::{BLOCK_SIZE, Block, BlockId, MAX_ENTRIES, Seal};
 pub use ledger::change::{Change, Outcome, Terms};
@@ -49,12 +51,12 @@ use ledger::index::Seats;
 pub use ledger::index::{FirstSeen, Index, ReadStart, StoredEntry, Uptime, Version};
 pub use ledger::kind::Kind;
 pub use limits::MAX_INTERFACES;
-pub use pool::Catalog;
-pub use pool::Usage;
+use pool::is_on_link;
 pub use pool::{
     AddressRules, Addresses, Coverage, Delivery, Domain, Domains, Duplicates, FailurePolicy, FieldError,
     MAX_DOMAIN_LENGTH, NetworkPattern, OnFailure, Pool, PoolKey, PoolKind, Strategy, Subnets,
 };
+pub use pool::{Catalog, Dns, Route, Settings, Usage};
 pub use pool::{Labels, Operator, Requirement, Selector};
 pub use reconcile::locator::Locator;
 pub use reconcile::observed::{HeldValue, MacOrIp, Observed, Placed, Role};

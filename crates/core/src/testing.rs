@@ -21,6 +21,26 @@ pub(crate) fn ips_on(network: &str, space: &str, range: &str) -> Pool<Addresses>
     Pool::new(PoolKind::Ip, network, Addresses::ips(rules, space, None, None).unwrap())
 }
 
+/// A pool for the network of its name, from words such as `192.0.2.0/24 gateway=192.0.2.1 route=10.0.0.0/8>192.0.2.9`.
+pub(crate) fn described(network: &str, spec: &str) -> Result<Pool<Addresses>, FieldError> {
+    let words = spec.split_whitespace().map(|word| word.split_once('=').unwrap_or(("", word)));
+    let all = |key| Vec::from_iter(words.clone().filter(|(own, _)| *own == key).map(|(_, value)| value.to_owned()));
+    let (ranges, request_only, networks) = (&all(""), &all("request-only"), &[format!("*/{network}")]);
+    let rules = AddressRules { ranges, request_only, networks, exclude: &[] };
+    let (prefix, gateway) = (all("prefix").pop().map(|prefix| prefix.parse().unwrap()), all("gateway").pop());
+    let gives = Addresses::ips(rules, "default", prefix, gateway.as_deref())?;
+    let routes = all("route");
+    let routes = routes.iter().map(|route| route.split_once('>').map_or((&**route, None), |(to, via)| (to, Some(via))));
+    let subnets = gives.subnets.clone().with(Settings {
+        dns_servers: &all("dns"),
+        dns_search: &all("search"),
+        routes: &Vec::from_iter(routes),
+        mtu: all("mtu").pop().map(|mtu| mtu.parse().unwrap()),
+        cloud_init: !all("cloud-init").is_empty(),
+    })?;
+    Ok(Pool::new(PoolKind::Ip, network, Addresses { subnets, default_route: !all("default").is_empty(), ..gives }))
+}
+
 /// A VM with one interface on `blue`.
 pub(crate) fn vm(name: &str) -> Workload {
     wired(name, "n1 blue")

@@ -25,13 +25,18 @@ struct Row {
     pending: u64,
     bound: u64,
     outside: u64,
+    subnet: Option<String>,
+    gateway: Option<String>,
     #[serde(skip)]
     used: Option<f64>,
 }
 
 fn row(snapshot: &Snapshot, object: &PoolObject) -> Row {
     let Usage { size, free, pending, bound, outside } = Usage::of(&object.key, &snapshot.catalog, &snapshot.index);
+    let (subnet, gateway) = object.subnet_and_gateway();
     Row {
+        subnet,
+        gateway,
         kind: object.key.kind.as_str(),
         name: object.key.name.clone(),
         ready: object.is_ready(object.status.installation.as_deref().unwrap_or_default()),
@@ -70,8 +75,10 @@ pub async fn status(flags: ReaderFlags) -> Result<()> {
             row.bound.to_string(),
             row.outside.to_string(),
             row.problem.map(|why| why.replace('"', "")).or(row.used.map(bar)).unwrap_or_default(),
+            row.subnet.unwrap_or_default(),
+            row.gateway.unwrap_or_default(),
         ]
     };
-    let header = ["POOL", "READY", "SIZE", "FREE", "PENDING", "BOUND", "OUTSIDE", "USED"];
+    let header = ["POOL", "READY", "SIZE", "FREE", "PENDING", "BOUND", "OUTSIDE", "USED", "SUBNET", "GATEWAY"];
     output::print(&output::table(header, rows.into_iter().map(cells)))
 }

@@ -14,6 +14,7 @@ mod copies;
 mod damage;
 mod failures;
 mod faults;
+mod guest_network;
 mod kubemacpool;
 mod kubevirt;
 mod limits;

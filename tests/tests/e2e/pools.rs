@@ -15,7 +15,17 @@ fn a_bad_pool_is_refused_with_the_field_that_is_wrong() -> Result<()> {
             (mac_pool("bad", "02:00:00:00:00:01-04:00:00:00:00:01"), "has multicast MACs"),
             (ips("192.0.2.1-2001:db8::1", json!({})), "mixes IPv4 and IPv6"),
             (pool("IpPool", "bad", json!({"ranges": ["192.0.2.0/24", "2001:db8::/64"]})), "spec.ranges[1]"),
-            (ips("192.0.2.0/24", json!({"gateway": "192.0.3.1"})), "spec.gateway: 192.0.3.1 is outside the subnet"),
+            (ips("192.0.2.0/24", json!({"gateway": "2001:db8::1"})), "spec.gateway: 2001:db8::1 is not IPv4"),
+            (
+                described_pool(json!({"routes": [{"to": "10.0.0.0/8", "via": "192.0.3.1"}]})),
+                "spec.routes[0].via: 192.0.3.1 is outside",
+            ),
+            (described_pool(json!({"dns": {"servers": ["ns.example"]}})), "spec.dns.servers[0]"),
+            (described_pool(json!({"mtu": 9})), "spec.mtu: 9 is not between"),
+            (
+                described_pool(json!({"delivery": "Calico", "networks": null})),
+                "dns, routes, mtu and cloudInit do not apply",
+            ),
             (ips("192.0.2.0/24", json!({"exclude": ["x"]})), "spec.exclude[0]"),
             (
                 pool("DomainPool", "bad", json!({"kinds": ["Pod"], "domains": [{"name": "a b"}]})),

@@ -11,7 +11,8 @@ use kube::CustomResourceExt;
 use self::block::BlockObject;
 use self::pools::{DomainPool, IpPool, MacPool};
 
-fn with_usage_columns(mut crd: CustomResourceDefinition) -> CustomResourceDefinition {
+/// Scripts read columns by position, so `more` come last.
+fn with_usage_columns(mut crd: CustomResourceDefinition, more: &[(&str, &str, &str)]) -> CustomResourceDefinition {
     let columns = [
         ("Size", "string", ".status.size"),
         ("Free", "string", ".status.free"),
@@ -27,12 +28,14 @@ fn with_usage_columns(mut crd: CustomResourceDefinition) -> CustomResourceDefini
         ..Default::default()
     };
     for version in &mut crd.spec.versions {
-        version.additional_printer_columns = Some(columns.map(column).into());
+        version.additional_printer_columns = Some(columns.iter().chain(more).copied().map(column).collect());
     }
     crd
 }
 
 pub fn crds() -> Vec<CustomResourceDefinition> {
-    let pools = [MacPool::crd(), IpPool::crd(), DomainPool::crd()].map(with_usage_columns);
+    let subnet = [("Subnet", "string", ".status.subnet"), ("Gateway", "string", ".status.gateway")];
+    let pools = [(MacPool::crd(), &[][..]), (IpPool::crd(), &subnet), (DomainPool::crd(), &[])]
+        .map(|(crd, more)| with_usage_columns(crd, more));
     pools.into_iter().chain([BlockObject::crd()]).collect()
 }

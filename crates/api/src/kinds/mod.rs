@@ -5,6 +5,7 @@
 
 mod adapter;
 pub mod capi;
+pub mod cloud_init;
 pub mod cloudstack;
 pub mod cni;
 pub mod kubemacpool;

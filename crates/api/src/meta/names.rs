@@ -6,6 +6,10 @@ pub use crate::compat::names::*;
 pub const REQUEST_IPS: &str = "berth.dev/request-ips";
 /// On a VM's template, or a VMI: the addresses that it was given, by interface.
 pub const IPS: &str = "berth.dev/ips";
+/// On a VM's template, or a VMI: `true` or `false`, in place of its pools' `cloudInit`.
+pub const CLOUD_INIT: &str = "berth.dev/cloud-init";
+/// On a VMI: the volume that Berth wrote cloud-init network data into.
+pub const NETWORK_DATA: &str = "berth.dev/network-data";
 /// On a workload: the zone that Berth chose for it.
 pub const PLACED: &str = "berth.dev/placed";
 /// On a workload: why Berth chose that zone.

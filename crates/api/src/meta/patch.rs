@@ -20,6 +20,15 @@ impl Patch {
         self.0.push(PatchOperation::Add(AddOperation { path: pointer(path, &[field]), value: value.into() }));
     }
 
+    /// Adds items to the end of the list in `field`.
+    pub fn append(&mut self, path: &[&str], field: &str, exists: bool, items: Vec<Value>) {
+        if exists {
+            items.into_iter().for_each(|item| self.set(&[path, &[field]].concat(), "-", item));
+        } else {
+            self.set(path, field, items);
+        }
+    }
+
     /// Makes the string map in `field` have each key with its value, or not have it.
     pub fn entries(&mut self, path: &[&str], field: &str, map: Option<&Map>, wanted: &[(&str, Option<&str>)]) {
         let mut exists = map.is_some();

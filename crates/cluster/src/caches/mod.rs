@@ -1,5 +1,6 @@
 //! What decisions consult, kept current: pools, namespaces and networks.
 
+pub(crate) mod networks;
 mod placement;
 
 use std::collections::BTreeMap;
@@ -8,19 +9,13 @@ use std::sync::Arc;
 
 use berth_api::crds::pools::{self, PoolObject};
 use berth_api::kinds::cni;
-use berth_api::kinds::cni::definition::{Definition, Undeliverable};
+use berth_api::kinds::cni::definition::Definition;
 use berth_api::{Head, Resource};
-use berth_core::{
-    Catalog, Labels, Link, MacField, MacWant, Network, NetworkPattern, PoolKey, PoolKind, Text, Workload, is_dns_label,
-    is_dns_subdomain,
-};
+use berth_core::{Catalog, Labels, PoolKey, PoolKind, Text};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use crate::{ApiError, Cache, Cluster, Scope};
-
-/// For one workload, at most this many networks are read that the watch has not brought.
-const MAX_UNSEEN: usize = 8;
 
 /// All pools at one time.
 #[derive(Debug, Default)]
@@ -80,52 +75,6 @@ impl Caches {
         }
         let json = cluster.get(Resource::NAMESPACE, name).await?;
         Ok(json.map(|json| serde_json::from_str::<Head>(&json)).transpose()?.map(|head| head.metadata.label_set()))
-    }
-
-    /// Marks the interfaces whose networks cannot take a MAC. It also finds a network that is too new for the watch.
-    pub async fn mark_unfit(&self, cluster: &Cluster, workload: &mut Workload) -> Result<(), ApiError> {
-        let may_exist = !self.networks.now().synced || cluster.has(cni::NETWORK);
-        let mut unseen = BTreeMap::new();
-        for interface in &mut workload.interfaces {
-            let Link::Network(network @ Network { namespace, name }) = &interface.link else { continue };
-            if interface.mac_want == MacWant::Never {
-                continue;
-            }
-            let mut definition = self.networks.now().get(namespace, name).copied();
-            if definition.is_none() && may_exist && interface.mac == MacField::Empty {
-                if !unseen.contains_key(network)
-                    && unseen.len() < MAX_UNSEEN
-                    && is_dns_label(namespace)
-                    && is_dns_subdomain(name)
-                {
-                    let cluster = cluster.for_tenant(&workload.holder.namespace);
-                    let json = cluster.get(Scope::within(cni::NETWORK, namespace), name).await?;
-                    unseen.insert(network.clone(), json.as_deref().map(Definition::read));
-                }
-                definition = unseen.get(network).copied().flatten();
-            }
-            if definition.is_some_and(|definition| !definition.takes_mac) {
-                interface.mac_want = MacWant::Unfit;
-            }
-        }
-        Ok(())
-    }
-
-    /// The first of these networks that would not deliver an address, and why. `None` until networks are listed.
-    pub fn undeliverable(&self, patterns: &[NetworkPattern]) -> Option<Result<(), (String, Undeliverable)>> {
-        let networks = self.networks.now();
-        let check = |pattern: &NetworkPattern| {
-            let all = match pattern.namespace.clone().map(|namespace| (namespace, pattern.name.clone())) {
-                Some(key) => networks.items.range(key.clone()..=key),
-                None => networks.items.range(..),
-            };
-            let all = all.filter(|((_, name), _)| *name == pattern.name);
-            let all = all.map(|((namespace, name), state)| (Network::new(name, namespace), state));
-            let mut matching = all.filter(|(network, _)| pattern.matches(network)).peekable();
-            matching.peek().ok_or((pattern.to_string(), Undeliverable::Missing))?;
-            matching.try_for_each(|(network, state)| state.delivery.map_err(|why| (network.to_string(), why)))
-        };
-        networks.synced.then(|| patterns.iter().try_for_each(check))
     }
 
     pub async fn follow(&self, cluster: &Cluster, webhook_config: &str) -> Infallible {

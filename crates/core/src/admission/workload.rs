@@ -111,6 +111,8 @@ pub struct Interface {
     pub assigned: bool,
     /// The subnet that the object says it is on. The same address on two subnets is no duplicate.
     pub subnet: Text,
+    /// Its Multus network takes the place of the pod network.
+    pub replaces_primary: bool,
 }
 
 impl Interface {
@@ -128,6 +130,7 @@ impl Interface {
             stated_in: Text::default(),
             assigned: false,
             subnet: Text::default(),
+            replaces_primary: false,
         }
     }
 
@@ -244,6 +247,8 @@ pub struct Workload {
     /// Berth wrote the interfaces' `ips`, so on a new object they are a copy of another's.
     pub ips_are_record: bool,
     pub lineage: Lineage,
+    /// A guest's own say in whether Berth writes its cloud-init network data.
+    pub cloud_init: Option<bool>,
     pub flaws: Vec<Malformed>,
 }
 
@@ -257,6 +262,7 @@ impl Workload {
             placement: Placement::default(),
             ips_are_record: false,
             lineage: Lineage::Unknown,
+            cloud_init: None,
             flaws: Vec::new(),
         }
     }

@@ -1,4 +1,8 @@
-//! The addresses of a running VM: those that it takes from its spec, and those that it reports.
+//! A VM's guest: the network that it boots with, the addresses that it takes from its spec, and those that it reports.
 
+pub(crate) mod cloud_init;
 mod inherit;
+pub(crate) mod network;
 pub(crate) mod report;
+#[cfg(test)]
+mod tests;

@@ -97,7 +97,11 @@ pub struct Addresses {
 /// KubeVirt gives this MAC to its own bridge.
 const KUBEVIRT_MAC: u128 = 0x0200_0000_0000;
 
-fn each<T>(field: &str, texts: &[String], read: impl Fn(&str) -> Result<T, String>) -> Result<Vec<T>, FieldError> {
+pub(super) fn each<T>(
+    field: &str,
+    texts: &[String],
+    read: impl Fn(&str) -> Result<T, String>,
+) -> Result<Vec<T>, FieldError> {
     let located =
         |(at, text): (usize, &String)| read(text).map_err(|why| FieldError::new(format!("spec.{field}[{at}]"), why));
     texts.iter().enumerate().map(located).collect()
@@ -263,10 +267,7 @@ mod tests {
             (ips("", None, None), "spec.ranges: is empty"),
             (ips("192.0.2.1-2001:db8::1", None, None), "spec.ranges[0]: \"192.0.2.1-2001:db8::1\" mixes"),
             (ips("192.0.2.0/24,2001:db8::/64", None, None), "spec.ranges[1]: \"2001:db8::/64\" is not IPv4"),
-            (
-                ips("192.0.2.0/24", None, Some("192.0.3.1")),
-                "spec.gateway: 192.0.3.1 is outside the subnet 192.0.2.0/24",
-            ),
+            (ips("192.0.2.0/24", None, Some("192.0.3")), "spec.gateway: \"192.0.3\" is not an IP address"),
             (ips("192.0.2.0/24", Some(33), None), "spec.prefix: 33 is too long"),
             (ips("192.0.2.0/23", Some(24), None), "spec.prefix: spec.ranges[0] does not fit"),
             (ips("192.0.2.1", Some(24), Some("192.0.2.1")), "spec.ranges: has only reserved"),

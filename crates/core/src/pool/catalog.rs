@@ -1,7 +1,7 @@
 //! All pools, in the order in which they serve.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use crate::{
@@ -47,6 +47,19 @@ impl Catalog {
             for (_, number) in gateways.iter().filter(|(space, _)| *space == gives.space) {
                 gives.givable.remove(*number..=*number);
                 gives.pickable.remove(*number..=*number);
+            }
+        }
+        // So is a DNS server or a router, but that can be a workload, which may ask for an address in `requestOnly`.
+        let servers_of = |Pool { gives, .. }: &Pool<Addresses>| {
+            Vec::from_iter(gives.subnets.servers().map(|ip| Value::ip(gives.space_name(), ip)))
+        };
+        let servers: BTreeSet<_> = catalog.ips.iter().flat_map(servers_of).collect();
+        for gives in catalog.ips.iter_mut().map(|pool| &mut pool.gives) {
+            for Value { space, number } in &servers {
+                if *space == gives.space && gives.pickable.contains(*number) {
+                    gives.givable.remove(*number..=*number);
+                    gives.pickable.remove(*number..=*number);
+                }
             }
         }
         Self { ips: in_order(std::mem::take(&mut catalog.ips)), ..catalog }

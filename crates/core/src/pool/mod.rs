@@ -5,8 +5,10 @@ mod catalog;
 mod coverage;
 mod domains;
 mod selector;
+mod settings;
 mod subnets;
 mod usage;
+mod wiring;
 
 use std::fmt;
 
@@ -15,7 +17,9 @@ pub use catalog::Catalog;
 pub use coverage::Coverage;
 pub use domains::{Domain, Domains, FailurePolicy, MAX_DOMAIN_LENGTH, OnFailure, Strategy};
 pub use selector::{Labels, Operator, Requirement, Selector};
+pub use settings::{Dns, Route, Settings};
 pub use subnets::Subnets;
+pub(crate) use subnets::is_on_link;
 pub use usage::Usage;
 
 use crate::{Text, quote};

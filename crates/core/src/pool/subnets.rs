@@ -1,24 +1,41 @@
-//! The subnets that an IpPool's ranges lie in.
+//! The subnets that an IpPool's ranges lie in, and what a host on them needs to know.
 
 use std::net::IpAddr;
 
 use ipnet::IpNet;
 
 use super::FieldError;
-use crate::{Address, Family, IpRange, ip_number, span};
+use super::settings::{Dns, Route, read_host};
+use crate::{Family, IpRange, ip_number, span};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Subnets {
+    /// One for each range. Where each address is a subnet of its own, that of the range's first.
     nets: Vec<IpNet>,
     pub gateway: Option<IpAddr>,
     /// The subnet taken for a range of which the pool states none, neither by a CIDR nor by `prefix`.
     pub assumed: Option<IpNet>,
+    pub dns: Dns,
+    /// Without the default route.
+    pub routes: Vec<Route>,
+    pub mtu: Option<u16>,
+    /// Guests are told all this by cloud-init.
+    pub cloud_init: bool,
 }
 
 /// The subnet of this length that holds the whole range, if one does.
 fn around(range: &IpRange, prefix: u8) -> Option<IpNet> {
     let net = IpNet::new(range.family.ip(*range.numbers.start()), prefix).ok()?.trunc();
     span(net).contains(range.numbers.end()).then_some(net)
+}
+
+fn is_single(net: &IpNet) -> bool {
+    net.prefix_len() == net.max_prefix_len()
+}
+
+/// Whether a host on the subnet reaches the router with no route to it. An IPv6 router is usually link-local.
+pub(crate) fn is_on_link(net: IpNet, router: IpAddr) -> bool {
+    net.contains(&router) || matches!(router, IpAddr::V6(ip) if ip.is_unicast_link_local())
 }
 
 impl Subnets {
@@ -30,6 +47,7 @@ impl Subnets {
                 Some(prefix) if prefix > range.family.bits() => {
                     Err(format!("{prefix} is too long for {}", range.family))
                 }
+                Some(prefix) if prefix == range.family.bits() => Ok(range.family.ip(*range.numbers.start()).into()),
                 Some(prefix) => around(range, prefix).ok_or(format!("spec.ranges[{at}] does not fit in one /{prefix}")),
                 None => {
                     let stated = range.cidr.or_else(|| ranges.iter().filter_map(|other| other.cidr).find(holds));
@@ -41,18 +59,22 @@ impl Subnets {
             };
             subnets.nets.push(net.map_err(|why| FieldError::new("spec.prefix", why))?);
         }
-        subnets.gateway = gateway.map(|text| subnets.on_link(text)).transpose()?;
+        let gateway = gateway.map(|text| subnets.read_router(text)).transpose();
+        subnets.gateway = gateway.map_err(|why| FieldError::new("spec.gateway", why))?;
         Ok(subnets)
     }
 
-    fn on_link(&self, text: &str) -> Result<IpAddr, FieldError> {
-        let wrong = |why: String| FieldError::new("spec.gateway", why);
-        let gateway = text.parse::<Address>().map_err(|error| wrong(error.to_string()))?.ip;
-        // An IPv6 router is usually known by its link-local address.
-        let link_local = matches!(gateway, IpAddr::V6(ip) if ip.is_unicast_link_local());
-        match self.nets.iter().find(|net| !(net.contains(&gateway) || link_local && net.addr().is_ipv6())) {
-            Some(net) => Err(wrong(format!("{gateway} is outside the subnet {net}; correct it, or set spec.prefix"))),
-            None => Ok(gateway),
+    pub(super) fn family(&self) -> Option<Family> {
+        self.nets.first().map(|net| Family::of(net.addr()))
+    }
+
+    pub(super) fn read_router(&self, text: &str) -> Result<IpAddr, String> {
+        let is_inside = |ip: &IpAddr| self.nets.iter().all(|net| net.contains(ip));
+        let inside = text.parse().ok().map(|address: crate::Address| address.ip).filter(is_inside);
+        let router = inside.map_or_else(|| read_host(text), Ok)?;
+        match self.family().filter(|family| *family != Family::of(router)) {
+            Some(family) => Err(format!("{router} is not {family} like the ranges")),
+            None => Ok(router),
         }
     }
 
@@ -63,7 +85,69 @@ impl Subnets {
         ends.chain([self.gateway]).flatten().map(ip_number).collect()
     }
 
+    /// The other hosts that the pool names: its DNS servers, and the routers of its routes.
+    pub(crate) fn servers(&self) -> impl Iterator<Item = IpAddr> {
+        self.dns.servers.iter().copied().chain(self.routes.iter().filter_map(|route| route.via))
+    }
+
+    /// Whether each address is a /32 or a /128.
+    pub fn are_single(&self) -> bool {
+        self.nets.iter().all(is_single)
+    }
+
     pub fn prefix_of(&self, ip: IpAddr) -> Option<u8> {
-        self.nets.iter().find(|net| net.contains(&ip)).map(IpNet::prefix_len)
+        match self.nets.first() {
+            Some(net) if self.are_single() && self.family() == Some(Family::of(ip)) => Some(net.prefix_len()),
+            _ => self.nets.iter().find(|net| net.contains(&ip)).map(IpNet::prefix_len),
+        }
+    }
+
+    pub(crate) fn contains(&self, ip: IpAddr) -> bool {
+        self.nets.iter().any(|net| net.contains(&ip))
+    }
+
+    pub(super) fn has(&self, net: IpNet) -> bool {
+        self.nets.contains(&net)
+    }
+
+    /// A subnet that the router is not on.
+    pub fn without_router(&self, router: IpAddr) -> Option<IpNet> {
+        let off_link = |net: &IpNet| !is_on_link(*net, router) || is_single(net) && net.addr() == router;
+        self.nets.iter().copied().find(off_link)
+    }
+
+    pub fn has_off_link_gateway(&self) -> bool {
+        self.gateway.is_some_and(|gateway| self.without_router(gateway).is_some())
+    }
+
+    pub fn has_settings(&self) -> bool {
+        !self.dns.servers.is_empty() || !self.routes.is_empty() || self.mtu.is_some() || self.cloud_init
+    }
+
+    /// Whether the pool says more of the network than its prefix and a gateway in it.
+    pub fn is_described(&self) -> bool {
+        self.has_settings() || self.has_off_link_gateway()
+    }
+
+    /// All routes that a host needs, in the order to add them in: to each router that is off link, then the default
+    /// route, then the others.
+    pub fn all_routes(&self) -> Vec<Route> {
+        let routed: Vec<_> = self.gateway.map(Route::default_via).into_iter().chain(self.routes.clone()).collect();
+        let routers = routed.iter().filter_map(|route| route.via);
+        let mut all = Vec::new();
+        for route in routers.filter(|router| self.without_router(*router).is_some()).map(Route::to_neighbour) {
+            all.extend(Some(route).filter(|route| !all.contains(route)));
+        }
+        [all, routed].concat()
+    }
+
+    /// As a pool's status shows them: `192.0.2.0/24,198.51.100.0/24`, or `each /32`. `None` for a MacPool.
+    pub fn show(&self) -> Option<String> {
+        let first = self.nets.first()?;
+        if self.are_single() {
+            return Some(format!("each /{}", first.prefix_len()));
+        }
+        let distinct = std::collections::BTreeSet::from_iter(&self.nets);
+        Some(distinct.into_iter().map(IpNet::to_string).collect::<Vec<_>>().join(","))
     }
 }

@@ -5,7 +5,7 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use berth_api::crds::pools::{self, Adopted, AnyPool, DAMAGED, DELIVERABLE, PoolObject, PoolStatus, READY};
-use berth_cluster::{Caches, Cluster, Pools};
+use berth_cluster::{Caches, Cluster, NetworkGap, Pools};
 use berth_core::{PoolKey, PoolKind, Usage};
 use berth_ledger::LedgerReader;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
@@ -112,22 +112,22 @@ impl PoolStatuses<'_> {
         let Ok(AnyPool::Addresses(pool)) = &object.pool else { return None };
         let networks =
             Some(&pool.gives.networks).filter(|networks| object.key.kind == PoolKind::Ip && !networks.is_empty())?;
-        match self.caches.undeliverable(networks) {
-            Some(Ok(())) => {
-                let route = if pool.gives.default_route { "; defaultRoute fails in Multus 4.2.2 to 4.3.0" } else { "" };
-                Some(condition(
-                    object,
-                    DELIVERABLE,
-                    true,
-                    "Static",
-                    format!("its networks take a static address{route}"),
-                ))
-            }
-            Some(Err((network, why))) => {
-                Some(condition(object, DELIVERABLE, false, why.reason(), format!("the network {network} {why}")))
-            }
-            None => object.status.condition(DELIVERABLE).cloned(),
-        }
+        let Some(worst) = self.caches.worst_gap(networks, &pool.gives, pool.gives.subnets.cloud_init) else {
+            return object.status.condition(DELIVERABLE).cloned();
+        };
+        let route = if pool.gives.default_route { "; defaultRoute fails in Multus 4.2.2 to 4.3.0" } else { "" };
+        let takes = format!("its networks take a static address{route}");
+        let Some(NetworkGap { network, gap, text }) = worst else {
+            return Some(condition(object, DELIVERABLE, true, "Static", takes));
+        };
+        let before = if gap.reason() == "Static" { takes + ", but " } else { String::new() };
+        Some(condition(
+            object,
+            DELIVERABLE,
+            !gap.is_fault,
+            gap.reason(),
+            format!("{before}the network {network} {text}"),
+        ))
     }
 
     /// Returns whether to try again.
@@ -152,7 +152,10 @@ impl PoolStatuses<'_> {
             installation: pools.installation.to_string(),
             spec: object.spec.clone(),
         };
+        let (subnet, gateway) = object.subnet_and_gateway();
         let status = PoolStatus {
+            subnet,
+            gateway,
             adopted: (ready.status == "True").then(adopted).or_else(|| object.status.adopted.clone()),
             size: usage.size.map(|size| size.to_string()),
             free: usage.free.map(|free| free.to_string()),

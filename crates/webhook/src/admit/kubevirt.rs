@@ -50,7 +50,9 @@ impl Webhook {
         }
         if review.new.holder.kind == VMI.holder {
             let owner = owning_vm(&review.meta)?;
-            let Some(old) = &review.old else { return Some(self.serve_start(request, review, owner, deadline).await) };
+            let Some(old) = &review.old else {
+                return Some(self.serve_start(request, review, json, owner, deadline).await);
+            };
             let patch = async { Ok(self.with_plugged(Guest::read(json)?.updated_from(old)).await?.patch_vmi()) };
             let patch = read_by(deadline, "the VM", patch).await;
             return Some(patch.map(|patch| Allowed { patch, warnings: Vec::new() }));
@@ -59,17 +61,27 @@ impl Webhook {
         Some(self.serve_launcher(&review.meta, owner, deadline).await)
     }
 
-    /// An instancetype or a preference can put annotations on a VMI that its VM does not have.
-    async fn serve_start(&self, request: &Request<'_>, vmi: &Review, owner: &Owner, deadline: Instant) -> Answer {
+    /// Tells the guest its network. An instancetype or a preference can also put values on a VMI that its VM does not have.
+    async fn serve_start(
+        &self,
+        request: &Request<'_>,
+        vmi: &Review,
+        json: &str,
+        owner: &Owner,
+        deadline: Instant,
+    ) -> Answer {
         let read = async {
             let json = self.cluster.get(Scope::within(VM.resource, &vmi.meta.namespace), &owner.name).await?;
             Ok(json.map(|json| VM.review(&json, None, &vmi.meta.namespace)).transpose()?)
         };
         let vm = read_by(deadline, "the VM", read).await?.filter(|vm| vm.meta.uid == owner.uid);
         let holder = Holder { uid: Some(owner.uid.clone()), ..vmi.meta.holder(VM.holder.clone()) };
-        let vm = Workload { holder: holder.clone(), ..vm.map_or_else(|| Workload::new(holder), |vm| vm.new) };
-        let plan = self.assign(request, &mut vmi.new.clone().as_update_of(&vm), Some(vm), deadline).await?;
-        Ok(Allowed { patch: Vec::new(), warnings: plan.warnings })
+        let mut vm = Workload { holder: holder.clone(), ..vm.map_or_else(|| Workload::new(holder), |vm| vm.new) };
+        let mut plan = self.assign(request, &mut vmi.new.clone().as_update_of(&vm), Some(&mut vm), deadline).await?;
+        // Pools select the VM, and the guest boots with what the VMI has.
+        let guest = Workload { interfaces: vmi.new.interfaces.clone(), cloud_init: vmi.new.cloud_init, ..vm };
+        let told = self.prepare_boot(request, json, &guest, &mut plan.warnings)?;
+        Ok(Allowed { patch: told.patch, warnings: plan.warnings })
     }
 
     async fn serve_launcher(&self, pod: &Meta, owner: &Owner, deadline: Instant) -> Answer {

@@ -1,16 +1,18 @@
 //! Admits a workload: reads it, has the ledger assign its values, and patches them in.
 //!
-//! `kubevirt` admits the objects that KubeVirt makes from a VM, and `pool` checks a pool.
+//! `kubevirt` admits the objects that KubeVirt makes from a VM, `guest` tells a guest its network, and `pool` checks a
+//! pool.
 
+mod guest;
 mod kubevirt;
 mod pool;
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use berth_api::kinds::{self, Review, cni, kubemacpool};
 use berth_cluster::{ApiError, Subject};
-use berth_core::{Cause, IpWant, Lineage, Link, Network, NetworkPattern, Plan, Refusal, Text, Workload, quote};
+use berth_core::{Cause, IpWant, Lineage, Link, NetworkPattern, Plan, Refusal, Workload, quote};
 use berth_ledger::Admission;
 use tokio::time::{Instant, timeout_at};
 
@@ -56,20 +58,21 @@ impl Webhook {
             review.new.lineage = Lineage::Unknown;
         }
         let mut plan = self
-            .assign(request, &mut review.new, review.old.take(), deadline)
+            .assign(request, &mut review.new, review.old.as_mut(), deadline)
             .await
             .map_err(|refusal| self.explain(request, &review, refusal))?;
         for claim in plan.claims.iter().filter(|_| request.dry_run != Some(true)) {
             tracing::debug!(value = %claim.value(), slot = ?claim.entry.slot, "pending");
         }
+        let told = self.tell_guest(request, &review, &mut plan)?;
         if let Some(old) = old.filter(|_| !plan.deferred.is_empty())
             && self.is_running(&review, old, deadline).await
         {
             plan.warnings.append(&mut plan.deferred);
         }
-        let undeliverable_networks = self.undeliverable_networks(&review.new, &plan);
+        let undeliverable_networks = self.undeliverable_networks(&review.new, &plan, told.by_cloud_init);
         Ok(Allowed {
-            patch: review.patch(&plan.assignment),
+            patch: [review.patch(&plan.assignment), told.patch].concat(),
             warnings: plan.warnings.into_iter().chain(undeliverable_networks).collect(),
         })
     }
@@ -78,7 +81,7 @@ impl Webhook {
         &self,
         request: &Request<'_>,
         new: &mut Workload,
-        mut old: Option<Workload>,
+        mut old: Option<&mut Workload>,
         deadline: Instant,
     ) -> Result<Plan, Refusal> {
         let labels = match new.holder.is_valid() {
@@ -90,7 +93,7 @@ impl Webhook {
         };
         let namespace =
             &kubemacpool::namespace(labels.unwrap_or_default(), &new.holder.key().kind, self.options.kubemacpool);
-        for workload in [Some(&mut *new), old.as_mut()].into_iter().flatten() {
+        for workload in [Some(&mut *new), old.as_deref_mut()].into_iter().flatten() {
             if !self.caches.pools().catalog.macs.is_empty() {
                 read_by(deadline, "the networks", self.caches.mark_unfit(&self.cluster, workload)).await?;
             }
@@ -100,7 +103,7 @@ impl Webhook {
         loop {
             let catalog = &changes.borrow_and_update().catalog.clone();
             let asks_anew = |old: &Workload| old.placement.zone.is_none() && old.choices.domain != new.choices.domain;
-            if new.placement.zone.is_none() && old.as_ref().is_none_or(asks_anew) {
+            if new.placement.zone.is_none() && old.as_deref().is_none_or(asks_anew) {
                 read_by(
                     deadline,
                     "where the workload could run",
@@ -108,7 +111,7 @@ impl Webhook {
                 )
                 .await?;
             }
-            let admission = Admission { new, old: old.as_ref(), namespace, catalog, dry_run, deadline, max_waiting };
+            let admission = Admission { new, old: old.as_deref(), namespace, catalog, dry_run, deadline, max_waiting };
             let result = self.ledger.assign(admission).await;
             let lag = match &result {
                 Err(Refusal { cause: Cause::UnknownPool, .. }) => POOL_LAG,
@@ -125,18 +128,19 @@ impl Webhook {
         }
     }
 
-    /// A warning for each Multus network that would not honour an address that it is newly given.
-    fn undeliverable_networks(&self, workload: &Workload, plan: &Plan) -> BTreeSet<String> {
-        let addresses = plan.claims.iter().filter(|claim| claim.value().as_ip().is_some());
-        let undeliverable = |slot: &Text| {
-            let interface = workload.interface(slot).filter(|interface| interface.ip_want == IpWant::EachFamily)?;
-            let Link::Network(Network { namespace, name }) = interface.link.clone() else { return None };
-            let (network, why) =
-                self.caches.undeliverable(&[NetworkPattern { namespace: Some(namespace), name }])?.err()?;
-            Some(format!("the network {} {why}", quote(&network)))
-        };
-        let slots: BTreeSet<_> = addresses.map(|claim| &claim.entry.slot).collect();
-        slots.into_iter().filter_map(undeliverable).collect()
+    /// A warning for each Multus network that would not honour an address that it is newly given, or the pool's routes.
+    fn undeliverable_networks(&self, workload: &Workload, plan: &Plan, by_cloud_init: bool) -> Vec<String> {
+        let (pools, mut warnings) = (self.caches.pools(), BTreeMap::new());
+        for claim in plan.claims.iter().filter(|claim| claim.value().as_ip().is_some()) {
+            let interface = workload.interface(&claim.entry.slot).filter(|own| own.ip_want == IpWant::EachFamily);
+            let Some(Link::Network(network)) = interface.map(|interface| &interface.link) else { continue };
+            let pool = pools.catalog.ips.iter().find(|pool| pool.key.name == claim.entry.pool);
+            let Some(pool) = pool.filter(|_| !warnings.contains_key(network)) else { continue };
+            let pattern = NetworkPattern { namespace: Some(network.namespace.clone()), name: network.name.clone() };
+            let worst = self.caches.worst_gap(&[pattern], &pool.gives, by_cloud_init).flatten();
+            warnings.extend(worst.filter(|worst| worst.gap.is_fault).map(|worst| (network, worst.text)));
+        }
+        warnings.iter().map(|(network, text)| format!("the network {} {text}", quote(&network.to_string()))).collect()
     }
 
     /// Tells the operator of a full pool, and the user of a likely cause that the decision cannot know.

@@ -1,7 +1,7 @@
 //! Refuses a bad pool when it is applied.
 
 use berth_api::crds::pools::{self, AnyPool, PoolObject};
-use berth_core::{Cause, FieldError, Refusal};
+use berth_core::{Advice, Cause, FieldError, Refusal};
 
 use crate::Webhook;
 use crate::review::{Allowed, Answer, Request};
@@ -26,12 +26,11 @@ impl Webhook {
                 warnings
                     .push("spec.defaultRoute fails in Multus 4.2.2 to 4.3.0: pods keep the cluster's route".to_owned());
             }
-            warnings.extend(
-                pool.gives
-                    .subnets
-                    .assumed
-                    .map(|net| format!("spec.prefix is not set, so the subnet is taken to be {net}")),
-            );
+            warnings.extend(pool.gives.subnets.warnings());
+            let stored = old.map(|old| PoolObject::read(kind, old)).filter(|stored| stored.status.bound > 0);
+            if let Some(Ok(AnyPool::Addresses(before))) = stored.map(|stored| stored.pool) {
+                warnings.extend(pool.gives.advice_after_edit(&before.gives).as_ref().map(Advice::to_string));
+            }
         }
         Ok(Allowed { patch: Vec::new(), warnings })
     }

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use berth_core::{
     AddressRules, Addresses, Delivery, Domain, Domains, Duplicates, FailurePolicy, FieldError, Health,
-    MAX_DOMAIN_LENGTH, OnFailure, Operator, Pool, PoolKind, Requirement, Selector, Strategy, Text, is_label_value,
-    quote,
+    MAX_DOMAIN_LENGTH, OnFailure, Operator, Pool, PoolKind, Requirement, Selector, Settings, Strategy, Text,
+    is_label_value, quote,
 };
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 
@@ -94,7 +94,17 @@ pub(super) fn macs(meta: &Meta, spec: &MacPoolSpec) -> Result<Pool<Addresses>, F
 pub(super) fn ips(meta: &Meta, spec: &IpPoolSpec) -> Result<Pool<Addresses>, FieldError> {
     let gateway = spec.gateway.as_deref().filter(|text| !text.is_empty());
     let zone = spec.domain.as_deref().filter(|text| !text.is_empty());
+    let ranges = Addresses::ips(rules(&spec.addresses), &spec.space, spec.prefix, gateway)?;
+    let dns = spec.dns.clone().unwrap_or_default();
+    let settings = Settings {
+        dns_servers: &dns.servers,
+        dns_search: &dns.search,
+        routes: &Vec::from_iter(spec.routes.iter().map(|route| (&*route.to, route.via.as_deref()))),
+        mtu: spec.mtu,
+        cloud_init: spec.cloud_init.unwrap_or(false),
+    };
     let gives = Addresses {
+        subnets: ranges.subnets.clone().with(settings)?,
         domain: zone.map(|name| domain("spec.domain".into(), name)).transpose()?,
         delivery: match spec.delivery {
             None | Some(DeliverySpec::Multus) => Delivery::Multus,
@@ -102,13 +112,17 @@ pub(super) fn ips(meta: &Meta, spec: &IpPoolSpec) -> Result<Pool<Addresses>, Fie
             Some(DeliverySpec::KubeOvn) => Delivery::KubeOvn,
         },
         default_route: spec.default_route.unwrap_or(false),
-        ..with_policy(Addresses::ips(rules(&spec.addresses), &spec.space, spec.prefix, gateway)?, &spec.addresses)
+        ..with_policy(ranges, &spec.addresses)
     };
     if gives.delivery != Delivery::Multus && (gives.default_route || !gives.networks.is_empty()) {
         return Err(FieldError::new(
             "spec.delivery",
             "is to the primary network, so networks and defaultRoute do not apply",
         ));
+    }
+    if gives.delivery != Delivery::Multus && gives.subnets.has_settings() {
+        let why = "is to the primary network, so dns, routes, mtu and cloudInit do not apply";
+        return Err(FieldError::new("spec.delivery", why));
     }
     if gives.default_route && gateway.is_none() {
         return Err(FieldError::new("spec.defaultRoute", "needs spec.gateway"));

@@ -120,6 +120,12 @@ impl PoolObject {
         Some((installation, coverage.and(&self.pool.as_ref().ok()?.coverage())))
     }
 
+    /// A valid IpPool's subnets and gateway, as its status shows them.
+    pub fn subnet_and_gateway(&self) -> (Option<String>, Option<String>) {
+        let Ok(AnyPool::Addresses(pool)) = &self.pool else { return (None, None) };
+        (pool.gives.subnets.show(), pool.gives.subnets.gateway.map(|gateway| gateway.to_string()))
+    }
+
     /// Whether it was Ready for this installation, and has been edited only in ways that cover nothing new.
     pub fn adds_nothing(&self, installation: &str) -> bool {
         let whole =

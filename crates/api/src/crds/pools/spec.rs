@@ -88,6 +88,27 @@ fn default_space() -> String {
     "default".to_owned()
 }
 
+#[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
+pub struct DnsSpec {
+    /// The addresses of the DNS servers. One in the pool's ranges is not given, unless it is in requestOnly.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 16))]
+    pub servers: Vec<String>,
+    /// The domains to search for short names.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 16))]
+    pub search: Vec<String>,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
+pub struct RouteSpec {
+    /// The destination: a CIDR, or one address.
+    pub to: String,
+    /// The router. One in the pool's ranges is not given, unless it is in requestOnly. Default: the gateway.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub via: Option<String>,
+}
+
 #[derive(CustomResource, Clone, Debug, Deserialize, Serialize, JsonSchema)]
 #[kube(group = "berth.dev", version = "v1", kind = "IpPool", status = "PoolStatus", category = "berth")]
 #[kube(doc = "IP addresses of one family that Berth may give to workloads.")]
@@ -95,10 +116,24 @@ fn default_space() -> String {
 pub struct IpPoolSpec {
     #[serde(flatten)]
     pub addresses: AddressSpec,
-    /// The prefix length of the subnet. Default: that of the CIDR, else 24 or 64.
+    /// The prefix length of the subnet. Default: that of the CIDR, else 24 or 64. With 32 or 128, each address stands
+    /// alone.
     pub prefix: Option<u8>,
-    /// The subnet's router. It is never given.
+    /// The subnet's router. It is never given. One outside the subnet is reached by an on-link route.
     pub gateway: Option<String>,
+    /// The DNS settings of guests.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub dns: Option<DnsSpec>,
+    /// Routes beside the default route.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    #[schemars(length(max = 128))]
+    pub routes: Vec<RouteSpec>,
+    /// The MTU of guests' interfaces.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mtu: Option<u32>,
+    /// Write each guest's cloud-init network data as it starts. Default: false.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cloud_init: Option<bool>,
     /// Addresses are unique within a space. Isolated networks that reuse a subnet name different spaces. Immutable.
     #[serde(default = "default_space")]
     #[schemars(length(max = 63))]
@@ -109,7 +144,8 @@ pub struct IpPoolSpec {
     /// How an address reaches a pod: on a Multus network (the default), or on the primary network through the
     /// annotation of Calico or KubeOvn, for pods that name the pool.
     pub delivery: Option<DeliverySpec>,
-    /// Make the gateway the pod's default route for this family. For Multus delivery. It fails in Multus 4.2.2 to 4.3.0.
+    /// Make the gateway the default route for this family, even beside the pod network. For Multus delivery. For pods it
+    /// fails in Multus 4.2.2 to 4.3.0.
     pub default_route: Option<bool>,
     #[serde(flatten)]
     pub common: Common,

@@ -12,6 +12,10 @@ pub const DAMAGED: &str = "Damaged";
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct PoolStatus {
+    /// An IpPool's subnets, separated by commas. Where each address stands alone, "each /32" or "each /128".
+    pub subnet: Option<String>,
+    /// An IpPool's gateway.
+    pub gateway: Option<String>,
     /// How many values the pool can give, in decimal. Absent if there is no limit.
     pub size: Option<String>,
     /// How many values it can still pick, in decimal. Absent if there is no limit.
@@ -30,7 +34,8 @@ pub struct PoolStatus {
     /// The spec with which the pool was last Ready. After an edit it goes on serving what that covered.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub adopted: Option<Adopted>,
-    /// Ready: the values already on objects are recorded. Deliverable: the pool's networks can take its addresses.
+    /// Ready: the values already on objects are recorded. Deliverable: the pool's networks can take its addresses and
+    /// routes.
     /// Damaged: some of its values are in a Block that Berth cannot read.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,

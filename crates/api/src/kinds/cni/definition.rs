@@ -1,8 +1,11 @@
 //! What a Multus network would do with the address and the MAC that Berth chose.
 
+use std::sync::Arc;
+
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::ipam::StaticIpam;
 use crate::limits;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -39,12 +42,24 @@ impl Undeliverable {
     }
 }
 
+/// The IPAM of a network.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) enum Addressing {
+    /// Nothing on the network allocates, so a guest may set its own address.
+    None,
+    Static(Arc<StaticIpam>),
+    /// Another allocator, or one that Berth cannot see.
+    Other,
+}
+
 /// What Berth needs to know of a NetworkAttachmentDefinition.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Definition {
     pub delivery: Result<(), Undeliverable>,
     /// An ipvlan interface shares the MAC of its parent.
     pub takes_mac: bool,
+    pub(super) addressing: Addressing,
+    pub(super) mtu: Option<u16>,
 }
 
 impl Definition {
@@ -56,7 +71,7 @@ impl Definition {
             spec: Value,
         }
         let object = serde_json::from_str::<Object>(json).map(|object| object.spec);
-        let trusted = Self { delivery: Ok(()), takes_mac: true };
+        let trusted = Self { delivery: Ok(()), takes_mac: true, addressing: Addressing::Other, mtu: None };
         let config = match object.iter().find_map(|spec| spec["config"].as_str()).filter(|text| !text.trim().is_empty())
         {
             None if object.is_ok() => return trusted,
@@ -64,7 +79,27 @@ impl Definition {
         };
         let Ok(config) = config else { return Self { delivery: Err(Undeliverable::Unreadable), ..trusted } };
         let plugins = config["plugins"].as_array().map_or(std::slice::from_ref(&config), Vec::as_slice);
-        Self { delivery: delivery(plugins), takes_mac: plugins.iter().all(|plugin| plugin["type"] != "ipvlan") }
+        let delivery = delivery(plugins);
+        Self {
+            delivery,
+            takes_mac: plugins.iter().all(|plugin| plugin["type"] != "ipvlan"),
+            addressing: addressing(plugins, delivery),
+            mtu: plugins.iter().rev().find_map(|plugin| u16::deserialize(&plugin["mtu"]).ok()),
+        }
+    }
+}
+
+fn addressing(plugins: &[Value], delivery: Result<(), Undeliverable>) -> Addressing {
+    let ipam = plugins
+        .iter()
+        .map(|plugin| &plugin["ipam"])
+        .find(|ipam| ipam["type"].as_str().is_some_and(|name| !name.is_empty()));
+    match (ipam, delivery) {
+        (None, Ok(()) | Err(Undeliverable::NotStatic | Undeliverable::NoInterface)) => Addressing::None,
+        (Some(ipam), Ok(())) => {
+            StaticIpam::read(ipam).map_or(Addressing::Other, |ipam| Addressing::Static(ipam.into()))
+        }
+        _ => Addressing::Other,
     }
 }
 

@@ -1,6 +1,8 @@
 //! Multus and the network plugins: the annotations that carry values to them, and the definitions of their networks.
 
 pub mod definition;
+pub mod gap;
+mod ipam;
 pub(super) mod multus;
 pub mod places;
 pub mod status;

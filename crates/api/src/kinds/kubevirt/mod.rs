@@ -1,11 +1,13 @@
 //! KubeVirt: the VirtualMachine, the VirtualMachineInstance that runs it, and the launcher pod that runs that.
 
+pub mod boot;
 pub mod launcher;
 pub mod progress;
 pub mod report;
 pub(super) mod spec;
 mod vm;
 mod vmi;
+mod volumes;
 
 use super::Adapter;
 

@@ -20,7 +20,7 @@ const MAX_HIDDEN: usize = 16;
 /// A longer annotation is not as Berth would write it.
 const MAX_SHOWN: usize = 32 << 10;
 /// What a masquerading guest has, unless its network says otherwise.
-const MASQUERADE: [&str; 2] = ["10.0.2.2", "fd10:0:2::2"];
+pub(super) const MASQUERADE: [&str; 2] = ["10.0.2.2", "fd10:0:2::2"];
 
 #[derive(Default, Deserialize)]
 #[serde(default)]

@@ -124,6 +124,17 @@ pub(crate) fn read_by_slot(key: &str, text: Option<&str>, workload: &mut Workloa
     })
 }
 
+/// An empty value says nothing.
+fn read_switch(key: &str, text: &str, workload: &mut Workload) -> Option<bool> {
+    let word = Some(text.trim()).filter(|word| !word.is_empty())?;
+    let switch = [true, false].into_iter().find(|switch| word.eq_ignore_ascii_case(&switch.to_string()));
+    if switch.is_none() {
+        let message = format!(r#"{key}: {} is not "true" or "false""#, quote(text));
+        workload.flaws.push(Malformed { message, text: quote(text), hides_values: false });
+    }
+    switch
+}
+
 impl GuestSpec {
     /// The names of the interfaces that are not being unplugged.
     pub fn plugged(&self) -> impl Iterator<Item = &str> {
@@ -174,6 +185,7 @@ impl GuestSpec {
             let multus = networks.get(&guest.name);
             let link = multus.map_or(Link::Primary, |(link, _)| link.clone());
             let mut interface = Interface::new(&guest.name, link);
+            interface.replaces_primary = multus.is_some_and(|(_, is_default)| *is_default);
             let present = guest.is_present();
             interface.mac_want = match multus {
                 _ if !present => MacWant::Never,
@@ -204,6 +216,8 @@ impl GuestSpec {
         let primary = &Interface::new(primary, Link::Primary).slot;
         Places { annotations, namespace: &meta.namespace, primary, is_guest: true }.read(&replaced, workload);
         workload.ips_are_record = true;
+        workload.cloud_init =
+            annotations.and_then(|all| read_switch(names::CLOUD_INIT, all.get(names::CLOUD_INIT)?, workload));
         self.scheduling().describe(meta, &mut workload.placement);
     }
 

@@ -1,0 +1,93 @@
+//! Gives a new VMI its network, and warns on a VM of what its next start will lack.
+
+use berth_api::kinds::Review;
+use berth_api::kinds::kubevirt::boot::{Boot, Prepared};
+use berth_api::kinds::kubevirt::{VM, VMI};
+use berth_api::names;
+use berth_cluster::Subject;
+use berth_core::{Advice, Cause, GuestNetwork, Plan, Refusal, Workload};
+use json_patch::PatchOperation;
+
+use crate::Webhook;
+use crate::review::Request;
+
+fn unreadable(error: serde_json::Error) -> Refusal {
+    Refusal::new(Cause::Malformed, format!("the guest's volumes and disks cannot be read: {error}"))
+}
+
+#[derive(Default)]
+pub(super) struct Told {
+    pub patch: Vec<PatchOperation>,
+    pub by_cloud_init: bool,
+}
+
+impl Webhook {
+    /// `None` where there can be nothing to tell the guest, which is so for all until a pool describes its subnet.
+    fn network_of(&self, guest: &Workload) -> Option<GuestNetwork> {
+        let catalog = &self.caches.pools().catalog;
+        let namespace = || self.caches.namespace(&guest.holder.namespace).unwrap_or_default();
+        (guest.cloud_init.is_some() || catalog.describes_any())
+            .then(|| GuestNetwork::plan(guest, &namespace(), catalog))
+    }
+
+    /// For a VMI that is being created, with the values that it is to have.
+    pub(super) fn prepare_boot(
+        &self,
+        request: &Request<'_>,
+        json: &str,
+        guest: &Workload,
+        warnings: &mut Vec<String>,
+    ) -> Result<Told, Refusal> {
+        let Some(network) = self.network_of(guest).filter(GuestNetwork::has_more) else { return Ok(Told::default()) };
+        let Prepared { patch, advice } = Boot::of_vmi(json).map_err(unreadable)?.prepare(&network);
+        // Nobody reads the warnings that KubeVirt's controller gets.
+        if self.is_kubevirt(request) && request.dry_run != Some(true) {
+            for (subject, advice) in Subject::holder(&guest.holder).iter().cycle().zip(&advice) {
+                self.events.warn(subject.clone(), advice.reason(), &advice.to_string(), advice.to_string());
+            }
+        }
+        warnings.extend(advice.iter().map(Advice::to_string));
+        Ok(Told { patch, by_cloud_init: network.cloud_init })
+    }
+
+    /// For any workload that a user creates or edits. Only VMs and VMIs have a guest to tell.
+    pub(super) fn tell_guest(
+        &self,
+        request: &Request<'_>,
+        Review { meta, new, old, .. }: &Review,
+        plan: &mut Plan,
+    ) -> Result<Told, Refusal> {
+        let Some((json, stored)) = request.objects()? else { return Ok(Told::default()) };
+        let assigned = || new.clone().assigned(&plan.assignment);
+        match stored {
+            None if new.holder.kind == VMI.holder => self.prepare_boot(request, json, &assigned(), &mut plan.warnings),
+            Some(stored) if new.holder.kind == VMI.holder && meta.annotation(names::NETWORK_DATA).is_some() => {
+                let (new, stored) = (Boot::of_vmi(json), Boot::of_vmi(stored));
+                let patch = new.map_err(unreadable)?.restore(&stored.map_err(unreadable)?);
+                Ok(Told { patch, by_cloud_init: true })
+            }
+            _ if new.holder.kind == VM.holder => {
+                if meta.annotation(names::CLOUD_INIT).is_some() && new.cloud_init.is_none() {
+                    let key = names::CLOUD_INIT;
+                    plan.warnings
+                        .push(format!("{key} has no effect here; put it in spec.template.metadata.annotations"));
+                }
+                let before = old.as_ref().and_then(|old| self.network_of(old)).unwrap_or_default();
+                let after = self.network_of(&new.clone().assigned(&plan.assignment)).unwrap_or_default();
+                if after.cloud_init || before.cloud_init {
+                    advise(&Boot::of_vm(json).map_err(unreadable)?, old.as_ref().map(|_| &before), &after, plan);
+                }
+                Ok(Told { patch: Vec::new(), by_cloud_init: after.cloud_init })
+            }
+            _ => Ok(Told::default()),
+        }
+    }
+}
+
+fn advise(vm: &Boot, before: Option<&GuestNetwork>, after: &GuestNetwork, plan: &mut Plan) {
+    let edit = before.and_then(|before| vm.after_edit(before, after));
+    for advice in vm.prepare(after).advice.into_iter().chain(edit) {
+        let list = if advice == Advice::NeedsRestart { &mut plan.deferred } else { &mut plan.warnings };
+        list.push(advice.to_string());
+    }
+}
