@@ -1,4 +1,4 @@
-# A Multus network that takes its addresses from Berth.
+# A Multus network that takes its addresses from Berth. Its routes are for pods, and for guests without cloud-init.
 apiVersion: k8s.cni.cncf.io/v1
 kind: NetworkAttachmentDefinition
 metadata:
@@ -12,5 +12,8 @@ spec:
       "type": "bridge",
       "bridge": "blue0",
       "capabilities": {"ips": true, "mac": true},
-      "ipam": {"type": "static"}
+      "ipam": {
+        "type": "static",
+        "routes": [{"dst": "0.0.0.0/0", "gw": "192.0.2.1"}, {"dst": "198.51.100.0/24", "gw": "192.0.2.1"}]
+      }
     }

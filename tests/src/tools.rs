@@ -112,7 +112,7 @@ pub fn path(program: &str) -> Result<PathBuf> {
     let advice = match program {
         "ip" => "install iproute2",
         "unshare" | "nsenter" => "install util-linux",
-        "openssl" | "tar" | "cp" => "install it",
+        "openssl" | "cloud-init" | "busybox" | "tar" | "cp" => "install it",
         _ => "`cargo xtask test` fetches it if it can",
     };
     find(program).with_context(|| format!("{program} is missing; {advice}"))

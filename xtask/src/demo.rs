@@ -1,9 +1,9 @@
-//! The whole story on a real control plane. Every value printed is read back from the API server.
+//! The whole story on a real control plane, with KubeVirt played. Every value printed is read back from the API server.
 
 use anyhow::{Context, Result};
 use berth_testbed::capi::{ZONES, machine};
 use berth_testbed::fixtures::{doomed, ips_of, macs_of, values_of, vm, zone_of};
-use berth_testbed::harness::{await_event, await_gone, example};
+use berth_testbed::harness::{await_event, await_gone, example, network_data};
 use berth_testbed::{Setup, Testbed, root, tools};
 use serde_json::json;
 
@@ -58,19 +58,25 @@ async fn story(bed: &Testbed) -> Result<()> {
     println!("\n2. The reconciler sees it stored, and confirms them:");
     show_ledger(bed).await?;
 
+    let (vmi, launcher) = bed.start_guest(&web).await?;
+    println!("\n3. \"web\" starts. Berth writes its cloud-init network data, from the pool, into the VMI:");
+    network_data(&vmi).context("the VMI has no network data")?.lines().for_each(|line| println!("     {line}"));
+
     let refused = bed.api.try_create(&doomed(vm("typo", &["default"]))).await?;
     refused.refused(422, "metadata.labels")?;
     println!(
-        "\n3. The VM \"typo\" passes Berth, and then the API server refuses it for a bad label. Nobody tells Berth:"
+        "\n4. The VM \"typo\" passes Berth, and then the API server refuses it for a bad label. Nobody tells Berth:"
     );
     show_ledger(bed).await?;
     bed.await_bound(&values_of([&web])).await?;
     let event = await_event(bed, "RolledBack", "typo").await?;
     println!("   When the hold ends, its entries are rolled back:\n     Event: {event}");
 
-    bed.api.delete(&web).await?;
+    for object in [&launcher, &vmi, &web] {
+        bed.api.delete(object).await?;
+    }
     bed.await_empty().await?;
-    println!("\n4. \"web\" is deleted, which frees its values:");
+    println!("\n5. \"web\" is stopped and deleted, which frees its values:");
     show_ledger(bed).await
 }
 
@@ -79,7 +85,7 @@ async fn failed_zone(bed: &Testbed) -> Result<()> {
     bed.kubectl(&["apply", "-f", "-"], &example("machines.yaml")?).await?;
     bed.await_ready(&bed.api.get("domainpools", "", "workers").await?).await?;
     let cluster = bed.add_cluster("v1beta2", "prod", &ZONES).await?;
-    println!("\n5. With examples/machines.yaml applied, a MachineSet makes three Cluster API Machines:");
+    println!("\n6. With examples/machines.yaml applied, a MachineSet makes three Cluster API Machines:");
     let mut lost = None;
     for name in ["worker-1", "worker-2", "worker-3"] {
         let worker = bed.api.create(&machine(&cluster, "workers", name)).await?;

@@ -100,7 +100,7 @@ impl Directory {
         for manifest in MANIFESTS {
             note(manifest.file, manifest.about, manifest.read(&path).map(|own| objects.extend(own)));
         }
-        for (program, package) in [("ip", "iproute2"), ("nsenter", "util-linux")] {
+        for (program, package) in [("ip", "iproute2"), ("nsenter", "util-linux"), ("busybox", "busybox")] {
             note(program, &format!("on PATH, from {package}"), tools::find(program).map(drop).context("is missing"));
         }
         ensure!(problems.is_empty(), "the suite cannot run from {}:{problems}", path.display());

@@ -3,6 +3,7 @@
 //! Only the scheduler, the kubelet and virt-handler are played. A pod is a network namespace with real interfaces and no
 //! container, so a launcher's interfaces keep the values that it would hand on to its guest.
 
+mod dhcp;
 mod directory;
 mod handler;
 mod install;

@@ -136,6 +136,12 @@ impl Wire {
         self.sandbox.run(&format!("ip netns exec {} {command}", uid_of(pod))).await
     }
 
+    /// Runs a script outside any pod. No pod's interfaces are made or compared meanwhile, so it may add its own.
+    pub async fn run_script(&self, script: &str) -> Result<String> {
+        let _pods = self.pods.lock().await;
+        self.sandbox.run(script).await
+    }
+
     /// Checks that one pod can connect to an address of another.
     pub async fn reach(&self, from: &Value, to: &Value, address: &str) -> Result<()> {
         self.sandbox.reach(uid_of(from), uid_of(to), address).await

@@ -207,6 +207,30 @@ fn a_new_address_is_warned_of_unless_the_guest_applies_its_data_at_each_boot() -
 }
 
 #[test]
+fn user_data_that_comes_with_a_new_address_is_a_boot_too_late() -> Result<()> {
+    with_berth(async |bed| {
+        add_network(bed, json!({})).await?;
+        let user_data = json!({"userData": "#cloud-config\nupdates: {network: {when: [boot]}}\n"});
+        let edit = with_cloud_init(vm("web", &["n1", "n2"]), NO_CLOUD, user_data);
+        let web = bed.api.create(&cloud_vm("web", &["n1"])).await?;
+        bed.api.try_patch(&web, &edit).await?.warned("restart the VM twice").map(drop)
+    })
+}
+
+#[test]
+fn the_launcher_keeps_its_default_route_where_cloud_init_gives_the_guest_one() -> Result<()> {
+    with_berth(async |bed| {
+        add_network(bed, json!({"defaultRoute": true})).await?;
+        for (asks, expected) in [("true", json!(null)), ("false", json!(["192.0.2.1"]))] {
+            let vm = templated(vm(&format!("{asks}-vm"), &["default", "n1"]), "berth.dev/cloud-init", asks);
+            let (_, launcher) = bed.start_guest(&bed.api.create(&vm).await?).await?;
+            assert_eq!(attachments(&launcher)[0]["default-route"], expected);
+        }
+        Ok(())
+    })
+}
+
+#[test]
 fn the_pools_dns_reaches_a_guest_with_no_pod_network_and_no_dns_of_its_own() -> Result<()> {
     with_berth(async |bed| {
         add_network(bed, json!({"cloudInit": false, "ranges": ["192.0.2.0/24"]})).await?;

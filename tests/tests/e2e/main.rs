@@ -21,6 +21,7 @@ mod limits;
 mod machine_addresses;
 mod monitoring;
 mod moves;
+mod net_convert;
 mod netlink;
 mod other_kinds;
 mod outage;

@@ -36,8 +36,8 @@ pub enum Advice {
     )]
     Contradicts { slot: Text, given: IpAddr, stated: IpAddr },
     #[error(
-        "a guest that has booted before keeps its old network settings, since cloud-init applies them only once; \
-         add \"updates: {{network: {{when: [boot]}}}}\" to its user data, or run \"cloud-init clean\" in it, and restart the VM"
+        "a guest that has booted before keeps its old network settings, unless its cloud-init user data already had \
+         \"updates: {{network: {{when: [boot]}}}}\"; if not, add that, and restart the VM twice"
     )]
     FirstBootOnly,
     #[error("the running guest keeps the cloud-init network data that it started with; restart the VM")]

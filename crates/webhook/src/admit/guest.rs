@@ -51,43 +51,39 @@ impl Webhook {
     }
 
     /// For any workload that a user creates or edits. Only VMs and VMIs have a guest to tell.
-    pub(super) fn tell_guest(
-        &self,
-        request: &Request<'_>,
-        Review { meta, new, old, .. }: &Review,
-        plan: &mut Plan,
-    ) -> Result<Told, Refusal> {
+    pub(super) fn tell_guest(&self, request: &Request<'_>, review: &Review, plan: &mut Plan) -> Result<Told, Refusal> {
         let Some((json, stored)) = request.objects()? else { return Ok(Told::default()) };
-        let assigned = || new.clone().assigned(&plan.assignment);
+        let (is_vm, is_vmi) = (review.new.holder.kind == VM.holder, review.new.holder.kind == VMI.holder);
         match stored {
-            None if new.holder.kind == VMI.holder => self.prepare_boot(request, json, &assigned(), &mut plan.warnings),
-            Some(stored) if new.holder.kind == VMI.holder && meta.annotation(names::NETWORK_DATA).is_some() => {
-                let (new, stored) = (Boot::of_vmi(json), Boot::of_vmi(stored));
-                let patch = new.map_err(unreadable)?.restore(&stored.map_err(unreadable)?);
-                Ok(Told { patch, by_cloud_init: true })
+            _ if is_vm => self.advise_vm(review, json, stored, plan),
+            None if is_vmi => {
+                self.prepare_boot(request, json, &review.new.clone().assigned(&plan.assignment), &mut plan.warnings)
             }
-            _ if new.holder.kind == VM.holder => {
-                if meta.annotation(names::CLOUD_INIT).is_some() && new.cloud_init.is_none() {
-                    let key = names::CLOUD_INIT;
-                    plan.warnings
-                        .push(format!("{key} has no effect here; put it in spec.template.metadata.annotations"));
-                }
-                let before = old.as_ref().and_then(|old| self.network_of(old)).unwrap_or_default();
-                let after = self.network_of(&new.clone().assigned(&plan.assignment)).unwrap_or_default();
-                if after.cloud_init || before.cloud_init {
-                    advise(&Boot::of_vm(json).map_err(unreadable)?, old.as_ref().map(|_| &before), &after, plan);
-                }
-                Ok(Told { patch: Vec::new(), by_cloud_init: after.cloud_init })
+            Some(stored) if is_vmi && review.meta.annotation(names::NETWORK_DATA).is_some() => {
+                let patch = Boot::of_vmi(json).and_then(|new| Ok(new.restore(&Boot::of_vmi(stored)?)));
+                Ok(Told { patch: patch.map_err(unreadable)?, by_cloud_init: true })
             }
             _ => Ok(Told::default()),
         }
     }
-}
 
-fn advise(vm: &Boot, before: Option<&GuestNetwork>, after: &GuestNetwork, plan: &mut Plan) {
-    let edit = before.and_then(|before| vm.after_edit(before, after));
-    for advice in vm.prepare(after).advice.into_iter().chain(edit) {
-        let list = if advice == Advice::NeedsRestart { &mut plan.deferred } else { &mut plan.warnings };
-        list.push(advice.to_string());
+    /// Warns now of what the VM's next start would find.
+    fn advise_vm(&self, vm: &Review, json: &str, stored: Option<&str>, plan: &mut Plan) -> Result<Told, Refusal> {
+        if vm.meta.annotation(names::CLOUD_INIT).is_some() && vm.new.cloud_init.is_none() {
+            let key = names::CLOUD_INIT;
+            plan.warnings.push(format!("{key} has no effect here; put it in spec.template.metadata.annotations"));
+        }
+        let before = vm.old.as_ref().and_then(|old| self.network_of(old)).unwrap_or_default();
+        let after = self.network_of(&vm.new.clone().assigned(&plan.assignment)).unwrap_or_default();
+        if after.cloud_init || before.cloud_init {
+            let boot = Boot::of_vm(json).map_err(unreadable)?;
+            let edit =
+                stored.and_then(|stored| boot.after_edit(&Boot::of_vm(stored).unwrap_or_default(), &before, &after));
+            for advice in boot.prepare(&after).advice.into_iter().chain(edit) {
+                let list = if advice == Advice::NeedsRestart { &mut plan.deferred } else { &mut plan.warnings };
+                list.push(advice.to_string());
+            }
+        }
+        Ok(Told { patch: Vec::new(), by_cloud_init: after.cloud_init })
     }
 }

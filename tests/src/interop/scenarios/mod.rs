@@ -3,6 +3,7 @@
 mod copies;
 mod delivery;
 mod edits;
+mod guests;
 mod life;
 
 use futures::future::LocalBoxFuture;
@@ -34,6 +35,9 @@ pub const SCENARIOS: &[(&str, Scenario)] = &[
     ("no-capability", |scene| Box::pin(delivery::no_capability(scene))),
     ("routes-one-network", |scene| Box::pin(delivery::default_routes(scene, &["blue"]))),
     ("routes-two-networks", |scene| Box::pin(delivery::default_routes(scene, &["blue", "green"]))),
+    ("guest-cloud-init", |scene| Box::pin(guests::cloud_init(scene))),
+    ("guest-no-ipam", |scene| Box::pin(guests::no_ipam(scene))),
+    ("guest-dhcp", |scene| Box::pin(guests::by_dhcp(scene))),
 ];
 
 const BLUE: &str = "192.0.2.0/24";

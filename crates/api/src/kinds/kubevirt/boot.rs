@@ -121,14 +121,22 @@ impl Boot {
         Prepared { patch: patch.0, advice }
     }
 
-    /// What an edit of a VM's addresses or interfaces means for its guest.
-    pub fn after_edit(&self, before: &GuestNetwork, after: &GuestNetwork) -> Option<Advice> {
-        let applies_each_boot = match self.source() {
-            Some((.., source)) if source.has_network_data() => return None,
-            Some((.., source)) => source.inline_user_data().is_some_and(|text| supplied::applies_each_boot(&text)),
-            None => after.cloud_init,
-        };
-        after.after_edit(before, applies_each_boot)
+    /// Whether cloud-init applies what Berth writes at every boot. `None` if Berth writes nothing, as the user has.
+    fn applies_each_boot(&self, network: &GuestNetwork) -> Option<bool> {
+        match self.source() {
+            Some((.., source)) if source.has_network_data() => None,
+            Some((.., source)) => {
+                Some(source.inline_user_data().is_some_and(|text| supplied::applies_each_boot(&text)))
+            }
+            None => Some(network.cloud_init),
+        }
+    }
+
+    /// What an edit of a VM's addresses or interfaces means for its guest, which goes by its last boot's user data.
+    pub fn after_edit(&self, stored: &Self, before: &GuestNetwork, after: &GuestNetwork) -> Option<Advice> {
+        let is_new_to_guest = stored.source().is_none() && !before.cloud_init;
+        let did = is_new_to_guest || stored.applies_each_boot(before) == Some(true);
+        after.after_edit(before, self.applies_each_boot(after)? && did)
     }
 
     /// Puts back the network data that Berth wrote into a VMI, where its manifest is applied again. The spec is immutable.

@@ -129,6 +129,8 @@ impl Guest {
             lists.push((key, namespace, text, multus::parse(text).map_err(|why| format!("{key} {why}"))?));
         }
         let mut routes = DefaultRoutes::of(lists.iter().flat_map(|(.., attachments)| attachments));
+        // A guest with network data has its default route from there. Its launcher may not even have the address.
+        let is_routed = self.meta().annotation(names::NETWORK_DATA).is_none();
         let mut texts = Vec::new();
         for (key, namespace, text, mut attachments) in lists {
             for attachment in attachments.iter_mut().filter(|attachment| !attachment.has_own_claim()) {
@@ -139,10 +141,8 @@ impl Guest {
                     interface.filter(|found| found.link == Link::Network(attachment.network(namespace)))
                 {
                     attachment.give_ips(&found.ips);
-                    routes.give(
-                        attachment,
-                        &Vec::from_iter(found.ips.iter().filter_map(|ip| gateway(catalog, found, ip))),
-                    );
+                    let gateways = found.ips.iter().filter(|_| is_routed).filter_map(|ip| gateway(catalog, found, ip));
+                    routes.give(attachment, &Vec::from_iter(gateways));
                 }
             }
             texts.push((key, multus::print(&attachments, text, None)));
