@@ -56,10 +56,10 @@ pub async fn no_ipam(scene: &Scene<'_>) -> Result<()> {
 }
 
 /// Once the section that the pool shows is pasted, a guest gets the pool's network by DHCP, and a pod its routes.
-pub async fn by_dhcp(scene: &Scene<'_>) -> Result<()> {
+pub async fn by_dhcp(scene: &Scene<'_>, default_route: bool) -> Result<()> {
     let config = merge(static_network("default-blue"), json!({"mtu": 1400}));
     let network = scene.add("networks", "blue", json!({"config": config.to_string()})).await?;
-    let pool = add_described_pool(scene, json!({"cloudInit": false})).await?;
+    let pool = add_described_pool(scene, json!({"cloudInit": false, "defaultRoute": default_route})).await?;
     let pool = await_object(scene.bed, &pool, "it shows a section", |pool| section_to_paste(pool).is_some()).await?;
     let pasted = merge(config, section_to_paste(&pool).unwrap_or_default());
     scene.bed.api.patch(&network, &json!({"spec": {"config": pasted.to_string()}})).await?;

@@ -37,7 +37,8 @@ pub const SCENARIOS: &[(&str, Scenario)] = &[
     ("routes-two-networks", |scene| Box::pin(delivery::default_routes(scene, &["blue", "green"]))),
     ("guest-cloud-init", |scene| Box::pin(guests::cloud_init(scene))),
     ("guest-no-ipam", |scene| Box::pin(guests::no_ipam(scene))),
-    ("guest-dhcp", |scene| Box::pin(guests::by_dhcp(scene))),
+    ("guest-dhcp", |scene| Box::pin(guests::by_dhcp(scene, false))),
+    ("guest-dhcp-default-route", |scene| Box::pin(guests::by_dhcp(scene, true))),
 ];
 
 const BLUE: &str = "192.0.2.0/24";

@@ -40,7 +40,9 @@ impl Gap {
     /// The rest of a sentence that starts with the network's name.
     pub fn explain(self, network: &Network, definition: Option<&Definition>, catalog: &Catalog) -> String {
         let remedy = || match (catalog.routes_of(network), definition.map(|own| &own.addressing)) {
-            (Ok(routes), Some(Addressing::Static(ipam))) => format!("in its spec.config, use {}", ipam.with(&routes)),
+            (Ok(routes), Some(Addressing::Static(ipam))) => {
+                format!("in its spec.config, for CNI plugins 1.6 or later, use {}", ipam.with(&routes))
+            }
             (Err(pool), _) => format!(
                 "it has one list of routes, which cannot also suit {pool}, so give each subnet a network of its own, \
                  or use cloud-init"
@@ -158,7 +160,7 @@ mod tests {
         let pasted: Value = serde_json::from_str(&format!("{{{}}}", &text[text.find("\"ipam\"").unwrap()..])).unwrap();
         let routes = json!([
             {"dst": "192.0.2.1/32", "scope": 253},
-            {"dst": "0.0.0.0/0", "gw": "192.0.2.1"},
+            {"dst": "0.0.0.0/0", "gw": "192.0.2.1", "priority": 2048},
             {"dst": "10.0.0.0/8", "gw": "192.0.2.1"},
             {"dst": "::/0", "gw": "fe80::1", "priority": 2048},
             own,

@@ -9,7 +9,8 @@ use serde_json::{Map, Value, json};
 const MAX_SECTION: usize = 32 << 10;
 /// The kernel routes through a neighbour only if the route to that neighbour has this scope.
 const SCOPE_LINK: u8 = 253;
-/// IPv6 shares traffic between default routes of one metric, and the pod network's usually has 1024.
+/// Beside the pod network's default route, a second of the same metric takes over in IPv4, and shares the traffic in
+/// IPv6, where KubeVirt then fails to read the launcher's routes. The pod network's metric is usually 0 or 1024.
 const BEHIND_POD_NETWORK: u32 = 2048;
 
 #[derive(Deserialize)]
@@ -32,7 +33,7 @@ fn read_route(element: &Value) -> Option<Route> {
 fn element(route: &Route) -> Value {
     let dst = route.to.to_string();
     match route.via {
-        Some(gw) if route.is_default() && gw.is_ipv6() => json!({"dst": dst, "gw": gw, "priority": BEHIND_POD_NETWORK}),
+        Some(gw) if route.is_default() => json!({"dst": dst, "gw": gw, "priority": BEHIND_POD_NETWORK}),
         Some(gw) => json!({"dst": dst, "gw": gw}),
         None => json!({"dst": dst, "scope": SCOPE_LINK}),
     }
