@@ -39,7 +39,7 @@ pub use domain::replacement::{
     Guard, Remedy, ReplacementPlan, check_successor, check_untied, may_resume_move, plan_replacement, successor,
 };
 pub use domain::{Failure, Progress, Provisioning, Recovery};
-pub use guest::cloud_init::{Advice, MAX_NETWORK_DATA, StaticDevice};
+pub use guest::cloud_init::{Advice, MAX_NETWORK_DATA, Seed, StaticDevice};
 pub use guest::network::{GuestNetwork, Nic};
 pub use guest::report::{Record, Report, Reported, UnexpectedAddress};
 pub use ledger::block::{BLOCK_SIZE, Block, BlockId, MAX_ENTRIES, Seal};

@@ -163,12 +163,16 @@ fn a_users_network_data_is_never_touched_and_a_contradiction_is_warned_of() -> R
 fn data_that_cannot_be_written_is_told_of_on_the_request_and_at_the_start() -> Result<()> {
     with_berth(async |bed| {
         let routes = Value::from_iter((0..60).map(|nth| json!({"to": format!("10.{nth}.0.0/16")})));
-        add_network(bed, json!({"routes": routes})).await?;
+        add_network(bed, json!({"routes": routes, "ranges": ["192.0.2.0/24"]})).await?;
         let bridged = json!({"interfaces": [{"name": "default", "bridge": {}}, {"name": "n1", "bridge": {}}]});
         for (vm, why) in [
             (
                 with_guest(cloud_vm("bridged", &["default", "n1"]), json!({"domain": {"devices": bridged}})),
                 "has no MAC",
+            ),
+            (
+                with_cloud_init(vm("seeded", &["n1"]), "secret", json!({"secretName": "own", "volumeLabel": "CIDATA"})),
+                "disk of your own",
             ),
             (cloud_vm("routed", &["n1"]), "longer than the 2048 bytes"),
         ] {
@@ -214,6 +218,16 @@ fn user_data_that_comes_with_a_new_address_is_a_boot_too_late() -> Result<()> {
         let edit = with_cloud_init(vm("web", &["n1", "n2"]), NO_CLOUD, user_data);
         let web = bed.api.create(&cloud_vm("web", &["n1"])).await?;
         bed.api.try_patch(&web, &edit).await?.warned("restart the VM twice").map(drop)
+    })
+}
+
+#[test]
+fn a_config_drive_is_never_taken_to_apply_at_each_boot() -> Result<()> {
+    with_berth(async |bed| {
+        add_network(bed, json!({})).await?;
+        let user_data = json!({"userData": "#cloud-config\nupdates: {network: {when: [boot]}}\n"});
+        let web = bed.api.create(&with_cloud_init(vm("web", &["n1"]), "cloudInitConfigDrive", user_data)).await?;
+        bed.api.try_patch(&web, &vm("web", &["n1", "n2"])).await?.warned("cloud-init clean").map(drop)
     })
 }
 

@@ -111,7 +111,8 @@ fn default_route(nics: &[Nic], pools: &[Vec<Source<'_>>], family: Family) -> Opt
         .filter(|(_, gives)| gives.family() == Some(family))
         .filter_map(|(at, gives)| Some((at, gives.subnets.gateway?, gives.default_route)))
         .collect();
-    let by_pod_network = nics.iter().any(|nic| nic.is_primary && nic.uses_dhcp());
+    // KubeVirt gives a guest no IPv6 route on the pod network.
+    let by_pod_network = family == Family::V4 && nics.iter().any(|nic| nic.is_primary && nic.uses_dhcp());
     let asked = gateways.iter().find(|(.., asks)| *asks);
     let primary = || gateways.iter().find(|(at, ..)| nics[*at].is_primary);
     let first = || gateways.first().filter(|_| !by_pod_network);
@@ -152,8 +153,8 @@ impl GuestNetwork {
     fn add_routes(&mut self, pools: &[Vec<Source<'_>>]) {
         let defaults = Family::BOTH.map(|family| default_route(&self.nics, pools, family));
         let has_pod_network = self.has_pod_network();
-        // Of two interfaces with a route to one destination, the first keeps it.
-        let mut destinations = BTreeSet::new();
+        // Of two interfaces with a route to one destination, the first keeps it. A subnet of the guest's own needs none.
+        let mut destinations: BTreeSet<_> = self.nics.iter().flat_map(|nic| &nic.addresses).map(IpNet::trunc).collect();
         for (at, (nic, pools)) in self.nics.iter_mut().zip(pools).enumerate() {
             let default = defaults.iter().flatten().filter(|(owner, _)| *owner == at);
             let others = pools.iter().flat_map(|pool| &pool.gives.subnets.routes).copied();

@@ -75,6 +75,8 @@ fn one_interface_has_the_default_route_of_each_family() {
             "198.51.100.7/24 0.0.0.0/0>198.51.100.1, 2001:db8::7/64 ::/0>fe80::1",
         ),
         (&[BLUE], "blue 192.0.2.7/24, pod", "192.0.2.7/24, dhcp"),
+        (&[BLUE, BLUE_6], "pod, blue 192.0.2.7/24 2001:db8::7/64", "dhcp, 192.0.2.7/24 2001:db8::7/64 ::/0>fe80::1"),
+        (&[&format!("{BLUE} route=198.51.100.0/24"), GREEN], two, "192.0.2.7/24 0.0.0.0/0>192.0.2.1, 198.51.100.7/24"),
         (&[BLUE], "pod, blue 192.0.2.7/24, other", "dhcp, 192.0.2.7/24, dhcp yields"),
         (&[&blue_default], "pod, blue 192.0.2.7/24", "dhcp yields, 192.0.2.7/24 0.0.0.0/0>192.0.2.1"),
         (&[BLUE], "other, blue 192.0.2.7/24", "dhcp yields, 192.0.2.7/24 0.0.0.0/0>192.0.2.1"),
@@ -183,17 +185,28 @@ fn dhcp_gives_the_pools_dns_only_without_a_pod_network() {
 }
 
 #[test]
-fn an_edit_matters_only_if_it_changes_a_mac_or_an_address() {
+fn an_edit_is_warned_of_by_what_the_guest_would_do_at_its_next_boot() {
+    use Advice::*;
+    use Seed::*;
     let specs = ["blue 192.0.2.0/24 cloud-init=yes", GREEN];
-    for (before, after, matters) in [
-        ("blue 192.0.2.7/24", "blue 192.0.2.7/24", false),
-        ("blue 192.0.2.7/24", "blue 192.0.2.8/24", true),
-        ("blue 192.0.2.7/24", "blue 192.0.2.7/24, pod", true),
-        ("blue 192.0.2.7/24", "green 198.51.100.7/24", true),
-        ("green 198.51.100.7/24", "green 198.51.100.8/24", false),
+    let (blue, other, green) = ("blue 192.0.2.7/24", "blue 192.0.2.8/24", "green 198.51.100.7/24");
+    for (before, after, expected) in [
+        ((blue, Once), (blue, Once), None),
+        ((blue, Once), (other, Once), Some(FirstBootOnly)),
+        ((blue, Once), ("blue 192.0.2.7/24, pod", Once), Some(FirstBootOnly)),
+        ((blue, Once), (green, Once), Some(FirstBootOnly)),
+        ((green, Once), ("green 198.51.100.8/24", Once), None),
+        ((blue, EachBoot), (other, EachBoot), Some(NeedsRestart)),
+        ((blue, Once), (other, EachBoot), Some(FirstBootOnly)),
+        ((blue, ConfigDrive), (other, ConfigDrive), Some(NeedsClean)),
+        ((blue, Absent), (other, Absent), Some(NeedsRestart)),
+        ((blue, Absent), (green, Absent), Some(FirstBootOnly)),
+        ((green, Absent), (blue, Absent), Some(FirstBootAgain)),
+        ((blue, Supplied), (other, Supplied), None),
+        ((blue, Supplied), (blue, Once), Some(FirstBootOnly)),
     ] {
-        let advice = [false, true].map(|each| planned(&specs, after).after_edit(&planned(&specs, before), each));
-        assert_eq!(advice, [Advice::FirstBootOnly, Advice::NeedsRestart].map(|own| matters.then_some(own)), "{after}");
+        let advice = planned(&specs, after.0).after_edit(after.1, &planned(&specs, before.0), before.1);
+        assert_eq!(advice, expected, "{before:?} to {after:?}");
     }
 }
 
@@ -206,6 +219,7 @@ fn a_users_data_contradicts_only_where_it_surely_means_the_interface() {
         ("pod, blue 192.0.2.7/24", "1 2001:db8::9", None),
         ("pod, blue 192.0.2.7/24", "1 10.0.0.9", Some("10.0.0.9")),
         ("pod, blue 192.0.2.7/24", "0 192.0.2.7, 1 192.0.2.9", Some("192.0.2.9")),
+        ("pod, blue 192.0.2.7/24", "9 192.0.2.9", Some("192.0.2.9")),
         ("pod, blue 192.0.2.7/24", "- 10.0.0.9", Some("10.0.0.9")),
         ("other, blue 192.0.2.7/24", "- 10.0.0.9", None),
         ("other, blue 192.0.2.7/24", "- 10.0.0.9, - 192.0.2.9", Some("192.0.2.9")),

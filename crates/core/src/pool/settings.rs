@@ -64,6 +64,12 @@ impl Route {
         Self { to: router.into(), via: None }
     }
 
+    /// Whether one DHCP option has room for those that are IPv4. KubeVirt sends a broken packet if not.
+    pub fn fit_in_dhcp(routes: &[Self]) -> bool {
+        let ipv4 = routes.iter().filter(|route| route.family() == Family::V4);
+        ipv4.map(|route| 5 + usize::from(route.to.prefix_len().div_ceil(8))).sum::<usize>() <= MAX_OPTION
+    }
+
     pub fn is_default(&self) -> bool {
         self.to.prefix_len() == 0
     }

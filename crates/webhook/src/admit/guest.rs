@@ -22,12 +22,14 @@ pub(super) struct Told {
 }
 
 impl Webhook {
-    /// `None` where there can be nothing to tell the guest, which is so for all until a pool describes its subnet.
+    /// Until a pool describes its subnet, only a guest that asks has anything to be told.
+    pub(super) fn may_tell(&self, guest: &Workload) -> bool {
+        guest.cloud_init.is_some() || self.caches.pools().catalog.describes_any()
+    }
+
     fn network_of(&self, guest: &Workload) -> Option<GuestNetwork> {
-        let catalog = &self.caches.pools().catalog;
         let namespace = || self.caches.namespace(&guest.holder.namespace).unwrap_or_default();
-        (guest.cloud_init.is_some() || catalog.describes_any())
-            .then(|| GuestNetwork::plan(guest, &namespace(), catalog))
+        self.may_tell(guest).then(|| GuestNetwork::plan(guest, &namespace(), &self.caches.pools().catalog))
     }
 
     /// For a VMI that is being created, with the values that it is to have.
@@ -39,7 +41,7 @@ impl Webhook {
         warnings: &mut Vec<String>,
     ) -> Result<Told, Refusal> {
         let Some(network) = self.network_of(guest).filter(GuestNetwork::has_more) else { return Ok(Told::default()) };
-        let Prepared { patch, advice } = Boot::of_vmi(json).map_err(unreadable)?.prepare(&network);
+        let Prepared { patch, advice, by_cloud_init } = Boot::of_vmi(json).map_err(unreadable)?.prepare(&network);
         // Nobody reads the warnings that KubeVirt's controller gets.
         if self.is_kubevirt(request) && request.dry_run != Some(true) {
             for (subject, advice) in Subject::holder(&guest.holder).iter().cycle().zip(&advice) {
@@ -47,7 +49,7 @@ impl Webhook {
             }
         }
         warnings.extend(advice.iter().map(Advice::to_string));
-        Ok(Told { patch, by_cloud_init: network.cloud_init })
+        Ok(Told { patch, by_cloud_init })
     }
 
     /// For any workload that a user creates or edits. Only VMs and VMIs have a guest to tell.
@@ -75,15 +77,17 @@ impl Webhook {
         }
         let before = vm.old.as_ref().and_then(|old| self.network_of(old)).unwrap_or_default();
         let after = self.network_of(&vm.new.clone().assigned(&plan.assignment)).unwrap_or_default();
-        if after.cloud_init || before.cloud_init {
-            let boot = Boot::of_vm(json).map_err(unreadable)?;
-            let edit =
-                stored.and_then(|stored| boot.after_edit(&Boot::of_vm(stored).unwrap_or_default(), &before, &after));
-            for advice in boot.prepare(&after).advice.into_iter().chain(edit) {
-                let list = if advice == Advice::NeedsRestart { &mut plan.deferred } else { &mut plan.warnings };
-                list.push(advice.to_string());
-            }
+        if !after.cloud_init && !before.cloud_init {
+            return Ok(Told::default());
         }
-        Ok(Told { patch: Vec::new(), by_cloud_init: after.cloud_init })
+        let boot = Boot::of_vm(json).map_err(unreadable)?;
+        let seed_before = stored.map(|stored| Boot::of_vm(stored).unwrap_or_default().seed());
+        let edit = seed_before.and_then(|seed_before| after.after_edit(boot.seed(), &before, seed_before));
+        let Prepared { advice, by_cloud_init, .. } = boot.prepare(&after);
+        for advice in advice.into_iter().chain(edit) {
+            let list = if advice == Advice::NeedsRestart { &mut plan.deferred } else { &mut plan.warnings };
+            list.push(advice.to_string());
+        }
+        Ok(Told { patch: Vec::new(), by_cloud_init })
     }
 }

@@ -3,7 +3,7 @@
 
 use berth_api::kinds::Review;
 use berth_api::kinds::kubevirt::launcher::{Guest, owning_vm, owning_vmi};
-use berth_api::kinds::kubevirt::{VM, VMI};
+use berth_api::kinds::kubevirt::{VM, VMI, has_presets};
 use berth_api::kinds::pod::POD;
 use berth_api::{Meta, Owner};
 use berth_cluster::{ApiError, Scope};
@@ -70,6 +70,9 @@ impl Webhook {
         owner: &Owner,
         deadline: Instant,
     ) -> Answer {
+        if !has_presets(&vmi.meta) && !self.may_tell(&vmi.new) {
+            return Ok(Allowed::default());
+        }
         let read = async {
             let json = self.cluster.get(Scope::within(VM.resource, &vmi.meta.namespace), &owner.name).await?;
             Ok(json.map(|json| VM.review(&json, None, &vmi.meta.namespace)).transpose()?)

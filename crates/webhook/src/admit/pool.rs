@@ -29,7 +29,7 @@ impl Webhook {
             warnings.extend(pool.gives.subnets.warnings());
             let stored = old.map(|old| PoolObject::read(kind, old)).filter(|stored| stored.status.bound > 0);
             if let Some(Ok(AnyPool::Addresses(before))) = stored.map(|stored| stored.pool) {
-                warnings.extend(pool.gives.advice_after_edit(&before.gives).as_ref().map(Advice::to_string));
+                warnings.extend(pool.gives.advice_after_edit(&before.gives).iter().map(Advice::to_string));
             }
         }
         Ok(Allowed { patch: Vec::new(), warnings })

@@ -19,6 +19,8 @@ enum Lacks {
     Route(Route),
     /// KubeVirt cannot set up a bridge on a link without any route, and a /32 brings none with it.
     AnyRoute(Route),
+    /// The pool has more routes than DHCP can carry.
+    Room,
     /// The plugin has no place for routes.
     Routing,
     Mtu(u16),
@@ -56,6 +58,7 @@ impl Gap {
             Lacks::AnyRoute(route) => {
                 format!("lacks {route}, without which KubeVirt cannot start a guest with a /32; {}", remedy())
             }
+            Lacks::Room => "cannot pass so many routes on by DHCP; use about 30 at most, or cloud-init".to_owned(),
             Lacks::Routing => "takes no routes, so only guests with cloud-init get the pool's".to_owned(),
             Lacks::Mtu(mtu) => {
                 format!(
@@ -77,6 +80,7 @@ impl Definition {
         let (subnets, routes) = (&pool.subnets, pool.subnets.all_routes());
         let is_fault = subnets.is_described() && !by_cloud_init;
         let routing = match &self.addressing {
+            Addressing::Static(_) if !Route::fit_in_dhcp(&routes) => Some(Gap { lacks: Lacks::Room, is_fault }),
             Addressing::Static(ipam) => routes.into_iter().find(|route| !ipam.has(route)).map(|route| {
                 match subnets.are_single() && route.family() == Family::V4 && !ipam.has_ipv4_route() {
                     true => Gap { lacks: Lacks::AnyRoute(route), is_fault: true },
@@ -145,6 +149,20 @@ mod tests {
             let pool = &pools(std::slice::from_ref(spec)).ips[0].gives;
             let gap = definition(&config).gap(pool, pool.subnets.cloud_init);
             assert_eq!(gap.map(|gap| (gap.reason(), gap.is_fault)), expected, "{spec} on {config}");
+        }
+    }
+
+    #[test]
+    fn routes_that_overflow_a_dhcp_option_are_a_fault_even_if_the_definition_has_them() {
+        for (count, is_fault) in [(31, false), (32, true)] {
+            let catalog = pools(&[
+                json!({"routes": Value::from_iter((0..count).map(|nth| json!({"to": format!("10.0.{nth}.0/24")})))}),
+            ]);
+            let route = |route: &Route| json!({"dst": route.to.to_string(), "gw": route.via});
+            let routes = Value::from_iter(catalog.ips[0].gives.subnets.all_routes().iter().map(route));
+            let gap =
+                definition(&json!({"ipam": {"type": "static", "routes": routes}})).gap(&catalog.ips[0].gives, false);
+            assert_eq!(gap.map(|gap| gap.is_fault), is_fault.then_some(true), "{count}");
         }
     }
 

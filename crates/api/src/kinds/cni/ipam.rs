@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 /// A longer section is not kept, and so not compared with any pool.
-const MAX_SECTION: usize = 32 << 10;
+const MAX_SECTION: usize = 8 << 10;
 /// The kernel routes through a neighbour only if the route to that neighbour has this scope.
 const SCOPE_LINK: u8 = 253;
 /// Beside the pod network's default route, a second of the same metric takes over in IPv4, and shares the traffic in

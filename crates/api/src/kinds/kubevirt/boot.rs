@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use berth_core::{Advice, GuestNetwork, Text};
+use berth_core::{Advice, GuestNetwork, Seed, Text};
 use json_patch::PatchOperation;
 use serde::Deserialize;
 use serde::de::IgnoredAny;
@@ -69,6 +69,8 @@ pub struct Prepared {
     /// For its VMI.
     pub patch: Vec<PatchOperation>,
     pub advice: Vec<Advice>,
+    /// It gets network data, from Berth or from its owner, and so does not depend on DHCP.
+    pub by_cloud_init: bool,
 }
 
 impl Boot {
@@ -107,36 +109,35 @@ impl Boot {
             patch.set(&["spec"], "dnsPolicy", "None");
             patch.set(&["spec"], "dnsConfig", json!({"nameservers": dns.servers, "searches": dns.search}));
         }
-        let advice = match self.source() {
-            _ if !network.cloud_init || network.nics.is_empty() => Vec::new(),
-            Some((.., source)) if source.has_network_data() => contradictions(source, network),
-            found => match found.map_or(Format::NoCloud, |(_, format, _)| format).render(network) {
-                Ok(data) => {
-                    self.write(data, &mut patch);
-                    network.undescribed.iter().copied().map(Advice::Undescribed).collect()
-                }
-                Err(why) => vec![why],
-            },
+        let outcome = match (self.source(), self.own_disk()) {
+            _ if !network.cloud_init || network.nics.is_empty() => Ok(Vec::new()),
+            (Some((.., source)), _) if source.has_network_data() => Ok(contradictions(source, network)),
+            (None, Some(disk)) => Err(Advice::OwnDisk(disk.name.clone())),
+            (found, _) => found.map_or(Format::NoCloud, |(_, format, _)| format).render(network).map(|data| {
+                self.write(data, &mut patch);
+                network.undescribed.iter().copied().map(Advice::Undescribed).collect()
+            }),
         };
-        Prepared { patch: patch.0, advice }
+        let by_cloud_init = network.cloud_init && outcome.is_ok();
+        Prepared { patch: patch.0, advice: outcome.unwrap_or_else(|why| vec![why]), by_cloud_init }
     }
 
-    /// Whether cloud-init applies what Berth writes at every boot. `None` if Berth writes nothing, as the user has.
-    fn applies_each_boot(&self, network: &GuestNetwork) -> Option<bool> {
+    /// A disk that cloud-init would read, and that one of Berth's would hide.
+    fn own_disk(&self) -> Option<&Volume> {
+        self.volumes().iter().find(|volume| volume.is_labelled_for_cloud_init())
+    }
+
+    pub fn seed(&self) -> Seed {
+        let each_boot =
+            |source: &Source| source.inline_user_data().is_some_and(|text| supplied::applies_each_boot(&text));
         match self.source() {
-            Some((.., source)) if source.has_network_data() => None,
-            Some((.., source)) => {
-                Some(source.inline_user_data().is_some_and(|text| supplied::applies_each_boot(&text)))
-            }
-            None => Some(network.cloud_init),
+            Some((.., source)) if source.has_network_data() => Seed::Supplied,
+            Some((_, Format::ConfigDrive, _)) => Seed::ConfigDrive,
+            Some((.., source)) if each_boot(source) => Seed::EachBoot,
+            Some(_) => Seed::Once,
+            None if self.own_disk().is_some() => Seed::Supplied,
+            None => Seed::Absent,
         }
-    }
-
-    /// What an edit of a VM's addresses or interfaces means for its guest, which goes by its last boot's user data.
-    pub fn after_edit(&self, stored: &Self, before: &GuestNetwork, after: &GuestNetwork) -> Option<Advice> {
-        let is_new_to_guest = stored.source().is_none() && !before.cloud_init;
-        let did = is_new_to_guest || stored.applies_each_boot(before) == Some(true);
-        after.after_edit(before, self.applies_each_boot(after)? && did)
     }
 
     /// Puts back the network data that Berth wrote into a VMI, where its manifest is applied again. The spec is immutable.

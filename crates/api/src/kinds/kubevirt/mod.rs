@@ -22,3 +22,9 @@ pub const LAST_RESTORE: &str = "restore.kubevirt.io/lastRestoreUID";
 pub const VELERO_RESTORE: &str = "velero.io/restore-name";
 /// Selects KubeVirt's launcher pods.
 pub const LAUNCHER: (&str, &str) = ("kubevirt.io", "virt-launcher");
+
+/// Whether an instancetype or a preference went into a VMI.
+pub fn has_presets(vmi: &crate::Meta) -> bool {
+    let presets = ["instancetype", "preference", "cluster-instancetype", "cluster-preference"];
+    presets.iter().any(|preset| vmi.annotation(&format!("kubevirt.io/{preset}-name")).is_some())
+}

@@ -14,6 +14,14 @@ pub(super) struct Volume {
     pub name: Text,
     cloud_init_no_cloud: Option<Box<Source>>,
     cloud_init_config_drive: Option<Box<Source>>,
+    secret: Option<Labelled>,
+    config_map: Option<Labelled>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Labelled {
+    volume_label: Option<Text>,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -32,6 +40,12 @@ impl Volume {
             Format::NoCloud => "cloudInitNoCloud",
             Format::ConfigDrive => "cloudInitConfigDrive",
         }
+    }
+
+    /// Whether it is a Secret or a ConfigMap with a label by which cloud-init takes it for its own disk.
+    pub fn is_labelled_for_cloud_init(&self) -> bool {
+        let mut labels = self.secret.iter().chain(&self.config_map).flat_map(|source| &source.volume_label);
+        labels.any(|label| label.eq_ignore_ascii_case("cidata") || label.eq_ignore_ascii_case("config-2"))
     }
 
     pub fn source(&self) -> Option<(Format, &Source)> {
