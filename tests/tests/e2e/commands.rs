@@ -69,9 +69,9 @@ fn status_shows_how_full_each_pool_is_also_as_a_kubectl_plugin() -> Result<()> {
         plugin.env("PATH", bed.binary.parent().unwrap());
         let status = output(plugin, "").await?;
         let expected = "\
-POOL             READY  SIZE  FREE  PENDING  BOUND  OUTSIDE  USED
-MacPool/default  yes    4     2     1        1      0        [##########..........]  50%
-IpPool/blue      yes    1     0     0        1      0        [####################] 100%
+POOL             READY  SIZE  FREE  PENDING  BOUND  OUTSIDE  USED                         SUBNET         GATEWAY
+MacPool/default  yes    4     2     1        1      0        [##########..........]  50%  -              -
+IpPool/blue      yes    1     0     0        1      0        [####################] 100%  192.0.2.0/24   -
 ";
         assert!(status.starts_with(expected), "{status}");
         assert_eq!(column(bed, "status", "pools", "free").await?, ["2", "0", "0"]);

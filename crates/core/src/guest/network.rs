@@ -153,7 +153,7 @@ impl GuestNetwork {
     fn add_routes(&mut self, pools: &[Vec<Source<'_>>]) {
         let defaults = Family::BOTH.map(|family| default_route(&self.nics, pools, family));
         let has_pod_network = self.has_pod_network();
-        // Of two interfaces with a route to one destination, the first keeps it. A subnet of the guest's own needs none.
+        // Of two interfaces with a route to one destination, the first keeps it. The guest's own subnets need none.
         let mut destinations: BTreeSet<_> = self.nics.iter().flat_map(|nic| &nic.addresses).map(IpNet::trunc).collect();
         for (at, (nic, pools)) in self.nics.iter_mut().zip(pools).enumerate() {
             let default = defaults.iter().flatten().filter(|(owner, _)| *owner == at);

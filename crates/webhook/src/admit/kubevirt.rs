@@ -61,7 +61,7 @@ impl Webhook {
         Some(self.serve_launcher(&review.meta, owner, deadline).await)
     }
 
-    /// Tells the guest its network. An instancetype or a preference can also put values on a VMI that its VM does not have.
+    /// Tells the guest its network. An instancetype or a preference can also give a VMI values that its VM lacks.
     async fn serve_start(
         &self,
         request: &Request<'_>,

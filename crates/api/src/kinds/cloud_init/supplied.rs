@@ -1,4 +1,5 @@
-//! What Berth reads of the cloud-init data that a user wrote. Only warnings rest on it, so what cannot be read says nothing.
+//! What Berth reads of the cloud-init data that a user wrote. Only warnings rest on it, so what cannot be read
+//! says nothing.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;

@@ -1,4 +1,5 @@
-//! Tells a guest its network as its VMI is created: in its cloud-init volume, and in the DNS settings that DHCP passes on.
+//! Tells a guest its network as its VMI is created: in its cloud-init volume, and in the DNS settings that DHCP
+//! passes on.
 
 use std::collections::BTreeSet;
 
@@ -140,7 +141,8 @@ impl Boot {
         }
     }
 
-    /// Puts back the network data that Berth wrote into a VMI, where its manifest is applied again. The spec is immutable.
+    /// Puts back the network data that Berth wrote into a VMI, where its manifest is applied again. KubeVirt would
+    /// refuse the change.
     pub fn restore(&self, stored: &Self) -> Vec<PatchOperation> {
         let mut patch = Patch::default();
         let data = stored.source().and_then(|(.., source)| source.inline_network_data());
