@@ -88,17 +88,14 @@ pub async fn in_flight(server: &Server, deadline: Instant) -> bool {
     true
 }
 
-async fn admit(server: &Server, webhook: &Process, mut new: Workload, old: Option<&Object>) -> Option<Workload> {
+async fn admit(server: &Server, webhook: &Process, new: Workload, old: Option<&Object>) -> Option<Workload> {
     let ((reply, answer), read) =
         (oneshot::channel(), |workload: &Workload| fault::read(server.fault, workload.clone()));
     webhook.reviews.send((read(&new), old.map(|old| read(&old.workload)), reply)).ok()?;
     let answer = timeout(LIFETIME / 2, answer).await.ok()?.ok()?;
     let (by, state) = (webhook.name, &mut *server.state.lock());
     let plan = answer.inspect_err(|_| state.counts.refused += 1).ok()?;
-    for (interface, given) in new.interfaces.iter_mut().zip(plan.assignment.interfaces) {
-        (interface.mac, interface.ips) = (given.mac.map_or(MacField::Empty, MacField::Set), given.ips);
-    }
-    new.placement.zone = plan.assignment.zone;
+    let new = new.assigned(&plan.assignment);
     let shown = new.clone();
     state.note(move || format!("{by} admits {}", check::show_object(&shown)));
     Some(new)

@@ -23,7 +23,11 @@ pub fn definition(name: &str, config: &Value) -> Value {
 
 /// A VMI without a VM.
 pub fn vmi(name: &str, interfaces: &[&str]) -> Value {
-    json!({"apiVersion": "kubevirt.io/v1", "kind": "VirtualMachineInstance", "metadata": metadata(name), "spec": guest(interfaces)})
+    vmi_of_spec(name, &guest(interfaces))
+}
+
+pub fn vmi_of_spec(name: &str, spec: &Value) -> Value {
+    json!({"apiVersion": "kubevirt.io/v1", "kind": "VirtualMachineInstance", "metadata": metadata(name), "spec": spec})
 }
 
 /// A VM, or a patch of one, with this in its guest's spec.

@@ -103,12 +103,7 @@ impl Fixture {
         for claim in claims {
             self.write(&BlockId::of(&claim.value()), &Change::Claim { entry: claim.entry, terms: claim.terms });
         }
-        let mut stored = new.clone();
-        for (interface, given) in stored.interfaces.iter_mut().zip(assignment.interfaces) {
-            (interface.mac, interface.ips) = (given.mac.map_or(MacField::Empty, MacField::Set), given.ips);
-        }
-        stored.placement.zone = assignment.zone;
-        Ok(stored)
+        Ok(new.clone().assigned(&assignment))
     }
 
     /// The values that a create is given, or why it is refused.

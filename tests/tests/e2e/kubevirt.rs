@@ -113,15 +113,11 @@ fn a_vm_holds_its_launchers_primary_address_and_one_seat_for_both() -> Result<()
     })
 }
 
-fn bare_vmi(spec: &Value) -> Value {
-    json!({"apiVersion": "kubevirt.io/v1", "kind": "VirtualMachineInstance", "metadata": metadata("bare"), "spec": spec})
-}
-
 #[test]
 fn a_vmi_without_a_vm_gets_values_and_so_does_its_launcher() -> Result<()> {
     with_berth(async |bed| {
         bed.add_pools([macs(100), blue_pool()]).await?;
-        let vmi = bed.api.create(&bare_vmi(&guest(&["n1"]))).await?;
+        let vmi = bed.api.create(&vmi_of_spec("bare", &guest(&["n1"]))).await?;
         let pod = bed.kubevirt().create(&launcher(&vmi)).await?;
         assert_eq!((values_of([&pod]), values_of([&vmi]).len()), (values_of([&vmi]), 2));
         bed.await_bound(&values_of([&vmi])).await
@@ -134,9 +130,13 @@ fn a_migration_to_another_namespace_is_no_duplicate() -> Result<()> {
         bed.api.create(&namespace("other", json!({}))).await?;
         bed.add_pools([macs(100), blue_pool()].map(|pool| merge(pool, json!({"spec": {"duplicates": "Warn"}}))))
             .await?;
-        let source = bed.api.create(&bare_vmi(&guest(&["n1"]))).await?;
+        let source = bed.api.create(&vmi_of_spec("bare", &guest(&["n1"]))).await?;
         let pod = bed.kubevirt().create(&launcher(&source)).await?;
-        let copy = annotated(bare_vmi(&source["spec"]), "berth.dev/ips", &json!({"n1": ips_of(&source)}).to_string());
+        let copy = annotated(
+            vmi_of_spec("bare", &source["spec"]),
+            "berth.dev/ips",
+            &json!({"n1": ips_of(&source)}).to_string(),
+        );
         let target = bed.api.create(&within("other", copy)).await?;
         bed.await_bound(&values_of([&source, &target])).await?;
         let leader = bed.leader().await?;

@@ -6,7 +6,7 @@ use berth_api::kinds::cni;
 use berth_api::kinds::cni::definition::Definition;
 use berth_api::kinds::cni::gap::Gap;
 use berth_core::{
-    Addresses, Link, MacField, MacWant, Network, NetworkPattern, Workload, is_dns_label, is_dns_subdomain,
+    Addresses, Catalog, Link, MacField, MacWant, Network, NetworkPattern, Workload, is_dns_label, is_dns_subdomain,
 };
 
 use crate::{ApiError, Caches, Cluster, Scope};
@@ -14,11 +14,18 @@ use crate::{ApiError, Caches, Cluster, Scope};
 /// For one workload, at most this many networks are read that the watch has not brought.
 const MAX_UNSEEN: usize = 8;
 
-/// What a network lacks of a pool, in words.
+/// What a network lacks of a pool.
 pub struct NetworkGap {
     pub network: Network,
     pub gap: Gap,
-    pub text: String,
+    definition: Option<Definition>,
+}
+
+impl NetworkGap {
+    /// This goes through every pool, so it is left to callers that show the text.
+    pub fn explain(&self, catalog: &Catalog) -> String {
+        self.gap.explain(&self.network, self.definition.as_ref(), catalog)
+    }
 }
 
 impl Caches {
@@ -78,11 +85,8 @@ impl Caches {
     ) -> Option<Option<NetworkGap>> {
         let gaps = self.definitions(patterns)?.into_iter().filter_map(|(network, definition)| {
             let gap = definition.as_ref().map_or(Some(Gap::MISSING), |own| own.gap(pool, by_cloud_init))?;
-            Some((gap, network, definition))
+            Some(NetworkGap { network, gap, definition })
         });
-        Some(gaps.min_by_key(|(gap, ..)| !gap.is_fault).map(|(gap, network, definition)| {
-            let text = gap.explain(&network, definition.as_ref(), &self.pools().catalog);
-            NetworkGap { network, gap, text }
-        }))
+        Some(gaps.min_by_key(|found| !found.gap.is_fault))
     }
 }

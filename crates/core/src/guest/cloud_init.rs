@@ -156,7 +156,6 @@ impl GuestNetwork {
         if stated.is_empty() || nic.mac.is_none() {
             // A device that is matched by its name in the guest may be any interface, so only its address tells.
             let is_only_candidate = self.nics.iter().all(|other| other.name == nic.name || other.is_primary);
-
             let is_others = |ip: &IpAddr| self.nics.iter().flat_map(|nic| &nic.addresses).any(|net| net.addr() == *ip);
             stated = stated_for(None);
             stated.retain(|ip| {

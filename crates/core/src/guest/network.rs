@@ -55,9 +55,7 @@ impl Workload {
     /// The workload as it leaves admission.
     pub fn assigned(mut self, assignment: &Assignment) -> Self {
         for (interface, given) in self.interfaces.iter_mut().zip(&assignment.interfaces) {
-            if let Some(mac) = &given.mac {
-                interface.mac = MacField::Set(mac.clone());
-            }
+            interface.mac = given.mac.clone().map_or(MacField::Empty, MacField::Set);
             interface.ips.clone_from(&given.ips);
         }
         self.placement.zone.clone_from(&assignment.zone);
@@ -104,21 +102,6 @@ fn with_prefix(Address { ip, prefix }: Address, pool: Option<Source<'_>>) -> IpN
     prefix.and_then(|prefix| IpNet::new(ip, prefix).ok()).unwrap_or(ip.into())
 }
 
-/// The interface and the gateway that have a family's default route. `None` where that is left to DHCP.
-fn default_route(nics: &[Nic], pools: &[Vec<Source<'_>>], family: Family) -> Option<(usize, IpAddr)> {
-    let all = pools.iter().enumerate().flat_map(|(at, pools)| pools.iter().map(move |pool| (at, &pool.gives)));
-    let gateways: Vec<_> = all
-        .filter(|(_, gives)| gives.family() == Some(family))
-        .filter_map(|(at, gives)| Some((at, gives.subnets.gateway?, gives.default_route)))
-        .collect();
-    // KubeVirt gives a guest no IPv6 route on the pod network.
-    let by_pod_network = family == Family::V4 && nics.iter().any(|nic| nic.is_primary && nic.uses_dhcp());
-    let asked = gateways.iter().find(|(.., asks)| *asks);
-    let primary = || gateways.iter().find(|(at, ..)| nics[*at].is_primary);
-    let first = || gateways.first().filter(|_| !by_pod_network);
-    asked.or_else(primary).or_else(first).map(|(at, gateway, _)| (*at, *gateway))
-}
-
 impl GuestNetwork {
     pub fn plan(guest: &Workload, namespace: &Labels, catalog: &Catalog) -> Self {
         let (mut network, mut pools) = (Self::default(), Vec::new());
@@ -150,8 +133,23 @@ impl GuestNetwork {
         network
     }
 
+    /// The interface and the gateway that have a family's default route. `None` where that is left to DHCP.
+    fn default_route(&self, pools: &[Vec<Source<'_>>], family: Family) -> Option<(usize, IpAddr)> {
+        let all = pools.iter().enumerate().flat_map(|(at, pools)| pools.iter().map(move |pool| (at, &pool.gives)));
+        let gateways: Vec<_> = all
+            .filter(|(_, gives)| gives.family() == Some(family))
+            .filter_map(|(at, gives)| Some((at, gives.subnets.gateway?, gives.default_route)))
+            .collect();
+        // KubeVirt gives a guest no IPv6 route on the pod network.
+        let by_pod_network = family == Family::V4 && self.has_pod_network();
+        let asked = gateways.iter().find(|(.., asks)| *asks);
+        let primary = || gateways.iter().find(|(at, ..)| self.nics[*at].is_primary);
+        let first = || gateways.first().filter(|_| !by_pod_network);
+        asked.or_else(primary).or_else(first).map(|(at, gateway, _)| (*at, *gateway))
+    }
+
     fn add_routes(&mut self, pools: &[Vec<Source<'_>>]) {
-        let defaults = Family::BOTH.map(|family| default_route(&self.nics, pools, family));
+        let defaults = Family::BOTH.map(|family| self.default_route(pools, family));
         let has_pod_network = self.has_pod_network();
         // Of two interfaces with a route to one destination, the first keeps it. The guest's own subnets need none.
         let mut destinations: BTreeSet<_> = self.nics.iter().flat_map(|nic| &nic.addresses).map(IpNet::trunc).collect();

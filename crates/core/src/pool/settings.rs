@@ -19,7 +19,7 @@ pub struct Dns {
     pub search: Vec<Text>,
 }
 
-fn add_new<T: Clone + PartialEq>(list: &mut Vec<T>, more: &[T]) {
+pub(super) fn add_new<T: Clone + PartialEq>(list: &mut Vec<T>, more: &[T]) {
     for item in more {
         if !list.contains(item) {
             list.push(item.clone());

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 
 use super::FieldError;
-use super::settings::{Dns, Route, read_host};
+use super::settings::{Dns, Route, add_new, read_host};
 use crate::{Family, IpRange, ip_number, span};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -68,6 +68,7 @@ impl Subnets {
         self.nets.first().map(|net| Family::of(net.addr()))
     }
 
+    /// Any address in the subnets will do, even one that `read_host` refuses, since stored pools may have such a gateway.
     pub(super) fn read_router(&self, text: &str) -> Result<IpAddr, String> {
         let is_inside = |ip: &IpAddr| self.nets.iter().all(|net| net.contains(ip));
         let inside = text.parse().ok().map(|address: crate::Address| address.ip).filter(is_inside);
@@ -134,11 +135,10 @@ impl Subnets {
     pub fn all_routes(&self) -> Vec<Route> {
         let routed: Vec<_> = self.gateway.map(Route::default_via).into_iter().chain(self.routes.clone()).collect();
         let routers = routed.iter().filter_map(|route| route.via);
-        let mut all = Vec::new();
-        for route in routers.filter(|router| self.without_router(*router).is_some()).map(Route::to_neighbour) {
-            all.extend(Some(route).filter(|route| !all.contains(route)));
-        }
-        [all, routed].concat()
+        let off_link = routers.filter(|router| self.without_router(*router).is_some());
+        let mut neighbours = Vec::new();
+        add_new(&mut neighbours, &Vec::from_iter(off_link.map(Route::to_neighbour)));
+        [neighbours, routed].concat()
     }
 
     /// As a pool's status shows them: `192.0.2.0/24,198.51.100.0/24`, or `each /32`. `None` for a MacPool.

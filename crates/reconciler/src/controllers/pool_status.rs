@@ -108,7 +108,7 @@ impl PoolStatuses<'_> {
     }
 
     /// Only an IpPool that names networks has this condition.
-    fn deliverability(&self, object: &PoolObject) -> Option<Condition> {
+    fn deliverability(&self, pools: &Pools, object: &PoolObject) -> Option<Condition> {
         let Ok(AnyPool::Addresses(pool)) = &object.pool else { return None };
         let networks =
             Some(&pool.gives.networks).filter(|networks| object.key.kind == PoolKind::Ip && !networks.is_empty())?;
@@ -117,9 +117,10 @@ impl PoolStatuses<'_> {
         };
         let route = if pool.gives.default_route { "; defaultRoute fails in Multus 4.2.2 to 4.3.0" } else { "" };
         let takes = format!("its networks take a static address{route}");
-        let Some(NetworkGap { network, gap, text }) = worst else {
+        let Some(worst @ NetworkGap { network, gap, .. }) = &worst else {
             return Some(condition(object, DELIVERABLE, true, "Static", takes));
         };
+        let text = worst.explain(&pools.catalog);
         let before = if gap.reason() == "Static" { takes + ", but " } else { String::new() };
         Some(condition(
             object,
@@ -163,7 +164,7 @@ impl PoolStatuses<'_> {
             bound: usage.bound as i64,
             outside: usage.outside as i64,
             installation: Some(pools.installation.to_string()).filter(|uid| !uid.is_empty()),
-            conditions: [ready].into_iter().chain(self.deliverability(object)).chain(damaged).collect(),
+            conditions: [ready].into_iter().chain(self.deliverability(pools, object)).chain(damaged).collect(),
         };
         if status == object.status {
             return false;

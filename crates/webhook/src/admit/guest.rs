@@ -43,8 +43,11 @@ impl Webhook {
         let Some(network) = self.network_of(guest).filter(GuestNetwork::has_more) else { return Ok(Told::default()) };
         let Prepared { patch, advice, by_cloud_init } = Boot::of_vmi(json).map_err(unreadable)?.prepare(&network);
         // Nobody reads the warnings that KubeVirt's controller gets.
-        if self.is_kubevirt(request) && request.dry_run != Some(true) {
-            for (subject, advice) in Subject::holder(&guest.holder).iter().cycle().zip(&advice) {
+        if self.is_kubevirt(request)
+            && request.dry_run != Some(true)
+            && let Some(subject) = Subject::holder(&guest.holder)
+        {
+            for advice in &advice {
                 self.events.warn(subject.clone(), advice.reason(), &advice.to_string(), advice.to_string());
             }
         }
@@ -76,7 +79,9 @@ impl Webhook {
             plan.warnings.push(format!("{key} has no effect here; put it in spec.template.metadata.annotations"));
         }
         let before = vm.old.as_ref().and_then(|old| self.network_of(old)).unwrap_or_default();
-        let after = self.network_of(&vm.new.clone().assigned(&plan.assignment)).unwrap_or_default();
+        // Every VM's create comes here, so it is copied only if there can be something to tell.
+        let assigned = self.may_tell(&vm.new).then(|| vm.new.clone().assigned(&plan.assignment));
+        let after = assigned.and_then(|new| self.network_of(&new)).unwrap_or_default();
         if !after.cloud_init && !before.cloud_init {
             return Ok(Told::default());
         }

@@ -72,7 +72,7 @@ impl Webhook {
         }
         let undeliverable_networks = self.undeliverable_networks(&review.new, &plan, told.by_cloud_init);
         Ok(Allowed {
-            patch: [review.patch(&plan.assignment), told.patch].concat(),
+            patch: review.patch(&plan.assignment).into_iter().chain(told.patch).collect(),
             warnings: plan.warnings.into_iter().chain(undeliverable_networks).collect(),
         })
     }
@@ -138,7 +138,8 @@ impl Webhook {
             let Some(pool) = pool.filter(|_| !warnings.contains_key(network)) else { continue };
             let pattern = NetworkPattern { namespace: Some(network.namespace.clone()), name: network.name.clone() };
             let worst = self.caches.worst_gap(&[pattern], &pool.gives, by_cloud_init).flatten();
-            warnings.extend(worst.filter(|worst| worst.gap.is_fault).map(|worst| (network, worst.text)));
+            warnings
+                .extend(worst.filter(|worst| worst.gap.is_fault).map(|worst| (network, worst.explain(&pools.catalog))));
         }
         warnings.iter().map(|(network, text)| format!("the network {} {text}", quote(&network.to_string()))).collect()
     }

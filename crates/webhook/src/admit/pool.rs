@@ -11,9 +11,9 @@ impl Webhook {
         let (Some((new, old)), Some(kind)) = (request.objects()?, pools::kind_named(&request.kind.kind)) else {
             return Ok(Allowed::default());
         };
-        let object = PoolObject::read(kind, new);
+        let (object, stored) = (PoolObject::read(kind, new), old.map(|old| PoolObject::read(kind, old)));
         // A pool that is invalid already can still lose a finalizer or gain a label.
-        if old.is_some_and(|old| PoolObject::read(kind, old).meta.generation == object.meta.generation) {
+        if stored.as_ref().is_some_and(|stored| stored.meta.generation == object.meta.generation) {
             return Ok(Allowed::default());
         }
         let invalid = |error: &FieldError| Refusal::new(Cause::Malformed, format!("{}: {error}", object.key));
@@ -27,8 +27,8 @@ impl Webhook {
                     .push("spec.defaultRoute fails in Multus 4.2.2 to 4.3.0: pods keep the cluster's route".to_owned());
             }
             warnings.extend(pool.gives.subnets.warnings());
-            let stored = old.map(|old| PoolObject::read(kind, old)).filter(|stored| stored.status.bound > 0);
-            if let Some(Ok(AnyPool::Addresses(before))) = stored.map(|stored| stored.pool) {
+            let in_use = stored.filter(|stored| stored.status.bound > 0);
+            if let Some(Ok(AnyPool::Addresses(before))) = in_use.map(|stored| stored.pool) {
                 warnings.extend(pool.gives.advice_after_edit(&before.gives).iter().map(Advice::to_string));
             }
         }

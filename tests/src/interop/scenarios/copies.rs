@@ -1,6 +1,6 @@
 //! VMs that KubeVirt's controllers write: clones, restores and the members of a VirtualMachinePool.
 
-use super::{BLUE, in_guest, requesting};
+use super::{BLUE, requesting};
 use crate::harness::*;
 use crate::interop::scene::{Scene, same};
 
@@ -48,7 +48,7 @@ async fn restore(scene: &Scene<'_>, saved: &Value) -> Result<()> {
 /// A restore takes back the values that an edit has freed, and frees those that it gave.
 pub async fn restore_in_place(scene: &Scene<'_>) -> Result<()> {
     let saved = saved_vm(scene).await?;
-    let edited = scene.bed.api.patch(&saved, &in_guest(guest(&["default", "n2"]))).await?;
+    let edited = scene.bed.api.patch(&saved, &with_guest(json!({}), guest(&["default", "n2"]))).await?;
     scene.bed.await_bound(&values_of([&edited])).await?;
     restore(scene, &saved).await
 }
@@ -88,7 +88,7 @@ pub async fn vm_pool(scene: &Scene<'_>) -> Result<()> {
     edit(json!({"replicas": 3})).await?;
     let members = await_members(scene, 3).await?;
 
-    edit(json!({"virtualMachineTemplate": in_guest(json!({"hostname": "renamed"}))})).await?;
+    edit(json!({"virtualMachineTemplate": with_guest(json!({}), json!({"hostname": "renamed"}))})).await?;
     for (before, former) in &members {
         scene.check_launcher(before, &scene.await_launcher(before, Some(former)).await?).await?;
         let now = scene.get("virtualmachines", name_of(before)).await?;

@@ -1,8 +1,7 @@
 //! The ways in which Multus takes a value to an interface.
 
-use super::{BLUE, in_guest};
+use super::BLUE;
 use crate::harness::*;
-use crate::interop::items;
 use crate::interop::scene::{Scene, same};
 use crate::interop::wire::static_network;
 
@@ -49,7 +48,7 @@ pub async fn default_network(scene: &Scene<'_>) -> Result<()> {
     let system = Scene::new(scene.bed, scene.wire, "kube-system");
     system.add_network("system", "blue", &["198.51.100.7"]).await?;
     let networks = json!([{"name": "n1", "multus": {"default": true, "networkName": "blue"}}]);
-    let web = scene.create(merge(vm("web", &["n1"]), in_guest(json!({"networks": networks})))).await?;
+    let web = scene.create(with_guest(vm("web", &["n1"]), json!({"networks": networks}))).await?;
     let eth0 = scene.link(&scene.start(&web).await?, "eth0").await?;
     same("the network of eth0", eth0.bridge, "system-blue")?;
     same("the addresses of eth0", eth0.ips, ["198.51.100.7/24"])?;
@@ -66,13 +65,7 @@ pub async fn no_capability(scene: &Scene<'_>) -> Result<()> {
     let link = scene.link(&scene.run_pod("job", "blue").await?, "net1").await?;
     same("the pod's addresses", link.ips, ["192.0.2.7/24", "2001:db8::7/64"])?;
     for pool in &pools {
-        let deliverable = async || {
-            let pool = scene.bed.api.reread(pool).await?.object()?;
-            let found = items(&pool["status"]["conditions"]).find(|condition| condition["type"] == "Deliverable");
-            ensure!(found.is_some_and(|condition| condition["status"] == "True"), "it has {}", json!(found));
-            Ok(())
-        };
-        eventually("the pool is Deliverable", deliverable).await?;
+        await_object(scene.bed, pool, "the pool is Deliverable", |pool| deliverable(pool)["status"] == "True").await?;
     }
     Ok(())
 }
@@ -92,7 +85,6 @@ pub async fn default_routes(scene: &Scene<'_>, networks: &[&str]) -> Result<()> 
         gateways,
     )?;
     let attached = networks.iter().map(|name| json!({"name": name, "multus": {"networkName": name}}));
-    let web =
-        scene.create(merge(vm("web", networks), in_guest(json!({"networks": Value::from_iter(attached)})))).await?;
+    let web = scene.create(with_guest(vm("web", networks), json!({"networks": Value::from_iter(attached)}))).await?;
     same("the launcher's gateways", scene.wire.gateways(&scene.start(&web).await?).await?, gateways)
 }

@@ -1,6 +1,6 @@
 //! Edits of a running VM.
 
-use super::{BLUE, GREEN, in_guest, requesting};
+use super::{BLUE, GREEN, requesting};
 use crate::harness::*;
 use crate::interop::scene::{Scene, pod_interface, same};
 
@@ -13,7 +13,7 @@ pub async fn hot_plug(scene: &Scene<'_>) -> Result<()> {
     scene.add_network("default", "blue", &[BLUE]).await?;
     let before = scene.create(vm("web", &["default", "n1"])).await?;
     let source = scene.start(&before).await?;
-    let web = scene.bed.api.patch(&before, &in_guest(guest(&["default", "n1", "n2"]))).await?;
+    let web = scene.bed.api.patch(&before, &with_guest(json!({}), guest(&["default", "n1", "n2"]))).await?;
     same(
         "the first interfaces' values",
         (&macs_of(&web)[..2], &ips_of(&web)[..1]),

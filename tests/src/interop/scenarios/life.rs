@@ -1,6 +1,6 @@
 //! A VM that starts, stops and migrates.
 
-use super::{BLUE, in_guest};
+use super::BLUE;
 use crate::harness::*;
 use crate::interop::scene::{Scene, pod_interface, same};
 
@@ -47,8 +47,7 @@ pub async fn preference(scene: &Scene<'_>) -> Result<()> {
     scene.add("instancetypes", "small", json!({"cpu": {"guest": 1}, "memory": {"guest": "128Mi"}})).await?;
     scene.add("preferences", "nat", json!({"devices": {"preferredInterfaceMasquerade": {}}})).await?;
     let devices = json!({"interfaces": [{"name": "default"}, {"name": "n1", "bridge": {}}]});
-    let mut web =
-        merge(vm("web", &["default", "n1"]), in_guest(json!({"domain": {"devices": devices, "memory": null}})));
+    let mut web = with_guest(vm("web", &["default", "n1"]), json!({"domain": {"devices": devices, "memory": null}}));
     web["spec"]["instancetype"] = json!({"kind": "VirtualMachineInstancetype", "name": "small"});
     web["spec"]["preference"] = json!({"kind": "VirtualMachinePreference", "name": "nat"});
     let web = scene.create(web).await?;

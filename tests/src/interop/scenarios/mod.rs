@@ -48,8 +48,3 @@ const GREEN: &str = "198.51.100.0/24";
 fn requesting(object: Value, ip: &str) -> Value {
     annotated(object, "berth.dev/request-ips", &json!({"n1": [ip]}).to_string())
 }
-
-/// A patch, or a part of a VM, with this in the guest's spec.
-fn in_guest(spec: Value) -> Value {
-    json!({"spec": {"template": {"spec": spec}}})
-}
