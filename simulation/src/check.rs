@@ -4,19 +4,22 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use berth_api::crds::block::Stored;
-use berth_core::{Entry, Holder, HolderKey, Interface, Kind, Space, Text, Workload};
+use berth_core::{BlockId, Entry, Holder, HolderKey, Interface, Kind, Note, Space, Text, Value, Workload};
 
 use crate::clients::FORGED;
 use crate::pools;
 use crate::process::Process;
-use crate::server::{Server, State};
+use crate::server::{Object, Server, State};
 
 /// Each MAC, and each address with the wire that it is on, beside its interface.
 fn addresses(workload: &Workload) -> impl Iterator<Item = (String, Text)> {
     let of = |interface: &Interface| {
-        let ips = interface.ips.iter().map(|ip| format!("{}/{}", pools::wire(&interface.link), ip.value.ip));
+        // Each pool is named after its wire.
+        let wire = workload.choices.ip.named().first().map_or(pools::wire(&interface.link), Text::as_str);
+        let slot = workload.kept_for.as_ref().map_or(interface.slot.clone(), |kept| kept.to_string().into());
+        let ips = interface.ips.iter().map(|ip| format!("{wire}/{}", ip.value.ip));
         let all = interface.mac.get().map(|mac| mac.value.to_string()).into_iter().chain(ips);
-        all.map(|value| (value, interface.slot.clone())).collect::<Vec<_>>()
+        all.map(|value| (value, slot.clone())).collect::<Vec<_>>()
     };
     workload.interfaces.iter().flat_map(of)
 }
@@ -54,10 +57,67 @@ pub fn show_block(Stored { id, version, block }: &Stored) -> String {
     )
 }
 
+fn is_reservation(object: &Object) -> bool {
+    object.observed.kind == Kind::RESERVATION
+}
+
+/// The reservations that have a value which the object has too.
+fn reservations_of<'a>(state: &'a State, object: &'a Object) -> impl Iterator<Item = (&'a Object, String)> {
+    let others = state.objects.values().filter(move |other| is_reservation(other) && other.key() != object.key());
+    others.filter_map(move |other| {
+        let shared =
+            addresses(&other.workload).find(|(value, _)| addresses(&object.workload).any(|(own, _)| own == *value));
+        Some((&**other, shared?.0))
+    })
+}
+
+pub fn has_reserved(state: &State, object: &Object) -> bool {
+    !is_reservation(object) && reservations_of(state, object).any(|(other, _)| !other.workload.holder.is_retention())
+}
+
+/// No value that is kept for one object is another's, or kept for another.
+fn respects_reservations(state: &State) -> Result<(), String> {
+    let target = |reservation: &Object| reservation.workload.kept_for.as_ref().map(|kept| kept.key("ns"));
+    for object in state.objects.values() {
+        let user = if is_reservation(object) { target(object) } else { Some(object.owner()) };
+        let is_others =
+            |(reservation, _): &(&Object, String)| target(reservation).zip(user.as_ref()).is_some_and(|(a, b)| a != *b);
+        if let Some((reservation, value)) = reservations_of(state, object).find(is_others) {
+            return Err(format!("reserved: {} keeps {value}, and {} has it", reservation.owner(), object.owner()));
+        }
+    }
+    Ok(())
+}
+
+/// The values of a VM that is being deleted, as far as the ledger knows them to be that VM's.
+pub fn to_retain(state: &State, object: &Object) -> Vec<(HolderKey, Value)> {
+    let own: Vec<_> = addresses(&object.workload).collect();
+    let entries =
+        state.blocks.values().flat_map(|Stored { id, block, .. }| block.entries.iter().map(move |entry| (id, entry)));
+    let is_due = |(id, entry): &(&BlockId, &Entry)| {
+        let is_alone = own.iter().filter(|(_, slot)| *slot == entry.slot).count() <= 2;
+        let is_own = own.contains(&(shown(id, entry), entry.slot.clone())) && entry.holder == object.workload.holder;
+        state.shape.retains
+            && object.observed.kind == Kind::VM
+            && is_own
+            && is_alone
+            && entry.is_bound()
+            && entry.note == Note::None
+    };
+    entries.filter(is_due).map(|(id, entry)| (object.owner(), id.space.value(entry.number))).collect()
+}
+
+/// An entry's value, as [`addresses`] has it.
+fn shown(id: &BlockId, entry: &Entry) -> String {
+    let value = id.space.value(entry.number);
+    if let Space::Ip { name, .. } = &id.space { format!("{name}/{value}") } else { value.to_string() }
+}
+
 /// No two holders share an address, no object has one twice, and no zone is past its capacity.
 pub fn unique(state: &State) -> Result<(), String> {
+    respects_reservations(state)?;
     let mut holders = BTreeMap::new();
-    for (key, object) in &state.objects {
+    for (key, object) in state.objects.iter().filter(|(_, object)| !is_reservation(object)) {
         for (value, _) in addresses(&object.workload) {
             if let Some((other, _)) = holders
                 .insert(value.clone(), (object.owner(), key))
@@ -89,8 +149,7 @@ pub fn settled(server: &Server, processes: &[&Arc<Process>]) -> Result<(), Strin
     for (id, entry) in
         state.blocks.values().flat_map(|Stored { id, block, .. }| block.entries.iter().map(move |entry| (id, entry)))
     {
-        let (key, value) = (entry.holder.key(), id.space.value(entry.number));
-        let value = if let Space::Ip { name, .. } = &id.space { format!("{name}/{value}") } else { value.to_string() };
+        let (key, value) = (entry.holder.key(), shown(id, entry));
         let has_set = state.objects.keys().any(|key| key.kind == Kind::STATEFUL_SET);
         let is_forged = entry.holder.name.to_string() == FORGED;
         let is_ordinal = entry.holder.kind == Kind::STATEFUL_SET && has_set && !is_forged;
@@ -106,6 +165,9 @@ pub fn settled(server: &Server, processes: &[&Arc<Process>]) -> Result<(), Strin
             None if waits && entry.is_bound() => {}
             other => return Err(format!("leak: the ledger has {value} as {entry:?}, and the objects as {other:?}")),
         }
+    }
+    if let Some((holder, value)) = state.owed.iter().find(|(_, value)| state.was_always_pooled(value)) {
+        return Err(format!("not retained: {holder} had {value}"));
     }
     if let Some(((holder, value), _)) = carried.first_key_value() {
         return Err(format!("unrecorded: {holder} has {value}"));

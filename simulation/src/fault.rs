@@ -42,11 +42,17 @@ pub enum Fault {
     ForeignForgotten,
     /// Any pod that names a StatefulSet as its owner is one of its ordinals.
     OwnersWord,
+    /// Whom a reservation is for is not read, so its whole namespace may have its values.
+    TargetUnread,
+    /// A deleted VM's entries are released without a reservation.
+    RetentionAssumed,
+    /// The end of any object of a holder's name is taken to end that holder's last admission.
+    AnyPodsEnd,
 }
 
 impl Fault {
-    /// Those about what reaches the wire, each with its name on the command line.
-    pub const NAMED: [(&str, Self); 9] = [
+    /// Each with its name on the command line.
+    pub const NAMED: [(&str, Self); 12] = [
         ("template-unread", Self::TemplateUnread),
         ("address-follows", Self::AddressFollows),
         ("null-annotation", Self::NullAnnotation),
@@ -56,6 +62,9 @@ impl Fault {
         ("edit-trusted", Self::EditTrusted),
         ("foreign-forgotten", Self::ForeignForgotten),
         ("owners-word", Self::OwnersWord),
+        ("target-unread", Self::TargetUnread),
+        ("retention-assumed", Self::RetentionAssumed),
+        ("any-pods-end", Self::AnyPodsEnd),
     ];
 }
 
@@ -66,6 +75,7 @@ const NULLED: &str = "c";
 
 /// A workload as Berth reads it.
 pub fn read(fault: Option<Fault>, mut workload: Workload) -> Workload {
+    workload.kept_for.take_if(|_| fault == Some(Fault::TargetUnread));
     match fault.filter(|_| workload.holder.key().kind == Kind::VM) {
         Some(Fault::TemplateUnread) => workload.interfaces.retain(|interface| !interface.is_stated()),
         Some(Fault::NullAnnotation) if workload.holder.name.to_string() == NULLED && workload.holder.uid.is_some() => {

@@ -1,7 +1,7 @@
 //! Runs the production ledger, decisions and reconciler engine against a model of the API server, on a virtual clock.
 //!
-//! A seed decides everything: the pools, what `clients`, `kubevirt` and `damage` do, and each mishap. `server` is the
-//! model, `process` runs a webhook or a reconciler on it, and `check` has the two promises. A [`Fault`] can be put into
+//! A seed decides everything: the pools, what `clients`, `reservations`, `kubevirt` and `damage` do, and each mishap. `server` is the
+//! model, `process` runs a webhook or a reconciler on it, and `check` has the promises. A [`Fault`] can be put into
 //! Berth, to show that the checks would notice.
 
 mod check;
@@ -11,6 +11,7 @@ mod fault;
 mod kubevirt;
 mod pools;
 mod process;
+mod reservations;
 mod server;
 
 use std::fmt;
@@ -40,6 +41,12 @@ pub struct Counts {
     pub rolled_back: u64,
     pub released: u64,
     pub crashes: u64,
+    /// Objects that were stored with a value that a user had reserved.
+    pub reserved: u64,
+    pub retained: u64,
+    pub renumbered: u64,
+    /// Supplied values that were freed before their hold had ended.
+    pub passed_on: u64,
 }
 
 pub struct Run {
@@ -69,6 +76,7 @@ async fn story(server: &Arc<Server>) {
     let reconcilers = ["reconciler-1", "reconciler-2"].map(|name| Process::start(server, name, true));
     let all: Vec<_> = webhooks.iter().chain(&reconcilers).collect();
     let shape = server.state.lock().shape;
+    server.state.lock().webhooks = webhooks.iter().map(Arc::downgrade).collect();
     for _ in 0..STEPS {
         sleep(server.pause(3000)).await;
         if shape.guests && server.draw(0..2) == 0 {
@@ -81,6 +89,9 @@ async fn story(server: &Arc<Server>) {
             0 => server.any(&all).crash(),
             1 => server.any(&all).freeze(server.pause(12_000)),
             2 => server.edit_pools(),
+            6..10 if shape.reserves => {
+                drop(tokio::spawn(reservations::request(server.clone(), server.any(&webhooks).clone())))
+            }
             _ => drop(tokio::spawn(clients::request(server.clone(), server.any(&webhooks).clone()))),
         }
         if server.has_failed() {
@@ -128,7 +139,21 @@ pub fn search_with(seeds: Range<u64>, fault: Option<Fault>) -> Result<Counts, Bo
             match &mut *result {
                 Err(_) => return,
                 Ok(_) if run.failure.is_some() => *result = Err(Box::new(run)),
-                Ok(Counts { stored, refused, rolled_back, released, crashes }) => {
+                Ok(Counts {
+                    stored,
+                    refused,
+                    rolled_back,
+                    released,
+                    crashes,
+                    reserved,
+                    retained,
+                    renumbered,
+                    passed_on,
+                }) => {
+                    *reserved += run.counts.reserved;
+                    *retained += run.counts.retained;
+                    *renumbered += run.counts.renumbered;
+                    *passed_on += run.counts.passed_on;
                     *stored += run.counts.stored;
                     *refused += run.counts.refused;
                     *rolled_back += run.counts.rolled_back;

@@ -42,6 +42,9 @@ pub struct Shape {
     pub ips: bool,
     /// VMs run.
     pub guests: bool,
+    /// Users make reservations.
+    pub reserves: bool,
+    pub retains: bool,
     /// Of each of two zones.
     pub capacity: Option<u32>,
     pub damage: Option<Damage>,
@@ -53,7 +56,8 @@ impl Shape {
         let capacity = Some(random.u32(1..=2)).filter(|_| random.u8(..3) == 0 && !(ips && guests));
         // Seats are interchangeable, so a lost one cannot be told from a free one.
         let damage = [Damage::Edit, Damage::Delete].get(random.usize(..12)).copied().filter(|_| capacity.is_none());
-        Self { macs: !ips || random.bool(), ips, guests, capacity, damage }
+        let (reserves, retains) = (random.u8(..3) == 0, random.u8(..3) == 0 && damage.is_none());
+        Self { reserves, retains, macs: !ips || random.bool(), ips, guests, capacity, damage }
     }
 }
 
@@ -72,7 +76,8 @@ pub fn catalog(random: &mut Rng, shape: Shape) -> Catalog {
     };
     let wanted = [(None, shape.macs), (Some("left"), shape.ips), (Some("right"), shape.ips)];
     let addresses = wanted.into_iter().filter(|(_, wanted)| *wanted).map(|(wire, _)| pool(wire));
-    let addresses = addresses.collect::<Result<_, _>>().expect("well-formed pools");
+    let mut addresses: Vec<_> = addresses.collect::<Result<_, _>>().expect("well-formed pools");
+    addresses.iter_mut().for_each(|pool| pool.gives.retain = shape.retains.then_some((Kind::VM, crate::HOLD)));
     let listed = ["a", "b"].map(|name| Domain { name: name.into(), capacity: shape.capacity, cordoned: false }).into();
     let zones = Pool::new(PoolKind::Domain, "zones", Domains { kinds: vec![Kind::VM], listed, ..Domains::default() });
     Catalog::new(addresses, shape.capacity.map(|_| zones).into_iter().collect(), Default::default())

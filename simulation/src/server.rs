@@ -2,12 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use berth_api::crds::block::Stored;
 use berth_cluster::Event;
-use berth_core::{Block, BlockId, Catalog, Holder, HolderKey, Kind, Observed, Role, Version, Workload};
+use berth_core::{
+    Block, BlockId, Catalog, Holder, HolderKey, Kind, Nonce, Observed, Role, Text, Value, Version, Workload,
+};
 use berth_ledger::StoreError;
 use berth_reconciler::engine::ObjectKey;
 use fastrand::Rng;
@@ -16,6 +18,7 @@ use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::time::Instant;
 
 use crate::pools::{Damage, Shape};
+use crate::process::Process;
 use crate::{Counts, Fault, Rule, check, fault, pools};
 
 /// A line of history, which is put into words only if it is read.
@@ -69,6 +72,11 @@ pub struct State {
     pub objects: BTreeMap<ObjectKey, Arc<Object>>,
     /// The VMs that KubeVirt is working on.
     pub stepping: BTreeSet<HolderKey>,
+    pub webhooks: Vec<Weak<Process>>,
+    /// The nonce that each pod was marked with, by its UID.
+    pub marks: BTreeMap<Text, Nonce>,
+    /// The values of deleted VMs that have yet to be retained.
+    pub owed: BTreeSet<(HolderKey, Value)>,
     fault: Option<Fault>,
     pub block_watches: Watches<Stored>,
     pub object_watches: Watches<Arc<Object>>,
@@ -152,6 +160,7 @@ impl State {
             format!("stored at {}: {kind} {role:?} {}", version.0, check::show_object(&shown.workload))
         });
         self.counts.stored += 1;
+        self.owed.retain(|(key, _)| *key != object.observed.key() || object.observed.kind != Kind::VM);
         check::unique(self).unwrap_or_else(|why| self.fail(why));
         object
     }
@@ -159,9 +168,16 @@ impl State {
     pub fn delete(&mut self, key: &ObjectKey) {
         if let Some(last) = self.objects.remove(key) {
             self.advance();
+            let owed = check::to_retain(self, &last);
+            self.owed.extend(owed);
             self.object_watches.tell(Event::Deleted(last.clone()));
             self.note(move || format!("deleted: {} {}", last.observed.kind, last.observed.key()));
         }
+    }
+
+    /// Whether the pools have had the value all along.
+    pub fn was_always_pooled(&self, value: &Value) -> bool {
+        self.catalogs.iter().all(|(_, catalog)| catalog.covering(value).next().is_some())
     }
 
     /// Checks a write's condition.
@@ -179,6 +195,9 @@ impl Server {
             blocks: BTreeMap::new(),
             objects: BTreeMap::new(),
             stepping: BTreeSet::new(),
+            webhooks: Vec::new(),
+            marks: BTreeMap::new(),
+            owed: BTreeSet::new(),
             fault,
             block_watches: Watches(Vec::new()),
             object_watches: Watches(Vec::new()),

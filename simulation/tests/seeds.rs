@@ -7,7 +7,9 @@ const SEEDS: u64 = 2000;
 
 #[test]
 fn no_seed_finds_a_duplicate_or_a_leak() {
-    let Counts { stored, refused, rolled_back, released, crashes } = search(0..SEEDS, None).unwrap();
+    let counts @ Counts { stored, refused, rolled_back, released, crashes, .. } = search(0..SEEDS, None).unwrap();
+    let rarer = [counts.reserved, counts.retained, counts.renumbered, counts.passed_on];
+    assert!(rarer.iter().all(|count| *count > SEEDS / 100), "{counts:?}");
     assert!([stored, refused, rolled_back, released, crashes].iter().all(|count| *count > SEEDS));
 }
 
@@ -21,10 +23,14 @@ fn taking_away_any_of_four_rules_is_caught_as_a_duplicate() {
 }
 
 #[test]
-fn each_fault_about_the_wire_is_caught_as_what_it_causes() {
+fn each_fault_is_caught_as_what_it_causes() {
     for (name, fault) in Fault::NAMED {
-        let leaks = [Fault::SpaceIgnored, Fault::LaunchersWord, Fault::OwnersWord].contains(&fault);
-        let effect = if leaks { "leak" } else { "duplicate" };
+        let effect = match fault {
+            Fault::SpaceIgnored | Fault::LaunchersWord | Fault::OwnersWord => "leak",
+            Fault::TargetUnread => "reserved",
+            Fault::RetentionAssumed => "not retained",
+            _ => "duplicate",
+        };
         assert!(
             (0..SEEDS).any(|seed| run_with(seed, Some(fault)).failure.is_some_and(|why| why.starts_with(effect))),
             "{name}"

@@ -137,6 +137,10 @@ spec:
                   type: string
                 maxItems: 1024
                 type: array
+              retain:
+                description: "For how long a deleted VM's values are kept for a VM of the same name, such as 24h or 7d. Default: not at all."
+                nullable: true
+                type: string
               selector:
                 description: "The labels of the workloads that the pool serves. Default: all."
                 nullable: true
@@ -281,6 +285,13 @@ spec:
                 description: An IpPool's gateway.
                 nullable: true
                 type: string
+              holdersOutside:
+                default: 0
+                description: >-
+                  How many holders have such a value, or an address on one of the pool's networks
+                  that no pool gives.
+                format: int64
+                type: integer
               installation:
                 description: "The installation of Berth for which the pool is Ready: the UID of its webhook configuration."
                 nullable: true
@@ -295,6 +306,14 @@ spec:
                 description: Values that were given to objects not yet seen stored.
                 format: int64
                 type: integer
+              resting:
+                description: >-
+                  The values that were freed last, the latest at the end. They are picked only
+                  when no others are free.
+                items:
+                  type: string
+                nullable: true
+                type: array
               size:
                 description: How many values the pool can give, in decimal. Absent if there is no limit.
                 nullable: true
@@ -305,6 +324,14 @@ spec:
                   "each /32" or "each /128".
                 nullable: true
                 type: string
+              withheld:
+                description: |-
+                  Addresses that are not given for now, because running workloads with a narrower subnet take them for a network
+                  or a broadcast address.
+                items:
+                  type: string
+                nullable: true
+                type: array
             type: object
         required:
         - spec
@@ -523,6 +550,10 @@ spec:
                   type: string
                 maxItems: 1024
                 type: array
+              retain:
+                description: "For how long a deleted VM's values are kept for a VM of the same name, such as 24h or 7d. Default: not at all."
+                nullable: true
+                type: string
               routes:
                 description: Routes beside the default route.
                 items:
@@ -693,6 +724,13 @@ spec:
                 description: An IpPool's gateway.
                 nullable: true
                 type: string
+              holdersOutside:
+                default: 0
+                description: >-
+                  How many holders have such a value, or an address on one of the pool's networks
+                  that no pool gives.
+                format: int64
+                type: integer
               installation:
                 description: "The installation of Berth for which the pool is Ready: the UID of its webhook configuration."
                 nullable: true
@@ -707,6 +745,14 @@ spec:
                 description: Values that were given to objects not yet seen stored.
                 format: int64
                 type: integer
+              resting:
+                description: >-
+                  The values that were freed last, the latest at the end. They are picked only
+                  when no others are free.
+                items:
+                  type: string
+                nullable: true
+                type: array
               size:
                 description: How many values the pool can give, in decimal. Absent if there is no limit.
                 nullable: true
@@ -717,6 +763,14 @@ spec:
                   "each /32" or "each /128".
                 nullable: true
                 type: string
+              withheld:
+                description: |-
+                  Addresses that are not given for now, because running workloads with a narrower subnet take them for a network
+                  or a broadcast address.
+                items:
+                  type: string
+                nullable: true
+                type: array
             type: object
         required:
         - spec
@@ -1077,6 +1131,13 @@ spec:
                 description: An IpPool's gateway.
                 nullable: true
                 type: string
+              holdersOutside:
+                default: 0
+                description: >-
+                  How many holders have such a value, or an address on one of the pool's networks
+                  that no pool gives.
+                format: int64
+                type: integer
               installation:
                 description: "The installation of Berth for which the pool is Ready: the UID of its webhook configuration."
                 nullable: true
@@ -1114,6 +1175,14 @@ spec:
                   type: object
                 nullable: true
                 type: array
+              resting:
+                description: >-
+                  The values that were freed last, the latest at the end. They are picked only
+                  when no others are free.
+                items:
+                  type: string
+                nullable: true
+                type: array
               size:
                 description: How many values the pool can give, in decimal. Absent if there is no limit.
                 nullable: true
@@ -1124,6 +1193,14 @@ spec:
                   "each /32" or "each /128".
                 nullable: true
                 type: string
+              withheld:
+                description: |-
+                  Addresses that are not given for now, because running workloads with a narrower subnet take them for a network
+                  or a broadcast address.
+                items:
+                  type: string
+                nullable: true
+                type: array
             type: object
         required:
         - spec
@@ -1200,3 +1277,141 @@ spec:
         type: object
     served: true
     storage: true
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: addressreservations.berth.dev
+spec:
+  group: berth.dev
+  names:
+    categories:
+    - berth
+    kind: AddressReservation
+    plural: addressreservations
+    shortNames:
+    - reservation
+    - reservations
+    singular: addressreservation
+  scope: Namespaced
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.network
+      name: Network
+      type: string
+    - jsonPath: .spec.ips
+      name: IPs
+      type: string
+    - jsonPath: .spec.mac
+      name: MAC
+      type: string
+    - jsonPath: .spec.for.kind
+      name: Kind
+      type: string
+    - jsonPath: .spec.for.name
+      name: For
+      type: string
+    - jsonPath: .status.inUse
+      name: In-Use
+      type: boolean
+    - jsonPath: .spec.expires
+      name: Expires
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    - jsonPath: .spec.for.interface
+      name: Interface
+      priority: 1
+      type: string
+    - jsonPath: .status.usedBy
+      name: Used-By
+      priority: 1
+      type: string
+    - jsonPath: .spec.description
+      name: Description
+      priority: 1
+      type: string
+    name: v1
+    schema:
+      openAPIV3Schema:
+        description: A MAC, IP addresses or both, held for a VM or a pod whether or not it exists.
+        properties:
+          spec:
+            properties:
+              description:
+                description: For people to read.
+                maxLength: 1024
+                nullable: true
+                type: string
+              expires:
+                description: "When Berth deletes the reservation, such as 2027-01-31T00:00:00Z. Default: never."
+                nullable: true
+                type: string
+              for:
+                description: |-
+                  The object that gets the values without asking. Without it, the values are only kept from being picked, and any
+                  object in this namespace may ask for them.
+                nullable: true
+                properties:
+                  interface:
+                    description: "The name of its interface. Default: its first on spec.network that no other reservation is for."
+                    maxLength: 63
+                    nullable: true
+                    type: string
+                  kind:
+                    enum:
+                    - VirtualMachine
+                    - Pod
+                    type: string
+                  name:
+                    description: Its name, in the reservation's namespace. It need not exist yet.
+                    maxLength: 253
+                    type: string
+                required:
+                - kind
+                - name
+                type: object
+              ips:
+                description: "The addresses. With neither ips nor mac, Berth writes both here: those that the object has, or else new ones."
+                items:
+                  type: string
+                maxItems: 16
+                type: array
+              mac:
+                description: The MAC address.
+                nullable: true
+                type: string
+              network:
+                description: |-
+                  The Multus network, as name or namespace/name. Without it, the addresses are on whichever network their pool
+                  serves.
+                maxLength: 317
+                nullable: true
+                type: string
+            type: object
+          status:
+            default:
+              inUse: false
+            description: >-
+              Whether the values are in use. The default needs no write, which keeps a large
+              import cheap.
+            nullable: true
+            properties:
+              inUse:
+                default: false
+                description: An object that exists has one of the values.
+                type: boolean
+              usedBy:
+                description: That object, as KIND/NAME.
+                nullable: true
+                type: string
+            type: object
+        required:
+        - spec
+        title: AddressReservation
+        type: object
+    served: true
+    storage: true
+    subresources:
+      status: {}

@@ -45,7 +45,7 @@ c.?networkData.or(c.?networkDataBase64).orValue('')).filter(data, data != '')
   (include "berth.annotated" (list ".?spec.?template.?metadata" "'berth.dev/ips', 'berth.dev/cloud-init'"))
   $dataChanged
   (include "berth.stated" (list $guestPlace ".?spec.?template.?metadata"))
-  (include "berth.annotated" (list ".metadata" (printf "%s, 'berth.dev/request-ips', 'berth.dev/cloud-init'" $choices)))) }}
+  (include "berth.annotated" (list ".metadata" (printf "%s, 'berth.dev/request-ips', 'berth.dev/cloud-init', 'berth.dev/renumber', 'berth.dev/adopt'" $choices)))) }}
 {{- /* Unplugging can bring a guest's own Multus annotation into force. */}}
 {{- $rewired := printf "(%s ||\nobject.metadata.?annotations[?'k8s.v1.cni.cncf.io/networks'].hasValue() && %s)"
   (include "berth.changed" ".?spec.?networks") (include "berth.changed" ".?spec.?domain.?devices.?interfaces") }}
@@ -75,6 +75,8 @@ c.?networkData.or(c.?networkDataBase64).orValue('')).filter(data, data != '')
 
 {{- $worker := "!object.metadata.?labels.orValue({}).exists(k, k in ['cluster.x-k8s.io/control-plane', 'cluster.x-k8s.io/pool-name']) &&\n!object.metadata.?ownerReferences.orValue([]).exists(o, o.kind == 'MachinePool' || o.apiVersion.startsWith('controlplane.'))" }}
 
+{{- $reservationChanged := printf "oldObject == null || object.spec != oldObject.spec ||\n%s" (include "berth.annotated" (list ".metadata" $choices)) }}
+
 {{- $hooks := list
   (dict "name" "vm-create" "group" "kubevirt.io" "resource" "virtualmachines" "on" (list "CREATE"))
   (dict "name" "vm-update" "group" "kubevirt.io" "resource" "virtualmachines" "on" (list "UPDATE") "if" $vmChanged)
@@ -86,6 +88,7 @@ c.?networkData.or(c.?networkDataBase64).orValue('')).filter(data, data != '')
   (dict "name" "machine-create" "group" "cluster.x-k8s.io" "resource" "machines" "on" (list "CREATE") "if" $worker)
   (dict "name" "cloudstack-create" "group" "infrastructure.cluster.x-k8s.io" "resource" "cloudstackmachines" "on" (list "CREATE") "if" "object.?spec.?networks.hasValue()")
   (dict "name" "cloudstack-update" "group" "infrastructure.cluster.x-k8s.io" "resource" "cloudstackmachines" "on" (list "UPDATE") "if" (include "berth.changed" ".?spec.?networks"))
+  (dict "name" "reservation" "group" "berth.dev" "resource" "addressreservations" "on" (list "CREATE" "UPDATE") "if" $reservationChanged)
   (dict "name" "launcher" "group" "" "resource" "pods" "on" (list "CREATE" "UPDATE") "if" $launcherAsks) }}
 
 {{- /* Takes the root context and a path. A self-managed caBundle is left out, so that an upgrade leaves it alone. */}}

@@ -46,6 +46,9 @@ subjects:
 - {apiGroups: [""], resources: [namespaces], verbs: [get]}
 - {apiGroups: [k8s.cni.cncf.io], resources: [network-attachment-definitions], verbs: [get]}
 - {apiGroups: [kubevirt.io], resources: [virtualmachines, virtualmachineinstances], verbs: [get]}
+- {apiGroups: [berth.dev], resources: [addressreservations], verbs: [get]}
+{{- /* To tell whether the pod that holds a value is gone. */}}
+- {apiGroups: [""], resources: [pods], verbs: [get]}
 {{- if eq .Values.tls.source "selfManaged" }}
 - apiGroups: [admissionregistration.k8s.io]
   resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
@@ -70,6 +73,8 @@ subjects:
 - {apiGroups: [berth.dev], resources: [{{ $kind }}pools], resourceNames: {{ keys . | sortAlpha | toJson }}, verbs: [create, patch]}
 {{- end }}
 {{- end }}
+- {apiGroups: [berth.dev], resources: [addressreservations], verbs: [get, list, watch, create, delete]}
+- {apiGroups: [berth.dev], resources: [addressreservations/status], verbs: [patch]}
 - {apiGroups: [""], resources: [pods], verbs: [get, list, watch]}
 - {apiGroups: [apps], resources: [statefulsets], verbs: [get, list, watch]}
 - {apiGroups: [kubevirt.io], resources: [virtualmachines, virtualmachineinstances], verbs: [get, list, watch]}

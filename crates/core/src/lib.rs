@@ -39,6 +39,7 @@ pub use domain::replacement::{
     Guard, Remedy, ReplacementPlan, check_successor, check_untied, may_resume_move, plan_replacement, successor,
 };
 pub use domain::{Failure, Progress, Provisioning, Recovery};
+pub use guest::adopt::{Adoptable, Disposition, GuestValues, adoptable};
 pub use guest::cloud_init::{Advice, MAX_NETWORK_DATA, Seed, StaticDevice};
 pub use guest::network::{GuestNetwork, Nic};
 pub use guest::report::{Record, Report, Reported, UnexpectedAddress};
@@ -50,17 +51,19 @@ pub use ledger::holder::{Holder, HolderKey, Name};
 use ledger::index::Seats;
 pub use ledger::index::{FirstSeen, Index, ReadStart, StoredEntry, Uptime, Version};
 pub use ledger::kind::Kind;
+pub use ledger::reservation::{KeptFor, Use};
 pub use limits::MAX_INTERFACES;
 use pool::is_on_link;
 pub use pool::{
     AddressRules, Addresses, Coverage, Delivery, Domain, Domains, Duplicates, FailurePolicy, FieldError,
     MAX_DOMAIN_LENGTH, NetworkPattern, OnFailure, Pool, PoolKey, PoolKind, Strategy, Subnets,
 };
-pub use pool::{Catalog, Dns, Route, Settings, Usage};
+pub use pool::{Catalog, Dns, Leftovers, Route, Settings, Survey, Usage};
 pub use pool::{Labels, Operator, Requirement, Selector};
 pub use reconcile::locator::Locator;
 pub use reconcile::observed::{HeldValue, MacOrIp, Observed, Placed, Role};
 pub use reconcile::relation::Relation;
+pub use reconcile::retain::Retention;
 pub use reconcile::{Action, Reason, ReconcileInput, ReconcileOutput, reconcile, reconcile_since};
 use text::digest;
 pub use text::{Text, bounded, escape, is_dns_label, is_dns_subdomain, is_label_value, quote};

@@ -31,6 +31,12 @@ pub const OVERDUE: Duration = Duration::from_secs(3);
 /// A namespace may have one more value pending for each that was admitted within this time and is now confirmed.
 pub const RECENT: Duration = Duration::from_secs(10);
 
+/// How many freed values of one space a process remembers, and of one pool its status.
+pub const MAX_RESTING: usize = 1024;
+pub const MAX_RESTING_SHOWN: usize = 64;
+/// The addresses that one pool withholds because workloads still have a narrower subnet.
+pub const MAX_WITHHELD: usize = 32;
+
 /// Whether a tenant that has `taken` of something may take one more, while `free` are left.
 ///
 /// One that is alone gets four fifths, and each further one four fifths of the rest, so there is some for a newcomer.

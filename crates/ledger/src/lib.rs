@@ -16,7 +16,9 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 pub use assign::Admission;
 use berth_cluster::FairQueue;
-use berth_core::{BlockId, Change, Cursors, Entry, HolderKey, Index, Nonce, Outcome, Text, Uptime, Value, Version};
+use berth_core::{
+    BlockId, Change, Cursors, Entry, HolderKey, Index, Nonce, Observed, Outcome, Text, Uptime, Value, Version,
+};
 pub use metrics::LedgerMetrics;
 use parking_lot::Mutex;
 pub use reader::LedgerReader;
@@ -161,6 +163,11 @@ impl Ledger {
     /// See [`Index::settle`].
     pub fn settle(&self, value: &Value, nonce: Nonce) {
         self.state.lock().index.settle(value, nonce);
+    }
+
+    /// See [`Index::note_ended`].
+    pub fn note_ended(&self, object: &Observed, admission: Option<Nonce>) {
+        self.state.lock().index.note_ended(object, admission);
     }
 
     /// Queues a change now, whether or not the result is awaited.

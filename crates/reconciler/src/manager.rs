@@ -4,7 +4,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 
 use berth_api::kinds::capi::{self, WorkloadCluster};
-use berth_cluster::{Cache, Caches, Cluster, Events};
+use berth_cluster::{Cache, Caches, Cluster, Events, NamespaceLimit};
 use berth_ledger::Ledger;
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
@@ -18,6 +18,7 @@ use crate::controllers::entries::{Adoption, Entries, Listings};
 use crate::controllers::ipam::Ipam;
 use crate::controllers::kubemacpool::{Finalizers, Stranded};
 use crate::controllers::pool_status::PoolStatuses;
+use crate::controllers::reservations::{Reservations, Reserved};
 use crate::engine::{Engine, EngineReader};
 use crate::{Options, Reconciler};
 
@@ -29,10 +30,22 @@ pub(crate) async fn run(reconciler: &Reconciler, cluster: &Cluster) -> Infallibl
     let (caches, clusters, events) = &(Caches::default(), Cache::default(), Events::default());
     let (listings, adoption) = &(Listings::default(), Adoption::default());
     let (guests, workloads, stranded) = &(Guests::default(), Workloads::default(), Stranded::default());
+    let reserved = &Reserved::default();
     let report = Reporter { events, metrics: &reconciler.metrics };
 
-    let entries = Entries { cluster, caches, ledger, engine, listings, adoption, resync, report };
-    let statuses = PoolStatuses { cluster, caches, ledger, listings, adoption, report };
+    let entries = Entries {
+        cluster,
+        caches,
+        ledger,
+        engine,
+        listings,
+        adoption,
+        resync,
+        retaining: NamespaceLimit::new(8),
+        report,
+    };
+    let statuses =
+        PoolStatuses { cluster, caches, ledger, engine: EngineReader::new(engine), listings, adoption, report };
     let duplicates =
         Duplicates { caches, ledger, engine: EngineReader::new(engine), as_kubemacpool: *kubemacpool_metrics, report };
     let declared =
@@ -41,6 +54,7 @@ pub(crate) async fn run(reconciler: &Reconciler, cluster: &Cluster) -> Infallibl
     let health = DomainHealth { cluster, caches, clusters, workloads, ledger, resync, report };
     let replacer = Replacer::new(ReplacerInputs { cluster, caches, clusters, ledger: writer, report });
     let addresses = Addresses { cluster, caches, clusters, guests, ledger, vips, resync, report };
+    let reservations = Reservations { cluster, reserved, ledger, engine: EngineReader::new(engine), listings, report };
     let finalizers = Finalizers { cluster, stranded, report };
 
     let controllers = async {
@@ -51,6 +65,7 @@ pub(crate) async fn run(reconciler: &Reconciler, cluster: &Cluster) -> Infallibl
             guests.observe(adapter, event);
             workloads.observe(adapter, event);
             stranded.observe(adapter, event);
+            reserved.observe(adapter, event);
         });
         run_all([
             entries.boxed_local(),
@@ -60,6 +75,7 @@ pub(crate) async fn run(reconciler: &Reconciler, cluster: &Cluster) -> Infallibl
             ipam.run().boxed_local(),
             health.run(replacer).boxed_local(),
             addresses.run().boxed_local(),
+            reservations.run().boxed_local(),
             finalizers.run().boxed_local(),
         ])
         .await

@@ -6,14 +6,17 @@ use std::time::Duration;
 
 use berth_api::crds::block::Stored;
 use berth_cluster::{ApiError, Event};
-use berth_core::{Action, Block, BlockId, Catalog, HolderKey, Kind, Labels, Observed, Reason, Version};
+use berth_core::{
+    Action, Block, BlockId, Catalog, HolderKey, Kind, Labels, Observed, Reason, Retention, Value, Version,
+};
 use berth_ledger::{Store, StoreError};
 use berth_reconciler::engine::{Engine, World};
 use tokio::time::{sleep, sleep_until, timeout};
 
 use super::Process;
-use crate::Rule;
+use crate::clients::{Answer, submit};
 use crate::server::{State, Watch};
+use crate::{Fault, HOLD, Rule, reservations};
 
 const CALL_LIMIT: Duration = Duration::from_secs(5);
 
@@ -27,7 +30,7 @@ impl Link<'_> {
     }
 
     /// The request travels on its own, so it lands whether or not its sender still waits, or lives.
-    async fn call<T: Send + 'static>(
+    pub async fn call<T: Send + 'static>(
         &self,
         limit: Duration,
         request: impl FnOnce(&mut State) -> T + Send + 'static,
@@ -131,11 +134,12 @@ impl World for Evidence<'_> {
             }
             // The objects are read in the order in which values pass from one to the next.
             let mut found = Vec::<Observed>::new();
-            for kind in if key.kind == Kind::VM {
-                [Kind::VM, Kind::VMI, Kind::POD]
-            } else {
-                [Kind::POD, Kind::VMI, Kind::STATEFUL_SET]
-            } {
+            let kinds = match () {
+                () if key.kind == Kind::VM => vec![Kind::VM, Kind::VMI, Kind::POD],
+                () if key.kind == Kind::RESERVATION => vec![Kind::RESERVATION],
+                () => vec![Kind::POD, Kind::VMI, Kind::STATEFUL_SET],
+            };
+            for kind in kinds {
                 let set = key.keeper().map(|(set, _)| set);
                 let keys = [Some(key.clone()), found.iter().find_map(Observed::counts_as), set];
                 let bears = move |object: &&Observed| {
@@ -152,8 +156,32 @@ impl World for Evidence<'_> {
         futures::future::join_all(keys.iter().cloned().map(one)).await
     }
 
-    fn done(&self, action: &Action, _: Duration) {
-        let counts = &mut self.link.0.server.state.lock().counts;
+    /// Like any call, it goes on if this process crashes.
+    async fn retain(&self, retention: &Retention) -> Result<(), ApiError> {
+        let (server, retention) = (self.link.0.server.clone(), retention.clone());
+        if server.fault == Some(Fault::RetentionAssumed) {
+            return Ok(());
+        }
+        let webhooks = server.state.lock().webhooks.clone();
+        let create = tokio::spawn(async move {
+            let answer =
+                submit(&server, &*server.any(&webhooks).upgrade()?, reservations::retaining(&retention), None).await;
+            let (key, state) = (retention.kept_for.key(&retention.namespace), &mut *server.state.lock());
+            state.counts.retained += u64::from(answer == Answer::Stored);
+            let is_paid = |(holder, value): &(HolderKey, Value)| {
+                *holder == key && retention.values.iter().any(|(own, _)| own == value)
+            };
+            (answer != Answer::Failed).then(|| state.owed.retain(|owed| !is_paid(owed)))
+        });
+        self.link.may_crash();
+        create.await.ok().flatten().ok_or(ApiError::Timeout(CALL_LIMIT))
+    }
+
+    fn done(&self, action: &Action, after: Duration) {
+        let state = &mut *self.link.0.server.state.lock();
+        let is_marked = state.marks.values().any(|mark| *mark == action.entry.nonce);
+        let counts = &mut state.counts;
+        counts.passed_on += u64::from(action.reason == Reason::Release && is_marked && after < HOLD);
         counts.rolled_back += u64::from(action.reason == Reason::RollBack);
         counts.released += u64::from(action.reason == Reason::Release);
     }

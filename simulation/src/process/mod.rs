@@ -20,8 +20,8 @@ use tokio::sync::{Notify, mpsc, oneshot};
 use tokio::time::{Instant, sleep, timeout_at};
 
 use self::link::{Evidence, Link};
-use crate::server::{Object, Server};
-use crate::{HOLD, Rule};
+use crate::server::{Object, Server, State};
+use crate::{Fault, HOLD, Rule};
 
 const ANSWER_WITHIN: Duration = Duration::from_secs(2);
 const RESYNC: Duration = Duration::from_secs(20);
@@ -108,7 +108,16 @@ impl Process {
     }
 
     async fn serve(&self, ledger: &Ledger, inbox: &mut mpsc::UnboundedReceiver<Review>) -> Infallible {
-        let admit = async |(new, old, reply): Review| {
+        let admit = async |(mut new, old, reply): Review| {
+            let keys = ledger.read(|index| Vec::from_iter(index.reservations_for(&new.holder.key())));
+            if !keys.is_empty() {
+                let named = move |object: &&Arc<Object>| keys.contains(&object.observed.key());
+                let read = move |state: &mut State| {
+                    state.objects.values().filter(named).map(|one| one.workload.clone()).collect()
+                };
+                let Ok(reservations) = Link(self).call(ANSWER_WITHIN, read).await else { return };
+                new.reservations = reservations;
+            }
             let (catalog, deadline) = (&*self.server.catalog(self.server.latency()), Instant::now() + ANSWER_WITHIN);
             let dry_run = self.server.lacks(Rule::WriteThenAnswer);
             let admission = Admission {
@@ -149,7 +158,13 @@ impl Process {
             if matches!(event, Event::Applied(_) | Event::Deleted(_)) && server.mishap() {
                 return;
             }
-            for kind in [Kind::VM, Kind::VMI, Kind::POD, Kind::STATEFUL_SET] {
+            if let Event::Deleted(object) = &event {
+                let mark = server.state.lock().marks.get(&object.observed.uid).copied();
+                let any = || ledger.read(|index| Some(index.lines_of(&object.observed.key()).next()?.entry.nonce));
+                engine
+                    .observe_end(&object.observed, if server.fault == Some(Fault::AnyPodsEnd) { any() } else { mark });
+            }
+            for kind in [Kind::VM, Kind::VMI, Kind::POD, Kind::STATEFUL_SET, Kind::RESERVATION] {
                 let of_kind = event.view(|object| object).read(|object| {
                     (object.observed.kind == kind).then(|| (object.key(), Some(object.observed.clone())))
                 });

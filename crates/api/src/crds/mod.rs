@@ -2,14 +2,16 @@
 
 pub mod block;
 pub mod pools;
+pub mod reservation;
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
-    CustomResourceColumnDefinition, CustomResourceDefinition,
+    CustomResourceColumnDefinition, CustomResourceDefinition, JSON,
 };
 use kube::CustomResourceExt;
 
 use self::block::BlockObject;
 use self::pools::{DomainPool, IpPool, MacPool};
+use self::reservation::AddressReservation;
 
 /// Scripts read columns by position, so `more` come last.
 fn with_usage_columns(mut crd: CustomResourceDefinition, more: &[(&str, &str, &str)]) -> CustomResourceDefinition {
@@ -33,9 +35,19 @@ fn with_usage_columns(mut crd: CustomResourceDefinition, more: &[(&str, &str, &s
     crd
 }
 
+/// The API server shows a default where nothing has been written.
+fn with_default_status(mut crd: CustomResourceDefinition) -> CustomResourceDefinition {
+    let schemas =
+        crd.spec.versions.iter_mut().filter_map(|version| version.schema.as_mut()?.open_api_v3_schema.as_mut());
+    for status in schemas.filter_map(|schema| schema.properties.as_mut()?.get_mut("status")) {
+        status.default = Some(JSON(serde_json::json!({"inUse": false})));
+    }
+    crd
+}
+
 pub fn crds() -> Vec<CustomResourceDefinition> {
     let subnet = [("Subnet", "string", ".status.subnet"), ("Gateway", "string", ".status.gateway")];
     let pools = [(MacPool::crd(), &[][..]), (IpPool::crd(), &subnet), (DomainPool::crd(), &[])]
         .map(|(crd, more)| with_usage_columns(crd, more));
-    pools.into_iter().chain([BlockObject::crd()]).collect()
+    pools.into_iter().chain([BlockObject::crd(), with_default_status(AddressReservation::crd())]).collect()
 }

@@ -31,6 +31,9 @@ pub(super) trait Object: DeserializeOwned + Send + Sync + 'static {
     /// Adds its interfaces and placement to a workload that has only what metadata tells.
     fn describe(&self, _workload: &mut Workload) {}
 
+    /// Adds what an update asks for only once, which is no part of the object that is stored.
+    fn order(&self, _old: &Workload, _workload: &mut Workload) {}
+
     /// Writes the assignment into it. `old` is the stored object, on an update.
     fn patch(&self, _old: Option<&Self>, _assignment: &Assignment, _patch: &mut Patch) {}
 
@@ -145,6 +148,9 @@ fn review<T: Object>(new: &str, old: Option<&str>, namespace: &str) -> serde_jso
     // Nothing can be checked on an object that cannot be read, so it is not excused by having been so before.
     if let Some(old) = old.as_mut().filter(|_| object.is_none()) {
         old.flaws.clear();
+    }
+    if let Some((object, old)) = object.as_ref().zip(old.as_ref()) {
+        object.order(old, &mut new);
     }
     // Whatever UID a request states, a new object is given another, and an update cannot change it.
     new.holder.uid = old.as_ref().and_then(|old| old.holder.uid.clone());

@@ -1,4 +1,4 @@
-//! Other projects' objects, with one folder for each project.
+//! Other projects' objects, with one folder for each project, and Berth's own reservation.
 //!
 //! Each kind of workload has an [`Adapter`], which reads its JSON into Berth's types and writes a patch back. To support
 //! another kind, implement `Object` in its project's folder and list the adapter in [`ADAPTERS`].
@@ -14,6 +14,7 @@ mod neonvm;
 pub(crate) mod node;
 pub mod pod;
 mod provisioning;
+pub mod reservation;
 #[cfg(test)]
 mod tests;
 mod values;
@@ -26,7 +27,7 @@ use values::{note_unreadable, read_address, read_addresses, read_mac};
 use crate::Resource;
 
 /// In the order in which values pass from one object to the next, which is the order to read them in.
-pub static ADAPTERS: [&Adapter; 8] = [
+pub static ADAPTERS: [&Adapter; 9] = [
     &kubevirt::VM,
     &kubevirt::VMI,
     &pod::POD,
@@ -35,6 +36,7 @@ pub static ADAPTERS: [&Adapter; 8] = [
     &capi::MACHINE,
     &cloudstack::MACHINE,
     &neonvm::VM,
+    &reservation::RESERVATION,
 ];
 
 pub fn find(group: &str, kind: &str) -> Option<&'static Adapter> {

@@ -13,21 +13,23 @@ pub(super) fn note_unreadable(workload: &mut Workload, message: String, text: &s
     workload.flaws.push(Malformed { message, text: bounded(text, MAX_WORD).into(), hides_values: true });
 }
 
+/// A reservation's values are on no named interface.
+fn place(slot: &str) -> String {
+    if slot.is_empty() { "spec".to_owned() } else { format!("interface {}", quote(slot)) }
+}
+
 fn read_value<T: std::str::FromStr<Err: std::fmt::Display>>(
     text: &str,
     slot: &str,
     workload: &mut Workload,
 ) -> Option<Spelled<T>> {
     if text.len() > MAX_WORD {
-        let message = format!("interface {}: {} is longer than the {MAX_WORD} bytes allowed", quote(slot), quote(text));
+        let message = format!("{}: {} is longer than the {MAX_WORD} bytes allowed", place(slot), quote(text));
         note_unreadable(workload, message, &text[..text.floor_char_boundary(MAX_WORD)]);
         return None;
     }
-    let bad = |error| Malformed {
-        message: format!("interface {}: {error}", quote(slot)),
-        text: text.to_owned(),
-        hides_values: false,
-    };
+    let bad =
+        |error| Malformed { message: format!("{}: {error}", place(slot)), text: text.to_owned(), hides_values: false };
     text.parse().map_err(|error| workload.flaws.push(bad(error))).ok()
 }
 
@@ -47,11 +49,7 @@ pub(super) fn read_address(text: &str, slot: &str, workload: &mut Workload) -> O
 pub(super) fn read_addresses(texts: &[impl AsRef<str>], slot: &str, workload: &mut Workload) -> Vec<Spelled<Address>> {
     if let Err(why) = at_most(MAX_ADDRESSES, texts.len(), "addresses") {
         let first = texts[0].as_ref();
-        note_unreadable(
-            workload,
-            format!("interface {}: {why}", quote(slot)),
-            &first[..first.floor_char_boundary(MAX_WORD)],
-        );
+        note_unreadable(workload, format!("{}: {why}", place(slot)), &first[..first.floor_char_boundary(MAX_WORD)]);
         return Vec::new();
     }
     texts.iter().filter_map(|text| read_address(text.as_ref(), slot, workload)).collect()

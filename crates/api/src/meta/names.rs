@@ -4,6 +4,14 @@ pub use crate::compat::names::*;
 
 /// On a VM: the addresses that it asks for, by interface.
 pub const REQUEST_IPS: &str = "berth.dev/request-ips";
+/// On a VM, for one update: the interfaces to give new addresses, each with the pools that may give them.
+pub const RENUMBER: &str = "berth.dev/renumber";
+/// On a VM, for one update: the MACs and addresses that its guest uses, by interface.
+pub const ADOPT: &str = "berth.dev/adopt";
+/// On a pod that supplies a value: the nonce of the admission that it came from.
+pub const ADMISSION: &str = "berth.dev/admission";
+/// A label on an AddressReservation that Berth made for a deleted VM.
+pub const RETAINED: &str = "berth.dev/retained";
 /// On a VM's template, or a VMI: the addresses that it was given, by interface.
 pub const IPS: &str = "berth.dev/ips";
 /// On a VM's template, or a VMI: `true` or `false`, in place of its pools' `cloudInit`.

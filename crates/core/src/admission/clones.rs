@@ -25,9 +25,11 @@ impl Planner<'_> {
         let is_source = |entry: &Entry| {
             let key = entry.holder.key();
             (&key.namespace, &key.kind, &entry.slot) == (&holder.namespace, &holder.kind, &interface.slot)
+                && entry.rivals(&self.new.holder, &interface.slot, &interface.subnet)
+                && entry.nonce != self.request.nonce
                 && !self.index.entries_for(mac).any(|other| other.holder.is(&entry.holder))
         };
         let mut values = interface.ips.iter().filter_map(|ip| self.value_of(interface, ip.value.ip));
-        values.any(|value| self.rival(&value, interface).is_some_and(is_source))
+        values.any(|value| self.index.entries_for(&value).any(is_source))
     }
 }

@@ -15,8 +15,9 @@ impl Planner<'_> {
         }
         let mut deferred = Vec::new();
         for (interface, given) in self.new.interfaces.iter().zip(&self.plan.assignment.interfaces) {
-            let before =
-                self.before_on_link(interface).filter(|before| before.ip_want != IpWant::Never || before.is_stated());
+            let before = self
+                .before_on_link(interface)
+                .filter(|old| old.ip_want != IpWant::Never || old.is_stated() || old.refuses_ips);
             let elsewhere = |ip| self.had(ip).any(|other| other.slot != interface.slot && other.link == interface.link);
             let waits = |ip: &IpAddr| before.map_or_else(|| elsewhere(*ip), |before| !has(&before.ips, *ip));
             for ip in given.ips.iter().map(|address| address.value.ip).filter(waits) {

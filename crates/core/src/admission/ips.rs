@@ -2,29 +2,32 @@
 
 use std::net::IpAddr;
 
+use super::kept::Keeper;
 use super::pick_address::Source;
 use super::{Planner, place};
 use crate::limits::MAX_ADDRESSES;
 use crate::{
-    Address, Cause, Delivery, Family, Interface, IpWant, Lineage, Link, PoolKind, Refusal, Spelled, Text, Value,
-    Workload, quote,
+    Address, Cause, Choice, Delivery, Family, Interface, IpWant, Lineage, Link, PoolKind, Refusal, Spelled, Text,
+    Value, Workload, quote,
 };
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Way {
+enum Way<'a> {
     /// Typed where the workload reads it, or restored from a backup: kept as it is, or refused.
     Kept,
     /// Asked for. It is given with its pool's prefix length.
     Requested,
     /// Copied from the object that this one is a clone of: kept if it can be, else replaced.
     Cloned,
+    /// Reserved or retained for it.
+    Reserved(Keeper<'a>),
 }
 
 /// An address that the old object did not have on this network.
-pub(super) struct Supplied {
+pub(super) struct Supplied<'a> {
     at: usize,
     address: Spelled<Address>,
-    way: Way,
+    way: Way<'a>,
 }
 
 pub(super) fn has(list: &[Spelled<Address>], ip: IpAddr) -> bool {
@@ -58,7 +61,7 @@ impl<'a> Planner<'a> {
     }
 
     /// Keeps and restores the old object's addresses. Returns the others, which are checked once the zone is known.
-    pub(super) fn keep_ips(&mut self) -> Result<Vec<Supplied>, Refusal> {
+    pub(super) fn keep_ips(&mut self) -> Result<Vec<Supplied<'a>>, Refusal> {
         let mut supplied = Vec::new();
         for (at, interface) in self.new.interfaces.iter().enumerate() {
             let before = self.before_on_link(interface);
@@ -67,7 +70,13 @@ impl<'a> Planner<'a> {
                 let message = format!("{} addresses are more than the {MAX_ADDRESSES} allowed", count(interface));
                 return Err(Refusal::new(Cause::Malformed, message).at(&place(interface)));
             }
-            let addresses = self.addresses_of(interface, before);
+            let mut addresses = self.addresses_of(interface, before);
+            addresses.retain(|(Spelled { value, .. }, way)| {
+                let is_replaced = *way == Way::Cloned && self.kept[at].ips(value.family()).next().is_some();
+                // An empty request used to ask for nothing, so a stored object may have both.
+                let had_both = before.is_some_and(|before| before.refuses_ips && has(&before.ips, value.ip));
+                !(is_replaced || self.renumbers(interface, value.family()) || interface.refuses_ips && !had_both)
+            });
             // On another subnet it is another address. What is only stated has no prefix length to hand on.
             let same_link = |old: &&Interface| {
                 old.link == interface.link
@@ -77,8 +86,9 @@ impl<'a> Planner<'a> {
             for (address, way) in addresses {
                 let ip = address.value.ip;
                 let carried = self.had(ip).filter(same_link).flat_map(|old| &old.ips).find(|old| old.value.ip == ip);
-                match carried.filter(|_| !self.changes_space(interface, ip)) {
-                    Some(old) if way == Way::Requested => self.given(at).ips.push(old.clone()),
+                let lacks_prefix = self.new.ips_are_record && address.value.prefix.is_none();
+                match carried.filter(|_| !self.changes_space(interface, ip) && !self.changes_target()) {
+                    Some(old) if way == Way::Requested || lacks_prefix => self.given(at).ips.push(old.clone()),
                     Some(_) => self.given(at).ips.push(address),
                     None => {
                         self.given(at).ips.push(address.clone());
@@ -86,13 +96,41 @@ impl<'a> Planner<'a> {
                     }
                 }
             }
+            for (ip, by) in self.kept_ips(at) {
+                let address = Spelled::canonical(Address { ip, prefix: None });
+                self.given(at).ips.push(address.clone());
+                supplied.push(Supplied { at, address, way: Way::Reserved(by) });
+            }
         }
         self.check_distinct()?;
         Ok(supplied)
     }
 
+    /// The addresses that take the place of picks: those kept for the interface, or for a reservation its object's.
+    fn kept_ips(&self, at: usize) -> Vec<(IpAddr, Keeper<'a>)> {
+        let (interface, mut all) = (&self.new.interfaces[at], Vec::new());
+        for family in self.missing_families(at) {
+            let pools = || self.ip_pools(interface, family);
+            let is_from_named = |ip| match &interface.renumber {
+                Some(Choice::Only(_)) => pools().iter().any(|pool| pool.gives.covers_ip(ip)),
+                _ => true,
+            };
+            // A renumbering leaves the present address, and does not go back to a retained one.
+            let is_new = |(ip, by): &(IpAddr, Keeper<'a>)| {
+                interface.renumber.is_none()
+                    || self.had(*ip).next().is_none() && *by != Keeper::Retention && is_from_named(*ip)
+            };
+            all.extend(self.kept[at].ips(family).filter(is_new));
+            if self.is_reservation() {
+                let ip = self.value_of_target(interface, &pools(), false).and_then(|value| value.as_ip());
+                all.extend(ip.map(|ip| (ip, Keeper::Retention)));
+            }
+        }
+        all
+    }
+
     /// What the interface is to have before any pick.
-    fn addresses_of(&self, interface: &Interface, before: Option<&Interface>) -> Vec<(Spelled<Address>, Way)> {
+    fn addresses_of(&self, interface: &Interface, before: Option<&Interface>) -> Vec<(Spelled<Address>, Way<'a>)> {
         if interface.is_stated() {
             return interface.ips.iter().map(|address| (address.clone(), Way::Kept)).collect();
         }
@@ -114,7 +152,8 @@ impl<'a> Planner<'a> {
                 .flatten()
                 .any(|other| other.slot != interface.slot && other.link == interface.link)
         };
-        let restored = before.iter().flat_map(|before| &before.ips).filter(|old| !wanted_elsewhere(old.value.ip));
+        let restored = before.iter().flat_map(|before| &before.ips);
+        let restored = restored.filter(|old| self.restores() && !wanted_elsewhere(old.value.ip));
 
         // A request that the record has fulfilled came along with the record.
         let copied = |ip| is_clone && (self.new.lineage == Lineage::Clone || has(&interface.ips, ip));
@@ -178,7 +217,7 @@ impl<'a> Planner<'a> {
         located.map(|(_, pools)| pools).all(|pools| pools.is_empty() || pools.iter().any(in_zone))
     }
 
-    pub(super) fn supply_ips(&mut self, supplied: Vec<Supplied>) -> Result<(), Refusal> {
+    pub(super) fn supply_ips(&mut self, supplied: Vec<Supplied<'a>>) -> Result<(), Refusal> {
         for one in supplied {
             let interface = &self.new.interfaces[one.at];
             match self.supply_ip(&one) {
@@ -188,6 +227,10 @@ impl<'a> Planner<'a> {
                     self.warn(format!(
                         "{place}: {ip} was copied from another object and is not available, so it is replaced"
                     ));
+                }
+                Err(refusal) if let Way::Reserved(by) = one.way => {
+                    self.given(one.at).ips.retain(|address| *address != one.address);
+                    self.do_without(interface, by, refusal).map_err(|refusal| refusal.at(&place(interface)))?;
                 }
                 other => other.map_err(|refusal| refusal.at(&place(interface)))?,
             }
@@ -211,19 +254,24 @@ impl<'a> Planner<'a> {
         };
         let Some((value, covering)) = self.locate(supplied) else {
             // On a network that no pool serves, an address is the user's own affair. A clone's would be a duplicate.
-            return if supplied.way == Way::Kept { Ok(()) } else { Err(unserved()) };
+            return if supplied.way == Way::Kept && !self.is_reservation() { Ok(()) } else { Err(unserved()) };
         };
         let pool = self.source_pool(&value, &covering)?.ok_or_else(unserved)?;
-        if let Some(conflict) = self.conflict(&value, interface).filter(|_| supplied.way == Way::Cloned) {
+        let is_reserved = matches!(supplied.way, Way::Reserved(_));
+        if let Some(conflict) = self.conflict(&value, interface).filter(|_| supplied.way == Way::Cloned || is_reserved)
+        {
             return Err(conflict);
         }
         self.supply(&value, interface, Some(pool), Some(pool))?;
-        if interface.is_stated() {
+        if interface.is_stated() || self.is_reservation() {
             return Ok(());
         }
+        if is_reserved {
+            self.given(supplied.at).delivery = Some(pool.gives.delivery);
+        }
+        let full = Spelled::canonical(pool.gives.address(ip));
         if supplied.address.value.prefix.is_none() {
-            let full = Spelled::canonical(pool.gives.address(ip));
-            if self.new.ips_are_record {
+            if self.new.ips_are_record || is_reserved {
                 let given = &mut self.given(supplied.at).ips;
                 given.iter_mut().filter(|address| address.value.ip == ip).for_each(|address| *address = full.clone());
             } else if pool.gives.delivery == Delivery::Multus && interface.ip_want == IpWant::EachFamily {
@@ -233,6 +281,11 @@ impl<'a> Planner<'a> {
                     full.text
                 ));
             }
+        } else if !self.new.ips_are_record
+            && supplied.address.value != full.value
+            && pool.gives.subnets.assumed.is_none()
+        {
+            self.warn(format!("{}: {} has another prefix length; write {}", place(interface), pool.key, full.text));
         }
         self.route(supplied.at, pool);
         Ok(())
@@ -263,7 +316,8 @@ impl<'a> Planner<'a> {
         };
         let given = &self.plan.assignment.interfaces[at].ips;
         let missing = |family: &Family| given.iter().all(|address| address.value.family() != *family);
-        families.iter().copied().filter(|family| missing(family) && (asks || !was_bare(*family))).collect()
+        let is_due = |family| asks || !was_bare(family) || self.renumbers(interface, family);
+        families.iter().copied().filter(|family| missing(family) && is_due(*family)).collect()
     }
 
     /// The pools that would serve an interface in some zone.
@@ -272,6 +326,7 @@ impl<'a> Planner<'a> {
         let asked = |pool: Source<'a>| pool.gives.names(&interface.link) || self.new.choices.ip.names(&pool.key.name);
         let usable = |pool: Source<'a>| interface.ip_want != IpWant::OneV4 || pool.gives.domain.is_none();
         pools.retain(|pool| pool.gives.family() == Some(family) && asked(pool) && usable(pool) && self.serves(pool));
+        pools.retain(|pool| interface.renumber.as_ref().is_none_or(|choice| choice.allows(&pool.key.name)));
         pools
     }
 
@@ -281,7 +336,8 @@ impl<'a> Planner<'a> {
         for family in self.missing_families(at) {
             self.check_named(PoolKind::Ip)?;
             let anywhere = self.ip_pools(interface, family);
-            let pools = in_zone(&anywhere, zone.as_ref());
+            // A reservation has no zone. Its address decides that of its workload.
+            let pools = if self.is_reservation() { anywhere.clone() } else { in_zone(&anywhere, zone.as_ref()) };
             match self.pick(interface, &pools)?.and_then(|(value, pool)| Some((value.as_ip()?, pool))) {
                 Some((ip, pool)) => {
                     self.given(at).ips.push(Spelled::canonical(pool.gives.address(ip)));

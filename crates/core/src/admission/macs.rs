@@ -1,5 +1,6 @@
 //! The MAC of each interface.
 
+use super::kept::Keeper;
 use super::pick_address::Source;
 use super::{Planner, place};
 use crate::{
@@ -10,7 +11,7 @@ pub(super) fn has(interface: &Interface, mac: Mac) -> bool {
     interface.mac.get().is_some_and(|typed| typed.value == mac)
 }
 
-fn takes_mac(interface: &Interface) -> bool {
+pub(super) fn takes_mac(interface: &Interface) -> bool {
     matches!(interface.mac_want, MacWant::IfAsked | MacWant::Always)
 }
 
@@ -20,7 +21,11 @@ impl<'a> Planner<'a> {
         let interfaces = &self.new.interfaces;
         for (at, interface) in interfaces.iter().enumerate() {
             let Some(mac) = interface.mac.get() else {
-                self.given(at).mac = self.restored_mac(interface);
+                let restored = self.restored_mac(interface);
+                if let Some(mac) = restored.as_ref().filter(|_| self.changes_target()) {
+                    self.supply_mac(interface, mac.value).map_err(|refusal| refusal.at(&place(interface)))?;
+                }
+                self.given(at).mac = restored;
                 continue;
             };
             let unchanged = |interface: &Interface| self.before(interface).is_some_and(|before| has(before, mac.value));
@@ -31,7 +36,8 @@ impl<'a> Planner<'a> {
                 let message = format!("{} is also on interface {}; give each its own", mac.value, quote(&twin.slot));
                 return Err(Refusal::new(Cause::Malformed, message).at(&place(interface)));
             }
-            if !self.old.is_some_and(|old| old.interfaces.iter().any(|before| has(before, mac.value))) {
+            let was_had = self.old.is_some_and(|old| old.interfaces.iter().any(|before| has(before, mac.value)));
+            if !was_had || self.changes_target() {
                 self.supply_mac(interface, mac.value).map_err(|refusal| refusal.at(&place(interface)))?;
             }
             self.given(at).mac = Some(mac.clone());
@@ -42,7 +48,7 @@ impl<'a> Planner<'a> {
     /// The MAC that an update has left out, unless it has moved that MAC to another interface or gives it up.
     fn restored_mac(&mut self, interface: &Interface) -> Option<Spelled<Mac>> {
         let before = self.before(interface).filter(|_| interface.mac == MacField::Empty && !interface.is_stated())?;
-        let old = before.mac.get()?;
+        let old = before.mac.get().filter(|_| self.restores())?;
         if self.new.interfaces.iter().any(|other| other.slot != interface.slot && has(other, old.value)) {
             return None;
         }
@@ -74,6 +80,19 @@ impl<'a> Planner<'a> {
         self.supply(&value, interface, source_pool, source_pool.or_else(|| self.catalog.macs.iter().find(matches)))
     }
 
+    /// Gives the interface the MAC that is kept for it, or a reservation that of its object. False if there is none.
+    fn take_kept_mac(&mut self, at: usize) -> Result<bool, Refusal> {
+        let interface = &self.new.interfaces[at];
+        let of_target = || Some((self.value_of_target(interface, &[], true)?.as_mac()?, Keeper::Retention));
+        let Some((mac, by)) = self.kept[at].mac().or_else(of_target) else { return Ok(false) };
+        let conflict = self.conflict(&Value::mac(mac), interface);
+        match conflict.map_or_else(|| self.supply_mac(interface, mac), Err) {
+            Ok(()) => self.given(at).mac = Some(Spelled::canonical(mac)),
+            Err(refusal) => self.do_without(interface, by, refusal)?,
+        }
+        Ok(self.given(at).mac.is_some())
+    }
+
     pub(super) fn pick_mac(&mut self, at: usize) -> Result<(), Refusal> {
         let interface = &self.new.interfaces[at];
         let namespace = self.request.namespace;
@@ -85,6 +104,9 @@ impl<'a> Planner<'a> {
             return Ok(());
         }
         self.check_named(PoolKind::Mac)?;
+        if self.take_kept_mac(at)? {
+            return Ok(());
+        }
         let asked = interface.mac_want == MacWant::Always
             || namespace.macs == MacPolicy::Asks
             || !self.new.choices.mac.named().is_empty();

@@ -1,18 +1,22 @@
 //! Decides what a workload leaves admission with, and which entries must be stored before the answer goes out.
 //!
-//! First come the values that the workload has or had, then its zone, then picks for what is still missing.
+//! First come the values that the workload has or had, and those that are kept for it. Then comes its zone, and then
+//! picks for what is still missing.
 
 mod choose_domain;
 mod clones;
 mod cursors;
 mod deferred;
 mod ips;
+mod kept;
 mod macs;
 mod pending_limit;
 mod pick_address;
 mod quota;
 mod ready;
 pub(crate) mod refusal;
+mod renumber;
+mod reserve;
 mod seats;
 mod supplied;
 #[cfg(test)]
@@ -29,7 +33,7 @@ pub(crate) use seats::all_seats;
 use crate::limits::{MAX_INTERFACES, MAX_NAMED_POOLS, MAX_VALUES};
 use crate::{
     Allocate, Assignment, Catalog, Cause, Choice, Choices, Entry, Given, Index, Interface, Malformed, Namespace, Nonce,
-    Note, Origin, Pool, PoolKey, PoolKind, Refusal, Space, State, Terms, Value, Workload, quote,
+    Note, Origin, Pool, PoolKey, PoolKind, Refusal, Space, State, Terms, Text, Value, Workload, quote,
 };
 
 /// The API server passes on no more.
@@ -77,7 +81,7 @@ pub fn plan(request: Request<'_>, catalog: &Catalog, index: &Index, cursors: &mu
     let existing: Vec<_> = index.entries_of(&key).filter(mine).collect();
     let existing_values = existing.iter().map(|(space, entry)| space.value(entry.number)).collect();
     let (had, has) = (old.map(by_address).unwrap_or_default(), by_address(new));
-    let (claimed, held, plan) = Default::default();
+    let (kept, claimed, held, plan) = Default::default();
     let mut planner = Planner {
         request,
         new,
@@ -89,12 +93,16 @@ pub fn plan(request: Request<'_>, catalog: &Catalog, index: &Index, cursors: &mu
         existing_values,
         had,
         has,
+        kept,
         claimed,
         held,
         plan,
     };
     planner.check_form()?;
     planner.check_choices()?;
+    planner.check_spaces()?;
+    planner.check_renumbering()?;
+    planner.find_kept();
     planner.plan.assignment.interfaces = vec![Given::default(); new.interfaces.len()];
     planner.keep_macs()?;
     let supplied = planner.keep_ips()?;
@@ -105,6 +113,9 @@ pub fn plan(request: Request<'_>, catalog: &Catalog, index: &Index, cursors: &mu
     }
     let given = planner.plan.assignment.interfaces.iter();
     planner.check_count(given.map(|given| usize::from(given.mac.is_some()) + given.ips.len()).sum())?;
+    planner.check_reservation()?;
+    planner.tell_renumbered()?;
+    planner.tell_unused();
     planner.tell_deferred();
     Ok(planner.plan)
 }
@@ -125,6 +136,10 @@ fn by_address(workload: &Workload) -> ByAddress<'_> {
 }
 
 fn place(interface: &Interface) -> String {
+    // That is a reservation's.
+    if interface.slot.is_empty() && !interface.is_stated() {
+        return "spec".to_owned();
+    }
     let stated = if interface.is_stated() { format!(", in {}", quote(&interface.stated_in)) } else { String::new() };
     format!("interface {}{stated}", quote(&interface.slot))
 }
@@ -148,6 +163,8 @@ struct Planner<'a> {
     /// The old object's addresses, and the new one's.
     had: ByAddress<'a>,
     has: ByAddress<'a>,
+    /// One for each of the workload's interfaces.
+    kept: Vec<kept::Kept<'a>>,
     /// The values of the plan's claims.
     claimed: BTreeSet<Value>,
     /// What the namespace holds or is planned to, in each space that a quota has been checked in.
@@ -234,10 +251,13 @@ impl<'a> Planner<'a> {
     }
 
     fn check_named(&self, kind: PoolKind) -> Result<(), Refusal> {
-        let names = choice(&self.new.choices, kind).named();
+        self.check_pools(kind, choice(&self.new.choices, kind).named()).map_err(|refusal| refusal.at(kind.annotation()))
+    }
+
+    fn check_pools(&self, kind: PoolKind, names: &[Text]) -> Result<(), Refusal> {
         if names.len() > MAX_NAMED_POOLS {
             let message = format!("it names more than the {MAX_NAMED_POOLS} pools allowed");
-            return Err(Refusal::new(Cause::Malformed, message).at(kind.annotation()));
+            return Err(Refusal::new(Cause::Malformed, message));
         }
         for name in names {
             let key = PoolKey { kind, name: name.clone() };
@@ -249,7 +269,7 @@ impl<'a> Planner<'a> {
                     Refusal::new(Cause::UnknownPool, format!("{key} does not exist; create it, or name another"))
                 }
             };
-            return Err(refusal.at(kind.annotation()));
+            return Err(refusal);
         }
         Ok(())
     }
@@ -296,7 +316,7 @@ impl<'a> Planner<'a> {
             number: value.number,
             state: State::Pending(origin),
             holder: self.new.holder.clone(),
-            slot: interface.map(|interface| interface.slot.clone()).unwrap_or_default(),
+            slot: interface.map(|interface| self.slot_of(interface)).unwrap_or_default(),
             time: self.request.time,
             nonce: self.request.nonce,
             // A seat's space names its pool already.

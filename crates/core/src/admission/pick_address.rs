@@ -2,7 +2,7 @@
 
 use super::ready::{check_unpaused, not_ready};
 use super::{Planner, macs};
-use crate::{Addresses, Cause, Entry, Interface, Pool, Refusal, Space, Terms, Usage, Value};
+use crate::{Addresses, Cause, Entry, Interface, Pool, Refusal, Space, Terms, Usage, Value, Values};
 
 pub(super) type Source<'a> = &'a Pool<Addresses>;
 
@@ -36,12 +36,7 @@ impl<'a> Planner<'a> {
                 first_refusal.get_or_insert(refusal);
                 continue;
             }
-            let mut cursors = std::mem::take(self.cursors);
-            let within = covered.as_ref().unwrap_or(pickable);
-            let value =
-                cursors.pick(self.index, (space, &pool.key.name), within, self.request.nonce, &|v| self.uses(v));
-            *self.cursors = cursors;
-            if let Some(value) = value {
+            if let Some(value) = self.pick_rested(pool, covered.as_ref().unwrap_or(pickable)) {
                 self.claim(&value, Some(interface), Some(&pool.key), Terms::Free);
                 return Ok(Some((value, pool)));
             }
@@ -55,6 +50,24 @@ impl<'a> Planner<'a> {
             first_refusal.get_or_insert_with(|| self.full(pool));
         }
         first_refusal.map_or(Ok(None), Err)
+    }
+
+    /// A free value that is not resting. Failing that, one of the half that has rested longest: if all replicas wanted
+    /// the very oldest, they would lose every race.
+    fn pick_rested(&mut self, pool: Source<'a>, within: &Values) -> Option<Value> {
+        let mut cursors = std::mem::take(self.cursors);
+        let (index, place, nonce) = (self.index, (&pool.gives.space, &pool.key.name), self.request.nonce);
+        let mut value = cursors.pick(index, place, within, nonce, &|v| pool.gives.is_resting(v, index) || self.uses(v));
+        if value.is_none() {
+            let mut resting = pool.gives.resting(index);
+            resting.retain(|number| within.contains(*number) && !self.uses(&place.0.value(*number)));
+            let older: Values = resting[..resting.len().div_ceil(2)].iter().map(|number| *number..=*number).collect();
+            // The older half may all be in a closed Block.
+            value =
+                [&older, within].into_iter().find_map(|set| cursors.pick(index, place, set, nonce, &|v| self.uses(v)));
+        }
+        *self.cursors = cursors;
+        value
     }
 
     /// Whether [`Self::pick`] would find a value.
@@ -74,8 +87,12 @@ impl<'a> Planner<'a> {
         let usable = |&(space, entry): &(&Space, &Entry)| {
             let value = space.value(entry.number);
             let pool = if entry.is_bound() {
-                // The pool may have shrunk since, which changes no live value.
-                let origin = |pool: &&Source<'a>| pool.gives.space == *space && pool.key.name == entry.pool;
+                // The pool may have shrunk since, which changes no live value. If it has moved, the address could not
+                // reach the gateway.
+                let origin = |Pool { key, gives, .. }: &&Source<'a>| {
+                    let is_near = |ip| gives.subnets.gateway.is_none() || gives.subnets.prefix_reaching(ip).is_some();
+                    gives.space == *space && key.name == entry.pool && value.as_ip().is_none_or(is_near)
+                };
                 let pool = pools.iter().find(|pool| pool.gives.covers(&value)).or_else(|| pools.iter().find(origin));
                 pool.filter(|_| self.is_kept_for_it(entry))
             } else {
@@ -85,9 +102,9 @@ impl<'a> Planner<'a> {
             };
             pool.filter(|_| !self.uses(&value)).map(|pool| (value, *pool))
         };
-        let of_slot = |bound| {
-            self.existing.iter().filter(move |(_, entry)| entry.slot == interface.slot && entry.is_bound() == bound)
-        };
+        let slot = &self.slot_of(interface);
+        let of_slot =
+            |bound| self.existing.iter().filter(move |(_, entry)| entry.slot == *slot && entry.is_bound() == bound);
         of_slot(true).chain(of_slot(false)).find_map(usable)
     }
 

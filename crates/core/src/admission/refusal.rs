@@ -1,6 +1,6 @@
 //! Why an admission is refused.
 
-use crate::{BlockId, PoolKey};
+use crate::{BlockId, Holder, PoolKey};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Cause {
@@ -62,11 +62,13 @@ pub struct Refusal {
     pub pool: Option<PoolKey>,
     /// The cached Block that the refusal rests on, which is worth reading again before the user is told.
     pub doubt: Option<Box<BlockId>>,
+    /// Who has the value.
+    pub rival: Option<Box<Holder>>,
 }
 
 impl Refusal {
     pub fn new(cause: Cause, message: impl Into<String>) -> Self {
-        Self { cause, message: message.into(), pool: None, doubt: None }
+        Self { cause, message: message.into(), pool: None, doubt: None, rival: None }
     }
 
     pub(crate) fn at(self, place: &str) -> Self {

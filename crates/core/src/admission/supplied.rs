@@ -5,12 +5,12 @@ use super::{Planner, place, subnet_of};
 use crate::{BlockId, Cause, Coverage, Delivery, Duplicates, Entry, Interface, Refusal, Terms, Value, quote};
 
 impl<'a> Planner<'a> {
-    /// Another holder's entry for the value.
+    /// Another holder's entry for the value, a reservation's before any other.
     pub(super) fn rival(&self, value: &Value, interface: &Interface) -> Option<&'a Entry> {
-        let subnet = subnet_of(value, interface);
-        self.index
-            .entries_for(value)
-            .find(|entry| entry.rivals(&self.new.holder, subnet) && entry.nonce != self.request.nonce)
+        let (slot, subnet) = (self.slot_of(interface), subnet_of(value, interface));
+        let others = self.index.entries_for(value).filter(|entry| entry.nonce != self.request.nonce);
+        let rivals = others.filter(|entry| entry.rivals(&self.new.holder, &slot, subnet));
+        rivals.min_by_key(|entry| !entry.holder.kind.is_reservation())
     }
 
     /// Of the pools that cover a value, the first that may give it to this workload.
@@ -27,7 +27,14 @@ impl<'a> Planner<'a> {
                 "{value} is never given by {}: it is excluded, a gateway, or otherwise reserved",
                 pool.key
             )),
-            Some(domain) if Some(domain) != zone => {
+            _ if pool.gives.withheld.contains(&value.number) && self.index.holding(value).next().is_none() => {
+                Some(format!(
+                    "{value} is withheld by {}: workloads that started with a narrower subnet take it for their network or \
+                 broadcast address; restart them",
+                    pool.key
+                ))
+            }
+            Some(domain) if Some(domain) != zone && !self.is_reservation() => {
                 Some(format!("{value} is in {}, which serves only workloads in the zone {}", pool.key, quote(domain)))
             }
             _ => None,
@@ -59,13 +66,19 @@ impl<'a> Planner<'a> {
         policy_pool.map_or(Ok(()), |pool| self.check_ready(pool, is_covered))?;
         let duplicates = policy_pool.map_or(Duplicates::Deny, |pool| pool.gives.duplicates);
         let conflict = self.conflict(value, interface);
-        if let Some(conflict) = conflict.clone().filter(|_| duplicates == Duplicates::Deny) {
+        let is_reserved = |conflict: &Refusal| conflict.rival.as_ref().is_some_and(|rival| rival.kind.is_reservation());
+        let is_denied =
+            |conflict: &Refusal| duplicates == Duplicates::Deny || self.is_reservation() || is_reserved(conflict);
+        if let Some(conflict) = conflict.clone().filter(is_denied) {
             return Err(conflict);
         }
         if !self.existing_values.contains(value) {
             // A workload chooses its labels and networks, so matching no pool gets it round no quota.
             let quota_pool = policy_pool.or_else(|| self.catalog.macs.iter().find(|pool| self.serves_namespace(pool)));
-            quota_pool.map_or(Ok(()), |pool| self.check_quota(pool, source_pool.is_none()))?;
+            // A value counts once, however many of the namespace's objects hold it.
+            let is_counted =
+                self.index.entries_for(value).any(|entry| entry.holder.namespace == self.new.holder.namespace);
+            quota_pool.filter(|_| !is_counted).map_or(Ok(()), |pool| self.check_quota(pool, source_pool.is_none()))?;
             if self.index.get(&BlockId::of(value)).is_some_and(|(_, block)| !block.has_room_for(value.number)) {
                 let why = format!("{value} cannot be recorded: its Block has too many duplicates, or a newer format");
                 return Err(Refusal::new(Cause::Held, why));
@@ -83,14 +96,26 @@ impl<'a> Planner<'a> {
     /// Says who else has the value.
     pub(super) fn conflict(&self, value: &Value, interface: &Interface) -> Option<Refusal> {
         let id = BlockId::of(value);
-        let by = match self.rival(value, interface) {
-            Some(entry) => format!("{} ({})", entry.holder.told_to(&self.new.holder.namespace), entry.state.word()),
+        let (rival, namespace) = (self.rival(value, interface), &self.new.holder.namespace);
+        let by = match rival {
+            Some(entry) if entry.holder.kind.is_reservation() => match entry.kept_for() {
+                _ if entry.holder.namespace != *namespace => "a reservation in another namespace".to_owned(),
+                Some(kept) => format!(
+                    "{}, which keeps it for {} {}",
+                    entry.holder.told_to(namespace),
+                    kept.kind,
+                    quote(&kept.name)
+                ),
+                None => entry.holder.told_to(namespace),
+            },
+            Some(entry) => format!("{} ({})", entry.holder.told_to(namespace), entry.state.word()),
             None if self.index.get(&id)?.1.hides(&id, value.number) => {
                 format!("something in the Block {} that Berth cannot read", id.name())
             }
             None => return None,
         };
         let message = format!("{value} is held by {by}; choose another, or leave it out to have one picked");
-        Some(Refusal { doubt: Some(Box::new(id)), ..Refusal::new(Cause::Held, message) })
+        let rival = rival.map(|entry| Box::new(entry.holder.clone()));
+        Some(Refusal { doubt: Some(Box::new(id)), rival, ..Refusal::new(Cause::Held, message) })
     }
 }

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use std::str::FromStr;
 
 use crate::limits::{MAX_NAME, MAX_NAMED_POOLS};
-use crate::{Address, Catalog, Delivery, Holder, Labels, Mac, Note, Text, bounded};
+use crate::{Address, Catalog, Delivery, Holder, KeptFor, Labels, Mac, Note, Text, bounded};
 
 /// A value with the text that its user typed, which is what stays on the object.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -113,6 +113,10 @@ pub struct Interface {
     pub subnet: Text,
     /// Its Multus network takes the place of the pod network.
     pub replaces_primary: bool,
+    /// It asks to have no address, and gives up any that it has.
+    pub refuses_ips: bool,
+    /// This update asks for new addresses, from these pools.
+    pub renumber: Option<Choice>,
 }
 
 impl Interface {
@@ -131,6 +135,8 @@ impl Interface {
             assigned: false,
             subnet: Text::default(),
             replaces_primary: false,
+            refuses_ips: false,
+            renumber: None,
         }
     }
 
@@ -250,6 +256,10 @@ pub struct Workload {
     /// A guest's own say in whether Berth writes its cloud-init network data.
     pub cloud_init: Option<bool>,
     pub flaws: Vec<Malformed>,
+    /// Whom a reservation is for.
+    pub kept_for: Option<KeptFor>,
+    /// The reservations that are for this workload, once they have been looked up.
+    pub reservations: Vec<Self>,
 }
 
 impl Workload {
@@ -264,6 +274,8 @@ impl Workload {
             lineage: Lineage::Unknown,
             cloud_init: None,
             flaws: Vec::new(),
+            kept_for: None,
+            reservations: Vec::new(),
         }
     }
 

@@ -1,6 +1,6 @@
 //! Which of its VM's addresses a running guest has. KubeVirt copies a VM's networks to its VMI, and not its addresses.
 
-use crate::{Catalog, Interface, IpWant, Link, MacWant, Workload};
+use crate::{Catalog, Interface, IpWant, Labels, Link, MacWant, Workload};
 
 impl Workload {
     /// A new guest as an update of its VM that asks for nothing, so that only what the VM lacks is checked and claimed.
@@ -46,6 +46,7 @@ impl Workload {
                 })
             };
             interface.ips = same.ips.iter().filter(|address| !in_use(address.value.ip)).cloned().collect();
+            catalog.refresh(vm, &Labels::default(), &same.link, &mut interface.ips);
         }
     }
 }

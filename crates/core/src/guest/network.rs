@@ -7,7 +7,7 @@ use ipnet::IpNet;
 
 use crate::{
     Address, Addresses, Assignment, Catalog, Dns, Family, Interface, Labels, Link, Mac, MacField, MacWant, Pool, Route,
-    Text, Workload, is_on_link,
+    Spelled, Text, Workload, is_on_link,
 };
 
 /// One of a guest's interfaces.
@@ -74,6 +74,16 @@ impl Catalog {
         self.ips.iter().any(|pool| pool.gives.subnets.is_described())
     }
 
+    /// Gives addresses that are about to reach an interface their pools' present prefix lengths.
+    pub fn refresh(&self, workload: &Workload, namespace: &Labels, link: &Link, addresses: &mut [Spelled<Address>]) {
+        for address in addresses {
+            let now = present(address.value, self.describing(workload, namespace, link, address.value.ip));
+            if now != address.value {
+                *address = Spelled::canonical(now);
+            }
+        }
+    }
+
     /// The pool that says what network an address is on. Of several it is the one most likely to have given the
     /// address. Edits may have left the workload outside its ranges or its selectors, and it still needs a gateway.
     pub fn describing(&self, workload: &Workload, namespace: &Labels, link: &Link, ip: IpAddr) -> Option<Source<'_>> {
@@ -95,10 +105,16 @@ impl Catalog {
     }
 }
 
-/// A prefix length that the pool only assumes does not overrule the address's own.
-fn with_prefix(Address { ip, prefix }: Address, pool: Option<Source<'_>>) -> IpNet {
+/// The address with its pool's present prefix length. Its own stays if the pool only assumes one, or if the address
+/// would be an end of that subnet.
+fn present(Address { ip, prefix }: Address, pool: Option<Source<'_>>) -> Address {
     let subnets = pool.map(|pool| &pool.gives.subnets).filter(|subnets| subnets.assumed.is_none() || prefix.is_none());
-    let prefix = subnets.and_then(|subnets| subnets.prefix_of(ip)).or(prefix);
+    let prefix = subnets.and_then(|subnets| subnets.host_prefix(ip)).or(prefix);
+    Address { ip, prefix: prefix.or_else(|| pool?.gives.address(ip).prefix) }
+}
+
+fn with_prefix(address: Address, pool: Option<Source<'_>>) -> IpNet {
+    let Address { ip, prefix } = present(address, pool);
     prefix.and_then(|prefix| IpNet::new(ip, prefix).ok()).unwrap_or(ip.into())
 }
 

@@ -64,7 +64,8 @@ impl Report {
     pub fn unexpected(&self, address: &Reported, catalog: &Catalog, index: &Index) -> Option<UnexpectedAddress> {
         let value = address.value(catalog);
         let key = self.holder.key();
-        match value.and_then(|value| index.holding(&value).next()) {
+        let rival = |value| index.holding(&value).find(|line| !line.entry.admits(&self.holder, &address.slot));
+        match value.and_then(rival) {
             _ if index.lines_of(&key).any(|line| catalog.may_be(&address.link, address.ip, &line.value())) => None,
             Some(other) => Some(UnexpectedAddress::Held(other.entry.holder.clone())),
             None => address.unassigned.then_some(UnexpectedAddress::Unassigned),

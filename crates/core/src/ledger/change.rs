@@ -13,7 +13,7 @@ pub enum Terms {
     Own,
     /// If nobody else has it.
     Unheld,
-    /// Whoever else has it.
+    /// Whoever else has it, unless it is reserved for another.
     Shared,
 }
 
@@ -63,7 +63,7 @@ impl Change {
             }
             Self::Replace { old, new } => replace(block, old, new.as_ref()),
             Self::Adopt { entry, nameless } => {
-                if block.holding(entry.number).any(|other| other.holder.is(&entry.holder)) {
+                if block.holding(entry.number).any(|other| other.is_like(entry)) {
                     return Outcome::Unchanged;
                 }
                 let awaited = block.holding(entry.number).any(|other| Some(other.holder.key()) == *nameless);
@@ -101,14 +101,13 @@ fn claim(id: &BlockId, block: &mut Block, entry: &Entry, terms: Terms) -> Outcom
     if block.holding(number).any(|other| other.nonce == entry.nonce) {
         return Outcome::Unchanged;
     }
-    let existing = block.entries.iter().position(|other| other.number == number && other.holder.is(&entry.holder));
+    let existing = block.entries.iter().position(|other| other.number == number && other.is_like(entry));
+    let rivals = || block.holding(number).filter(|other| other.rivals(&entry.holder, &entry.slot, &entry.group));
     let allowed = match terms {
         Terms::Free => block.is_pickable(id, number),
         Terms::Own => existing.is_some(),
-        Terms::Unheld => {
-            !block.hides(id, number) && !block.holding(number).any(|other| other.rivals(&entry.holder, &entry.group))
-        }
-        Terms::Shared => true,
+        Terms::Unheld => !block.hides(id, number) && rivals().next().is_none(),
+        Terms::Shared => !rivals().any(|other| other.holder.kind.is_reservation()),
     };
     if !allowed {
         return Outcome::Refused;
@@ -128,12 +127,12 @@ fn replace(block: &mut Block, old: &Entry, new: Option<&Entry>) -> Outcome {
     let Some(at) = block.entries.iter().position(|entry| entry == old) else {
         let done = match new {
             Some(new) => block.entries.contains(new),
-            None => block.holding(old.number).all(|entry| entry.nonce != old.nonce && !entry.holder.is(&old.holder)),
+            None => block.holding(old.number).all(|entry| entry.nonce != old.nonce && !entry.is_like(old)),
         };
         return if done { Outcome::Unchanged } else { Outcome::Refused };
     };
     match new {
-        Some(new) if block.holding(new.number).any(|entry| entry != old && entry.holder.is(&new.holder)) => {
+        Some(new) if block.holding(new.number).any(|entry| entry != old && entry.is_like(new)) => {
             return Outcome::Refused;
         }
         Some(new) => block.entries[at] = new.clone(),

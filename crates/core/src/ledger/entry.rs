@@ -72,14 +72,14 @@ impl State {
     }
 }
 
-/// What placement needs to know of a seat's holder. It steers choices, and never frees or takes a value.
+/// What placement needs to know of a seat's holder, and `retain` of an address's. It never frees or takes a value.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Note {
     #[default]
     None,
     /// A Machine that has yet to take an address from its domain.
     Unaddressed,
-    /// The holder is being deleted, or has left the domain.
+    /// The holder is being deleted, or has left the domain. A MAC or an address is not to be retained.
     Leaving,
 }
 
@@ -98,7 +98,7 @@ pub struct Entry {
     pub number: u128,
     pub state: State,
     pub holder: Holder,
-    /// The interface. Empty for a seat.
+    /// The interface. Empty for a seat. A reservation has its [`crate::KeptFor`] here.
     pub slot: Text,
     /// Seconds since 1970 on the writer's clock. It is for people: no decision to free a value reads it.
     pub time: u64,
@@ -136,9 +136,9 @@ impl Entry {
         self.state == State::Bound
     }
 
-    /// Whether the address would be a duplicate if this holder had it too, on this subnet.
-    pub(crate) fn rivals(&self, holder: &Holder, subnet: &str) -> bool {
-        !self.holder.is(holder) && !self.is_apart_from(subnet)
+    /// Whether the address would be a duplicate if this holder had it too, in this slot and on this subnet.
+    pub fn rivals(&self, holder: &Holder, slot: &str, subnet: &str) -> bool {
+        !self.holder.is(holder) && !self.is_apart_from(subnet) && !self.admits(holder, slot)
     }
 
     /// Whether the address is known to be on another subnet than this one.

@@ -9,11 +9,15 @@ use crate::Text;
 const COUNTS_AS: (&str, &str) = ("VirtualMachineInstance", "VirtualMachine");
 /// An entry with the first word has the name of an object of the second kind, and is kept while there is none.
 const KEEPS_FOR: (&str, &str) = ("StatefulSet", "Pod");
+/// An entry with this word says in its slot whom it keeps the value for.
+const RESERVATION: &str = "AddressReservation";
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Kind(pub(super) Text);
 
 impl Kind {
+    pub const RESERVATION: Self = Self::new(RESERVATION);
+
     pub const fn new(name: &'static str) -> Self {
         Self(Text::new_static(name))
     }
@@ -31,6 +35,10 @@ impl Kind {
     /// Whether objects of this kind keep values for others.
     pub fn is_keeper(&self) -> bool {
         self.0 == KEEPS_FOR.0
+    }
+
+    pub fn is_reservation(&self) -> bool {
+        self.0 == RESERVATION
     }
 
     /// The kind of object that may keep values for one of this kind.

@@ -6,3 +6,4 @@ pub(crate) mod entry;
 pub(crate) mod holder;
 pub(crate) mod index;
 pub(crate) mod kind;
+pub(crate) mod reservation;

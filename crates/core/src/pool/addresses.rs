@@ -4,10 +4,11 @@ use std::fmt;
 use std::net::IpAddr;
 use std::ops::RangeInclusive;
 use std::str::FromStr;
+use std::time::Duration;
 
 use super::{FieldError, Subnets};
 use crate::{
-    Address, Family, Link, Network, ParseError, Space, Text, Value, Values, ip_number, ip_range, is_dns_label,
+    Address, Family, Kind, Link, Network, ParseError, Space, Text, Value, Values, ip_number, ip_range, is_dns_label,
     is_dns_subdomain, mac_range, quote,
 };
 
@@ -87,7 +88,12 @@ pub struct Addresses {
     pub duplicates: Duplicates,
     /// An ordinal that a StatefulSet has scaled away gives its values back.
     pub release_on_scale_down: bool,
-    /// The rest is for IpPools only.
+    /// For how long the values of a deleted workload of this kind are kept for a namesake.
+    pub retain: Option<(Kind, Duration)>,
+    /// The values that its status says were freed last, the latest at the end.
+    pub freed: Vec<u128>,
+    /// The rest is for IpPools only. These are the ends of a narrower subnet that workloads still have.
+    pub withheld: Vec<u128>,
     pub subnets: Subnets,
     pub domain: Option<Text>,
     pub delivery: Delivery,
@@ -178,6 +184,9 @@ impl Addresses {
             max_per_namespace: None,
             duplicates: Duplicates::Deny,
             release_on_scale_down: false,
+            retain: None,
+            freed: Vec::new(),
+            withheld: Vec::new(),
             subnets,
             domain: None,
             delivery: Delivery::Multus,
@@ -191,7 +200,7 @@ impl Addresses {
 
     /// The name in `spec.space`. Empty for a MacPool.
     pub fn space_name(&self) -> &str {
-        if let Space::Ip { name, .. } = &self.space { name } else { "" }
+        self.space.name()
     }
 
     pub fn covers(&self, value: &Value) -> bool {
@@ -206,9 +215,9 @@ impl Addresses {
         matches!(link, Link::Network(network) if self.networks.iter().any(|pattern| pattern.matches(network)))
     }
 
-    /// The address with the prefix length of its subnet.
+    /// The address with the prefix length of its subnet, or a usable one if an edit has left it outside.
     pub fn address(&self, ip: IpAddr) -> Address {
-        Address { ip, prefix: self.subnets.prefix_of(ip) }
+        Address { ip, prefix: self.subnets.prefix_reaching(ip).or(self.subnets.first_prefix()) }
     }
 }
 

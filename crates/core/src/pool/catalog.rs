@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
+use std::time::Duration;
 
 use crate::{
     Addresses, Choice, Coverage, Delivery, Domains, FieldError, Kind, Labels, Link, Pool, PoolKey, PoolKind, Selector,
@@ -98,8 +99,15 @@ impl Catalog {
         pools.iter().filter(move |pool| pool.gives.covers(value))
     }
 
+    /// The pool that retains a value when a holder of this kind is deleted, and for how long.
+    pub(crate) fn retaining(&self, value: &Value, kind: &Kind) -> Option<(&Pool<Addresses>, Duration)> {
+        self.covering(value).filter(|pool| pool.gives.givable.contains(value.number)).find_map(|pool| {
+            pool.gives.retain.as_ref().filter(|(retained, _)| retained == kind).map(|(_, time)| (pool, *time))
+        })
+    }
+
     /// The IpPools that could serve a link, whoever asks: those that name its network, then those that name none.
-    pub(crate) fn on_link<'a>(&'a self, link: &Link) -> Vec<&'a Pool<Addresses>> {
+    pub fn on_link<'a>(&'a self, link: &Link) -> Vec<&'a Pool<Addresses>> {
         let mut pools: Vec<_> = self.ips.iter().filter(|pool| pool.gives.names(link)).collect();
         let space = pools.first().map(|pool| pool.gives.space_name());
         pools.extend(self.ips.iter().filter(|Pool { gives, .. }| match link {
@@ -132,6 +140,8 @@ impl Catalog {
             .first()
             .filter(|pool| pool.gives.names(link))
             .or_else(|| covering().find(|pool| choice.names(&pool.key.name)))
+            // Without a link, the pool that it names says the space even once it has shrunk.
+            .or_else(|| pools.iter().find(|pool| *link == Link::Unknown && choice.names(&pool.key.name)))
             .or_else(|| covering().find(|pool| pool.namespaces.matches(namespace)))
             .or_else(|| covering().next())?;
         Some(Value::ip(pool.gives.space_name(), ip))

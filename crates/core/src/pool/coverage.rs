@@ -1,7 +1,7 @@
 //! What the reconciler has recorded for a pool. After an edit, the pool goes on serving that much.
 
 use super::{Addresses, Delivery, Domains, NetworkPattern, Pool, PoolKind};
-use crate::{Kind, Labels, Link, Selector, Text, Values, Workload};
+use crate::{Kind, Labels, Link, Selector, Text, Values, Workload, ip_number};
 
 /// The parts of a pool's spec that decide which objects' values get entries.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -38,8 +38,10 @@ impl Coverage {
         let (Addresses { ranges, networks, delivery, .. }, is_ip) = (&pool.gives, pool.key.kind == PoolKind::Ip);
         // Where no pool names a network, the namespace helps to say which space an address is in.
         let unnamed = is_ip && networks.is_empty();
+        // When a subnet grows, its old ends are new values: workloads may still take them for what they were.
+        let ends = pool.gives.subnets.ends().map(|ip| ip_number(ip)..=ip_number(ip)).collect();
         Self {
-            values: ranges.clone(),
+            values: ranges.without(&ends),
             paused: pool.paused,
             networks: is_ip.then(|| networks.clone()),
             delivery: unnamed.then_some(*delivery),

@@ -4,6 +4,8 @@ mod addresses;
 mod catalog;
 mod coverage;
 mod domains;
+mod leftovers;
+mod resting;
 mod selector;
 mod settings;
 mod subnets;
@@ -16,6 +18,7 @@ pub use addresses::{AddressRules, Addresses, Delivery, Duplicates, NetworkPatter
 pub use catalog::Catalog;
 pub use coverage::Coverage;
 pub use domains::{Domain, Domains, FailurePolicy, MAX_DOMAIN_LENGTH, OnFailure, Strategy};
+pub use leftovers::{Leftovers, Survey};
 pub use selector::{Labels, Operator, Requirement, Selector};
 pub use settings::{Dns, Route, Settings};
 pub use subnets::Subnets;

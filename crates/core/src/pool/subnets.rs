@@ -8,6 +8,9 @@ use super::FieldError;
 use super::settings::{Dns, Route, add_new, read_host};
 use crate::{Family, IpRange, ip_number, span};
 
+/// By how many bits a subnet may have shrunk.
+const MAX_WIDENING: u8 = 8;
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Subnets {
     /// One for each range. Where each address is a subnet of its own, that of the range's first.
@@ -31,6 +34,13 @@ fn around(range: &IpRange, prefix: u8) -> Option<IpNet> {
 
 fn is_single(net: &IpNet) -> bool {
     net.prefix_len() == net.max_prefix_len()
+}
+
+/// The network and broadcast addresses. IPv6 has no broadcast, and a link of two has neither.
+pub(super) fn ends_of(net: &IpNet) -> impl Iterator<Item = IpAddr> + use<> {
+    let has_ends = net.max_prefix_len() - net.prefix_len() > 1;
+    let ends = [Some(net.network()), net.addr().is_ipv4().then(|| net.broadcast())];
+    ends.into_iter().flatten().filter(move |_| has_ends)
 }
 
 /// Whether a host on the subnet reaches the router with no route to it. An IPv6 router is usually link-local.
@@ -79,11 +89,13 @@ impl Subnets {
         }
     }
 
-    /// The gateway, and the network and broadcast addresses. IPv6 has no broadcast, and a link of two has neither.
+    /// The gateway, and the network and broadcast addresses.
     pub(crate) fn reserved(&self) -> Vec<u128> {
-        let nets = self.nets.iter().filter(|net| net.max_prefix_len() - net.prefix_len() > 1);
-        let ends = nets.flat_map(|net| [Some(net.network()), net.addr().is_ipv4().then(|| net.broadcast())]);
-        ends.chain([self.gateway]).flatten().map(ip_number).collect()
+        self.ends().chain(self.gateway).map(ip_number).collect()
+    }
+
+    pub(super) fn ends(&self) -> impl Iterator<Item = IpAddr> {
+        self.nets.iter().flat_map(ends_of)
     }
 
     /// The other hosts that the pool names: its DNS servers, and the routers of its routes.
@@ -101,6 +113,27 @@ impl Subnets {
             Some(net) if self.are_single() && self.family() == Some(Family::of(ip)) => Some(net.prefix_len()),
             _ => self.nets.iter().find(|net| net.contains(&ip)).map(IpNet::prefix_len),
         }
+    }
+
+    /// The same, if a host can have the address with it.
+    pub(crate) fn host_prefix(&self, ip: IpAddr) -> Option<u8> {
+        let prefix = self.prefix_of(ip)?;
+        ends_of(&IpNet::new(ip, prefix).ok()?).all(|end| end != ip).then_some(prefix)
+    }
+
+    /// The longest prefix with which a host has the address and reaches one of the subnets. An address that is far
+    /// from them all, as when the pool has moved, has none.
+    pub(crate) fn prefix_reaching(&self, ip: IpAddr) -> Option<u8> {
+        let widened = |bits| {
+            let nets =
+                self.nets.iter().filter_map(|net| IpNet::new(net.addr(), net.prefix_len().checked_sub(bits)?).ok());
+            nets.into_iter().find(|net| net.contains(&ip) && ends_of(net).all(|end| end != ip))
+        };
+        self.host_prefix(ip).or_else(|| (1..=MAX_WIDENING).find_map(widened).map(|net| net.prefix_len()))
+    }
+
+    pub(super) fn first_prefix(&self) -> Option<u8> {
+        self.nets.first().map(IpNet::prefix_len)
     }
 
     pub(crate) fn contains(&self, ip: IpAddr) -> bool {

@@ -1,5 +1,6 @@
 //! Which entry a carried address belongs to.
 
+use crate::ledger::reservation::is_same_target;
 use crate::{Catalog, Choice, HeldValue, HolderKey, Labels, MacOrIp, Observed, Text, Value};
 
 /// Tells which values a holder's objects carry. An object has only addresses and networks: pools say the spaces.
@@ -66,7 +67,8 @@ impl<'a> Locator<'a> {
         }
         // A launcher pod has names of its own for its VM's interfaces.
         let named = Some(slot).filter(|_| observed.counts_as().is_none());
-        let all = carried.filter(|carried| self.is(carried, value, named));
+        let is_for = |carried: &HeldValue| !observed.kind.is_reservation() || is_same_target(&carried.slot, slot);
+        let all = carried.filter(|carried| self.is(carried, value, named) && is_for(carried));
         let best = all.min_by_key(|carried| (!carried.adoptable, carried.slot != *slot, carried.subnet.is_empty()))?;
         Some((best.slot.clone(), best.subnet.clone()))
     }

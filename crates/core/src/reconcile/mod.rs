@@ -11,6 +11,7 @@ mod lookup;
 mod nameless;
 pub(crate) mod observed;
 pub(crate) mod relation;
+pub(crate) mod retain;
 #[cfg(test)]
 mod tests;
 
@@ -20,7 +21,7 @@ use std::time::Duration;
 use self::lookup::Lookup;
 use crate::{
     BlockId, Catalog, Change, Entry, HolderKey, Index, Labels, Locator, Nonce, Note, Observed, Origin, ReadStart,
-    Space, State, StoredEntry, Text, Uptime, Value,
+    Retention, Space, State, StoredEntry, Text, Uptime, Value,
 };
 
 /// All that bears on one holder.
@@ -94,6 +95,8 @@ pub struct ReconcileOutput {
     pub unrecorded: bool,
     /// One such value will have none even after the actions.
     pub adopts_later: bool,
+    /// The reservations to make before the holder's entries can be released.
+    pub retentions: Vec<Retention>,
 }
 
 pub fn reconcile(input: ReconcileInput<'_>) -> ReconcileOutput {
@@ -109,7 +112,7 @@ pub fn reconcile_since(input: ReconcileInput<'_>, unrecorded_since: Uptime) -> R
     // Oldest first: of two nameless entries that fit an object, the one left over then has the longer hold.
     work.lines.sort_by_key(|line| (!line.entry.is_bound(), line.stamp.since));
     let named = input.key.name.exact().is_some();
-    for line in work.lines.clone() {
+    for line in if named { work.retain() } else { work.lines.clone() } {
         if named { work.named(line) } else { work.nameless(line) }
     }
     if named {
@@ -153,7 +156,7 @@ impl<'a> Reconciliation<'a> {
         let spare = match value.space.domain() {
             Some(_) => self.lines.iter().any(|other| other.id.space == value.space && other.entry < line.entry),
             None => (self.input.index.holding(&value))
-                .any(|other| other.entry < line.entry && other.entry.holder.is(&line.entry.holder)),
+                .any(|other| other.entry < line.entry && other.entry.is_like(line.entry)),
         };
         let carries = |observed| Some((observed, self.find(observed, &value, &line.entry.slot)?));
         match self.objects().filter(|_| !spare).find_map(carries) {
@@ -188,7 +191,9 @@ impl<'a> Reconciliation<'a> {
     fn has_entry(&self, observed: &Observed, value: &Value) -> bool {
         let (key, index) = (observed.key(), self.input.index);
         if value.space.domain().is_none() {
-            return index.holding(value).any(|line| line.entry.holder.key() == key)
+            let is_current =
+                |entry: &Entry| !key.kind.is_reservation() || self.find(observed, value, &entry.slot).is_some();
+            return index.holding(value).any(|line| line.entry.holder.key() == key && is_current(line.entry))
                 || self.acted.contains(&(key, value.clone()));
         }
         let next = self.acted.range((key.clone(), value.space.value(0))..).next();
@@ -270,15 +275,20 @@ impl<'a> Reconciliation<'a> {
 
     fn free(&mut self, line: StoredEntry<'_>) {
         if self.has_run_out(line) {
-            self.replace(if line.entry.is_bound() { Reason::Release } else { Reason::RollBack }, line, None);
+            self.remove(line);
         }
+    }
+
+    fn remove(&mut self, line: StoredEntry<'_>) {
+        let was_stored = line.entry.is_bound() || line.stamp.was_used();
+        self.replace(if was_stored { Reason::Release } else { Reason::RollBack }, line, None);
     }
 
     /// Whether the entry's hold had ended before the read began. If not, the output waits for that, or asks for a read.
     fn has_run_out(&mut self, line: StoredEntry<'_>) -> bool {
         let ReconcileInput { hold, now, read, ran, changed, .. } = self.input;
-        let bound = line.entry.is_bound();
-        let admission_over = if bound && line.stamp.settled { line.stamp.since } else { line.stamp.since + hold };
+        let is_over = line.entry.is_bound() && line.stamp.settled || line.stamp.has_ended();
+        let admission_over = if is_over { line.stamp.since } else { line.stamp.since + hold };
         // A VMI or a launcher pod may be on its way with what the guest had before, confirmed or not.
         let due = if ran { admission_over.max(changed + hold) } else { admission_over };
         if now < due {

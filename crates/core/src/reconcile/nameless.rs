@@ -41,7 +41,7 @@ impl<'a> Reconciliation<'a> {
         // Its VMI may also be on its way still. One more hold covers that, and the state shows that there has been one.
         let state = State::Pending(Origin::Renewed);
         if !may_run || line.entry.state == state {
-            self.replace(Reason::RollBack, line, None);
+            self.remove(line);
         } else {
             let nonce = line.entry.nonce.renewed_by(nonce);
             self.replace(Reason::Note, line, Some(Entry { state, nonce, ..line.entry.clone() }));

@@ -34,11 +34,13 @@ pub struct HeldValue {
     pub assigned: bool,
     /// See [`crate::Interface::subnet`].
     pub subnet: Text,
+    /// The prefix length that the object has on the wire, if that is known.
+    pub prefix: Option<u8>,
 }
 
 impl HeldValue {
     pub fn new(slot: &Text, thing: MacOrIp) -> Self {
-        Self { slot: slot.clone(), thing, adoptable: true, assigned: false, subnet: Text::default() }
+        Self { slot: slot.clone(), thing, adoptable: true, assigned: false, subnet: Text::default(), prefix: None }
     }
 }
 
@@ -94,14 +96,17 @@ pub struct Placed {
 
 impl Observed {
     pub fn new(kind: Kind, uid: Text, version: Version, workload: Workload) -> Self {
-        let Workload { holder, labels, choices, interfaces, placement, flaws, .. } = workload;
+        let Workload { holder, labels, choices, interfaces, placement, flaws, kept_for, .. } = workload;
+        let kept_for = kept_for.map(|kept| Text::from(kept.to_string()));
         let carried = interfaces.iter().flat_map(|interface| {
-            let mac = interface.mac.get().map(|mac| MacOrIp::Mac(mac.value));
-            let ips = interface.ips.iter().map(|ip| MacOrIp::Ip(ip.value.ip, interface.link.clone()));
-            mac.into_iter().chain(ips).map(|thing| HeldValue {
+            let mac = interface.mac.get().map(|mac| (MacOrIp::Mac(mac.value), None));
+            let ips =
+                interface.ips.iter().map(|ip| (MacOrIp::Ip(ip.value.ip, interface.link.clone()), ip.value.prefix));
+            mac.into_iter().chain(ips).map(|(thing, prefix)| HeldValue {
+                prefix,
                 subnet: if matches!(thing, MacOrIp::Ip(..)) { interface.subnet.clone() } else { Text::default() },
                 assigned: interface.assigned,
-                ..HeldValue::new(&interface.slot, thing)
+                ..HeldValue::new(kept_for.as_ref().unwrap_or(&interface.slot), thing)
             })
         });
         let Placement { zone, group, note, .. } = placement;
@@ -150,6 +155,12 @@ impl Observed {
     /// Whether this is evidence about a holder other than its own.
     pub fn also_bears_on(&self, key: &HolderKey) -> bool {
         self.runs_under(key) || [self.nameless_key(), self.counts_as()].iter().flatten().any(|other| other == key)
+    }
+
+    /// For an object whose own prefix lengths never reach an interface.
+    pub fn without_prefixes(mut self) -> Self {
+        self.carried.iter_mut().for_each(|held| held.prefix = None);
+        self
     }
 
     pub fn carries_any(&self) -> bool {

@@ -188,6 +188,11 @@ impl Space {
         }
     }
 
+    /// An IP space's name, which both families share.
+    pub(crate) fn name(&self) -> &str {
+        if let Self::Ip { name, .. } = self { name } else { "" }
+    }
+
     pub fn domain(&self) -> Option<&Text> {
         match self {
             Self::Seat { domain, .. } => Some(domain),

@@ -24,12 +24,14 @@ struct Carrier {
     migrations: Vec<Text>,
 }
 
+fn are_rivals(one: &Entry, other: &Entry) -> bool {
+    one.rivals(&other.holder, &other.slot, &other.group)
+}
+
 impl Carrier {
     /// Whether the two are on one wire, and are not the two ends of one migration.
     fn clashes_with(&self, other: &Self) -> bool {
-        !self.entry.holder.is(&other.entry.holder)
-            && !self.entry.is_apart_from(&other.entry.group)
-            && !self.migrations.iter().any(|uid| other.migrations.contains(uid))
+        are_rivals(&self.entry, &other.entry) && !self.migrations.iter().any(|uid| other.migrations.contains(uid))
     }
 }
 
@@ -69,7 +71,10 @@ impl Duplicates<'_> {
                 block.entries.chunk_by(|a, b| a.number == b.number).map(move |run| (id, run))
             });
             let bound = |run: &[Entry]| run.iter().filter(|entry| entry.is_bound()).cloned().collect();
-            runs.filter(|(_, run)| run.len() > 1).map(|(id, run)| (id.space.value(run[0].number), bound(run))).collect()
+            let is_contested = |run: &[Entry]| run.iter().any(|one| run.iter().any(|other| are_rivals(one, other)));
+            runs.filter(|(_, run)| run.len() > 1 && is_contested(run))
+                .map(|(id, run)| (id.space.value(run[0].number), bound(run)))
+                .collect()
         });
         let live = shared.into_iter().filter_map(|(value, entries)| {
             let all: Vec<_> = entries.iter().filter_map(|entry| self.carrier(&value, entry, &entries)).collect();

@@ -10,6 +10,7 @@ pub(crate) mod entries;
 pub(crate) mod ipam;
 pub(crate) mod kubemacpool;
 pub(crate) mod pool_status;
+pub(crate) mod reservations;
 
 use std::time::Duration;
 

@@ -1,12 +1,12 @@
 //! Reports on each pool, in its status and in metrics.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
 use std::time::Duration;
 
 use berth_api::crds::pools::{self, Adopted, AnyPool, DAMAGED, DELIVERABLE, PoolObject, PoolStatus, READY};
 use berth_cluster::{Caches, Cluster, NetworkGap, Pools};
-use berth_core::{PoolKey, PoolKind, Usage};
+use berth_core::{Catalog, Leftovers, PoolKey, PoolKind, Survey, Usage};
 use berth_ledger::LedgerReader;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use serde_json::json;
@@ -14,6 +14,7 @@ use serde_json::json;
 use super::domains;
 use crate::controllers::Reporter;
 use crate::controllers::entries::{Adoption, Listings};
+use crate::engine::EngineReader;
 
 /// Counts are written at most this often. A change of readiness does not wait.
 const PACE: Duration = Duration::from_secs(1);
@@ -37,6 +38,7 @@ pub(crate) struct PoolStatuses<'a> {
     pub cluster: &'a Cluster,
     pub caches: &'a Caches,
     pub ledger: LedgerReader<'a>,
+    pub engine: EngineReader<'a>,
     pub listings: &'a Listings,
     pub adoption: &'a Adoption,
     pub report: Reporter<'a>,
@@ -45,15 +47,21 @@ pub(crate) struct PoolStatuses<'a> {
 impl PoolStatuses<'_> {
     pub(crate) async fn run(&self) -> Infallible {
         let (mut entries, mut adoption) = (self.ledger.changes(), self.adoption.changes());
+        let (mut objects, mut leftovers) = (self.engine.progress(), BTreeMap::new());
         let (mut reported, mut usages) = (BTreeSet::<PoolKey>::new(), Vec::new());
         let (mut counted, mut oldest, mut seats) = (None, None, Default::default());
         loop {
             let pools = self.caches.pools();
             // Counting reads every entry, so an idle ledger is not counted again.
-            if entries.borrow_and_update().has_changed()
+            let is_stale = entries.borrow_and_update().has_changed()
                 || counted.as_ref() != Some(&pools.catalog)
-                || usages.len() != pools.objects.len()
-            {
+                || usages.len() != pools.objects.len();
+            // Until every object has been listed, a new leader leaves what the last one found.
+            let is_due = objects.borrow_and_update().has_changed() || is_stale || leftovers.is_empty();
+            if is_due && self.listings.has_listed_all() {
+                leftovers = self.leftovers(&pools.catalog);
+            }
+            if is_stale {
                 usages = pools.objects.iter().map(|object| self.usage(&pools, &object.key)).collect();
                 oldest = self.ledger.read(|index| {
                     index.lines().filter(|line| !line.entry.is_bound()).map(|line| line.stamp.since).min()
@@ -75,7 +83,7 @@ impl PoolStatuses<'_> {
             reported = present;
             let mut failed = false;
             for (object, usage) in pools.objects.iter().zip(&usages) {
-                failed |= self.write(&pools, object, usage).await;
+                failed |= self.write(&pools, object, usage, leftovers.get(&object.key)).await;
             }
             let _ = tokio::time::timeout(if failed { PACE / 4 } else { PACE }, adoption.changed()).await;
         }
@@ -86,6 +94,12 @@ impl PoolStatuses<'_> {
         let pool = pools.catalog.addresses().find(|pool| pool.key == *key);
         self.ledger
             .read(|index| (Usage::of(key, &pools.catalog, index), pool.and_then(|pool| Usage::damage(pool, index))))
+    }
+
+    fn leftovers(&self, catalog: &Catalog) -> BTreeMap<PoolKey, Leftovers> {
+        let mut survey = Survey::new(catalog);
+        self.engine.each_object(|object| survey.add(object));
+        self.ledger.read(|index| survey.finish(index))
     }
 
     fn readiness(&self, pools: &Pools, object: &PoolObject) -> Condition {
@@ -132,7 +146,13 @@ impl PoolStatuses<'_> {
     }
 
     /// Returns whether to try again.
-    async fn write(&self, pools: &Pools, object: &PoolObject, (usage, damage): &(Usage, Option<String>)) -> bool {
+    async fn write(
+        &self,
+        pools: &Pools,
+        object: &PoolObject,
+        (usage, damage): &(Usage, Option<String>),
+        left: Option<&Leftovers>,
+    ) -> bool {
         let damaged = damage
             .as_ref()
             .map(|why| condition(object, DAMAGED, true, "BlockUnreadable", format!("{why}; run berth audit")));
@@ -154,7 +174,11 @@ impl PoolStatuses<'_> {
             spec: object.spec.clone(),
         };
         let (subnet, gateway) = object.subnet_and_gateway();
+        let (before, some) = (&object.status, |list: &Vec<String>| Some(list.clone()).filter(|list| !list.is_empty()));
         let status = PoolStatus {
+            holders_outside: left.map_or(before.holders_outside, |left| left.holders_outside as i64),
+            resting: left.map_or(before.resting.clone(), |left| some(&left.resting)),
+            withheld: left.map_or(before.withheld.clone(), |left| some(&left.withheld)),
             subnet,
             gateway,
             adopted: (ready.status == "True").then(adopted).or_else(|| object.status.adopted.clone()),

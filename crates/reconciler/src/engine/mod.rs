@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use berth_cluster::{ApiError, Backoff, Event, WorkQueue};
-use berth_core::{Action, Catalog, Change, HolderKey, Kind, Labels, Nonce, Observed, Seal, Uptime, Value};
+use berth_core::{Action, Catalog, Change, HolderKey, Kind, Labels, Nonce, Observed, Retention, Seal, Uptime, Value};
 use berth_ledger::Ledger;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
@@ -39,6 +39,11 @@ pub trait World: Sync {
 
     /// Reads, consistently, all that bears on each of these holders. They are of one kind and one namespace.
     fn read(&self, keys: &[HolderKey]) -> impl Future<Output = Vec<Result<Vec<Observed>, ApiError>>> + Send;
+
+    /// Makes a reservation, unless it exists. After an error it is asked again, so one that can never be made is none.
+    fn retain(&self, _retention: &Retention) -> impl Future<Output = Result<(), ApiError>> + Send {
+        async { Ok(()) }
+    }
 
     /// An action has been stored, this long after its entry was first seen.
     fn done(&self, action: &Action, after: Duration);
@@ -111,6 +116,16 @@ impl Engine {
             }
         }
         self.wake.notify_one();
+    }
+
+    /// Takes in the last state of an object that has been deleted or has finished, and the nonce that it was marked with.
+    pub fn observe_end(&self, object: &Observed, admission: Option<Nonce>) {
+        self.ledger.note_ended(object, admission);
+        if let Some(key) = object.nameless_key().filter(|_| admission.is_some())
+            && self.ledger.read(|index| index.lines_of(&key).any(|line| Some(line.entry.nonce) == admission))
+        {
+            self.state.lock().queue.add(key, self.next_batch());
+        }
     }
 
     /// Says which holders have an IPAddressClaim that has been served.
@@ -232,5 +247,10 @@ impl<'a> EngineReader<'a> {
 
     pub fn observations<R>(&self, key: &HolderKey, reader: impl FnOnce(&[&Observed]) -> R) -> R {
         self.0.observations(key, reader)
+    }
+
+    /// Shows every object that the watches have.
+    pub fn each_object(&self, reader: impl FnMut(&Observed)) {
+        self.0.state.lock().objects.all().for_each(reader);
     }
 }

@@ -154,6 +154,10 @@ impl ObjectCache {
         }
     }
 
+    pub fn all(&self) -> impl Iterator<Item = &Observed> {
+        self.objects.values().map(|known| &*known.observed)
+    }
+
     pub fn carriers(&self) -> impl Iterator<Item = &HolderKey> {
         let direct = self.objects.iter().filter(|(_, known)| known.observed.carries_any()).map(|(key, _)| &key.holder);
         direct.chain(self.dependents.iter().map(|(owner, _)| owner))

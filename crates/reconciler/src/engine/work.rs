@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use berth_core::{
     Action, BlockId, HolderKey, Index, Nonce, Observed, Outcome, ReadStart, Reason, ReconcileInput, ReconcileOutput,
-    Uptime, Value, reconcile_since,
+    Retention, Uptime, Value, reconcile_since,
 };
 use berth_ledger::Written;
 use futures::FutureExt;
@@ -179,8 +179,12 @@ impl Engine {
                 self.reconcile(world, state, &key, Some((start, &observations)))
             });
             let again = match result {
+                Ok(output) if !output.retentions.is_empty() => {
+                    writes.push(self.retain(world, key, output.retentions).boxed());
+                    continue;
+                }
                 Ok(output) if !output.actions.is_empty() => {
-                    writes.push(self.write(world, state, key, output));
+                    writes.push(self.write(world, state, key, output).boxed());
                     continue;
                 }
                 Ok(output) if output.look => self.next_batch(),
@@ -194,6 +198,23 @@ impl Engine {
             self.finish(state, &key, Some(again));
         }
         join_all(writes).await;
+    }
+
+    /// Makes the reservations, and notes on the holder's entries that they have been made.
+    async fn retain(&self, world: &impl World, key: HolderKey, retentions: Vec<Retention>) {
+        let mut actions = Vec::new();
+        for retention in retentions {
+            match world.retain(&retention).await {
+                Ok(()) => actions.extend(retention.then),
+                Err(error) => world.failed(&key, &error),
+            }
+        }
+        if actions.is_empty() {
+            return self.retry(&mut self.state.lock(), &key);
+        }
+        let output = ReconcileOutput { actions, adopts_later: true, ..ReconcileOutput::default() };
+        let written = self.write(world, &mut self.state.lock(), key, output);
+        written.await;
     }
 
     fn retry(&self, state: &mut State, key: &HolderKey) {

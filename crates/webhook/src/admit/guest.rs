@@ -5,7 +5,7 @@ use berth_api::kinds::kubevirt::boot::{Boot, Prepared};
 use berth_api::kinds::kubevirt::{VM, VMI};
 use berth_api::names;
 use berth_cluster::Subject;
-use berth_core::{Advice, Cause, GuestNetwork, Plan, Refusal, Workload};
+use berth_core::{Advice, Cause, GuestNetwork, Labels, Plan, Refusal, Workload};
 use json_patch::PatchOperation;
 
 use crate::Webhook;
@@ -27,9 +27,27 @@ impl Webhook {
         guest.cloud_init.is_some() || self.caches.pools().catalog.describes_any()
     }
 
+    /// Those of its namespace.
+    pub(super) fn labels_of(&self, guest: &Workload) -> Labels {
+        self.caches.namespace(&guest.holder.namespace).unwrap_or_default()
+    }
+
     fn network_of(&self, guest: &Workload) -> Option<GuestNetwork> {
-        let namespace = || self.caches.namespace(&guest.holder.namespace).unwrap_or_default();
-        self.may_tell(guest).then(|| GuestNetwork::plan(guest, &namespace(), &self.caches.pools().catalog))
+        self.may_tell(guest).then(|| GuestNetwork::plan(guest, &self.labels_of(guest), &self.caches.pools().catalog))
+    }
+
+    /// Tells a VM that is starting of each address that no pool says anything about any longer.
+    pub(super) fn tell_undescribed(&self, request: &Request<'_>, guest: &Workload) {
+        let network = GuestNetwork::plan(guest, &self.labels_of(guest), &self.caches.pools().catalog);
+        let subject = Subject::holder(&guest.holder).filter(|_| request.dry_run != Some(true) && !network.cloud_init);
+        for (subject, ip) in subject.iter().flat_map(|subject| network.undescribed.iter().map(move |ip| (subject, ip)))
+        {
+            let message = format!(
+                "{ip} is in no IpPool, so it keeps the prefix length that it was given, and Berth tells the guest no \
+                 gateway, routes or DNS; bring the pool back, or run berth renumber"
+            );
+            self.events.warn(subject.clone(), "OutsidePools", &ip.to_string(), message);
+        }
     }
 
     /// For a VMI that is being created, with the values that it is to have.
@@ -62,6 +80,11 @@ impl Webhook {
         match stored {
             _ if is_vm => self.advise_vm(review, json, stored, plan),
             None if is_vmi => {
+                let (catalog, labels) = (&self.caches.pools().catalog, self.labels_of(&review.new));
+                let own = review.new.interfaces.iter().zip(&mut plan.assignment.interfaces);
+                for (interface, given) in own.filter(|(interface, _)| !interface.is_stated()) {
+                    catalog.refresh(&review.new, &labels, &interface.link, &mut given.ips);
+                }
                 self.prepare_boot(request, json, &review.new.clone().assigned(&plan.assignment), &mut plan.warnings)
             }
             Some(stored) if is_vmi && review.meta.annotation(names::NETWORK_DATA).is_some() => {

@@ -7,12 +7,12 @@ use berth_api::kinds::kubevirt::{VM, VMI, has_presets};
 use berth_api::kinds::pod::POD;
 use berth_api::{Meta, Owner};
 use berth_cluster::{ApiError, Scope};
-use berth_core::{Cause, Holder, Lineage, Refusal, Role, Workload};
+use berth_core::{Cause, Holder, Lineage, Plan, Refusal, Role, Workload};
 use tokio::time::Instant;
 
 use super::read_by;
 use crate::Webhook;
-use crate::review::{Allowed, Answer, Request};
+use crate::review::{Allowed, Answer, Request, malformed};
 
 /// The likely causes, if the object is refused a value that another holds.
 pub(super) fn hints_if_held(review: &Review) -> impl Iterator<Item = &'static str> {
@@ -61,7 +61,7 @@ impl Webhook {
         Some(self.serve_launcher(&review.meta, owner, deadline).await)
     }
 
-    /// Tells the guest its network. An instancetype or a preference can also give a VMI values that its VM lacks.
+    /// Tells the guest its network as the pools have it now. An instancetype or a preference can also give a VMI values that its VM lacks.
     async fn serve_start(
         &self,
         request: &Request<'_>,
@@ -70,7 +70,8 @@ impl Webhook {
         owner: &Owner,
         deadline: Instant,
     ) -> Answer {
-        if !has_presets(&vmi.meta) && !self.may_tell(&vmi.new) {
+        let needs_check = has_presets(&vmi.meta) || self.may_tell(&vmi.new);
+        if !needs_check && vmi.new.interfaces.iter().all(|interface| interface.ips.is_empty()) {
             return Ok(Allowed::default());
         }
         let read = async {
@@ -80,11 +81,17 @@ impl Webhook {
         let vm = read_by(deadline, "the VM", read).await?.filter(|vm| vm.meta.uid == owner.uid);
         let holder = Holder { uid: Some(owner.uid.clone()), ..vmi.meta.holder(VM.holder.clone()) };
         let mut vm = Workload { holder: holder.clone(), ..vm.map_or_else(|| Workload::new(holder), |vm| vm.new) };
-        let mut plan = self.assign(request, &mut vmi.new.clone().as_update_of(&vm), Some(&mut vm), deadline).await?;
+        let mut plan = match needs_check {
+            true => self.assign(request, &mut vmi.new.clone().as_update_of(&vm), Some(&mut vm), deadline).await?,
+            false => Plan::default(),
+        };
         // Pools select the VM, and the guest boots with what the VMI has.
         let guest = Workload { interfaces: vmi.new.interfaces.clone(), cloud_init: vmi.new.cloud_init, ..vm };
         let told = self.prepare_boot(request, json, &guest, &mut plan.warnings)?;
-        Ok(Allowed { patch: told.patch, warnings: plan.warnings })
+        self.tell_undescribed(request, &guest);
+        let started = Guest::read(json).map_err(malformed)?;
+        let record = started.refreshed(&guest, &self.labels_of(&guest), &self.caches.pools().catalog).patch_vmi();
+        Ok(Allowed { patch: [told.patch, record].concat(), warnings: plan.warnings })
     }
 
     async fn serve_launcher(&self, pod: &Meta, owner: &Owner, deadline: Instant) -> Answer {

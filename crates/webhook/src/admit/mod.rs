@@ -1,11 +1,13 @@
 //! Admits a workload: reads it, has the ledger assign its values, and patches them in.
 //!
-//! `kubevirt` admits the objects that KubeVirt makes from a VM, `guest` tells a guest its network, and `pool` checks a
-//! pool.
+//! `kubevirt` admits the objects that KubeVirt makes from a VM, `guest` tells a guest its network, `reserved` finds a
+//! workload's reservations, `pass_on` lets a value go from one pod to the next, and `pool` checks a pool.
 
 mod guest;
 mod kubevirt;
+mod pass_on;
 mod pool;
+mod reserved;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -42,6 +44,7 @@ impl Webhook {
         else {
             return Ok(Allowed::default());
         };
+        let began = Instant::now();
         let mut review =
             adapter.review(new, old, &request.namespace).map_err(|error| malformed(format!("the object: {error}")))?;
         if !self.is_synced() {
@@ -57,10 +60,16 @@ impl Webhook {
         if review.new.lineage == Lineage::Clone && !self.is_kubevirt(request) {
             review.new.lineage = Lineage::Unknown;
         }
-        let mut plan = self
-            .assign(request, &mut review.new, review.old.as_mut(), deadline)
-            .await
-            .map_err(|refusal| self.explain(request, &review, refusal))?;
+        let mut plan = loop {
+            let refusal = match self.assign(request, &mut review.new, review.old.as_mut(), deadline).await {
+                Ok(plan) => break plan,
+                Err(refusal) => refusal,
+            };
+            self.await_pass_on(&review, refusal, (began, deadline))
+                .await
+                .map_err(|why| self.explain(request, &review, why))?;
+        };
+        plan.warnings.extend(self.expiry_warning(&review, new));
         for claim in plan.claims.iter().filter(|_| request.dry_run != Some(true)) {
             tracing::debug!(value = %claim.value(), slot = ?claim.entry.slot, "pending");
         }
@@ -72,7 +81,7 @@ impl Webhook {
         }
         let undeliverable_networks = self.undeliverable_networks(&review.new, &plan, told.by_cloud_init);
         Ok(Allowed {
-            patch: review.patch(&plan.assignment).into_iter().chain(told.patch).collect(),
+            patch: [review.patch(&plan.assignment), told.patch, pass_on::mark(&review, &plan)].concat(),
             warnings: plan.warnings.into_iter().chain(undeliverable_networks).collect(),
         })
     }
@@ -111,6 +120,7 @@ impl Webhook {
                 )
                 .await?;
             }
+            self.find_reservations(new, deadline).await?;
             let admission = Admission { new, old: old.as_deref(), namespace, catalog, dry_run, deadline, max_waiting };
             let result = self.ledger.assign(admission).await;
             let lag = match &result {

@@ -63,8 +63,19 @@ fn rules(spec: &AddressSpec) -> AddressRules<'_> {
     }
 }
 
-fn with_policy(gives: Addresses, spec: &AddressSpec) -> Addresses {
-    Addresses {
+/// `None` for no time at all.
+fn retention(text: Option<&str>) -> Result<Option<Duration>, FieldError> {
+    let Some(text) = text.map(str::trim).filter(|text| !text.is_empty()) else { return Ok(None) };
+    let why = || {
+        FieldError::new("spec.retain", format!("{} is not a time of up to 10 years, such as 24h or 7d", quote(text)))
+    };
+    let time = humantime::parse_duration(text).ok().filter(|time| time.as_secs() <= 3653 * 86_400).ok_or_else(why)?;
+    Ok(Some(time).filter(|time| !time.is_zero()))
+}
+
+fn with_policy(gives: Addresses, spec: &AddressSpec) -> Result<Addresses, FieldError> {
+    Ok(Addresses {
+        retain: retention(spec.retain.as_deref())?.map(|time| (VM.holder.clone(), time)),
         max_per_namespace: spec.max_per_namespace,
         duplicates: if matches!(spec.duplicates, Some(DuplicatesSpec::Warn)) {
             Duplicates::Warn
@@ -73,7 +84,7 @@ fn with_policy(gives: Addresses, spec: &AddressSpec) -> Addresses {
         },
         release_on_scale_down: matches!(spec.stateful_set_release, Some(ReleaseSpec::OnScaleDown)),
         ..gives
-    }
+    })
 }
 
 fn domain(field: String, name: &str) -> Result<Text, FieldError> {
@@ -88,7 +99,7 @@ fn domain(field: String, name: &str) -> Result<Text, FieldError> {
 }
 
 pub(super) fn macs(meta: &Meta, spec: &MacPoolSpec) -> Result<Pool<Addresses>, FieldError> {
-    pool(PoolKind::Mac, meta, &spec.common, with_policy(Addresses::macs(rules(&spec.addresses))?, &spec.addresses))
+    pool(PoolKind::Mac, meta, &spec.common, with_policy(Addresses::macs(rules(&spec.addresses))?, &spec.addresses)?)
 }
 
 pub(super) fn ips(meta: &Meta, spec: &IpPoolSpec) -> Result<Pool<Addresses>, FieldError> {
@@ -112,7 +123,7 @@ pub(super) fn ips(meta: &Meta, spec: &IpPoolSpec) -> Result<Pool<Addresses>, Fie
             Some(DeliverySpec::KubeOvn) => Delivery::KubeOvn,
         },
         default_route: spec.default_route.unwrap_or(false),
-        ..with_policy(ranges, &spec.addresses)
+        ..with_policy(ranges, &spec.addresses)?
     };
     if gives.delivery != Delivery::Multus && (gives.default_route || !gives.networks.is_empty()) {
         return Err(FieldError::new(

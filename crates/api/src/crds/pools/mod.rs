@@ -149,7 +149,11 @@ pub fn catalog<'a>(objects: impl IntoIterator<Item = &'a PoolObject>, installati
         let covered = object.edited.as_ref().filter(|(ready_for, _)| !ready && ready_for == installation);
         edited.extend(covered.map(|(_, coverage)| (object.key.clone(), coverage.clone())));
         match object.pool.clone() {
-            Ok(AnyPool::Addresses(pool)) => addresses.push(Pool { ready, ..*pool }),
+            Ok(AnyPool::Addresses(mut pool)) => {
+                let PoolStatus { resting, withheld, .. } = &object.status;
+                pool.gives.avoid(resting.as_deref().unwrap_or_default(), withheld.as_deref().unwrap_or_default());
+                addresses.push(Pool { ready, ..*pool });
+            }
             Ok(AnyPool::Domains(pool)) => domains.push(Pool { ready, ..*pool }),
             Err(error) => drop(broken.insert(object.key.clone(), error.to_string())),
         }

@@ -65,6 +65,9 @@ pub struct AddressSpec {
     /// it is scaled away (OnScaleDown).
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stateful_set_release: Option<ReleaseSpec>,
+    /// For how long a deleted VM's values are kept for a VM of the same name, such as 24h or 7d. Default: not at all.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub retain: Option<String>,
 }
 
 #[derive(CustomResource, Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]

@@ -29,6 +29,14 @@ pub struct PoolStatus {
     /// Held values that came from the pool and that an edit has left outside it.
     #[serde(default)]
     pub outside: i64,
+    /// How many holders have such a value, or an address on one of the pool's networks that no pool gives.
+    #[serde(default)]
+    pub holders_outside: i64,
+    /// The values that were freed last, the latest at the end. They are picked only when no others are free.
+    pub resting: Option<Vec<String>>,
+    /// Addresses that are not given for now, because running workloads with a narrower subnet take them for a network
+    /// or a broadcast address.
+    pub withheld: Option<Vec<String>>,
     /// The installation of Berth for which the pool is Ready: the UID of its webhook configuration.
     pub installation: Option<String>,
     /// The spec with which the pool was last Ready. After an edit it goes on serving what that covered.

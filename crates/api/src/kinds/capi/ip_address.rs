@@ -19,6 +19,7 @@ pub(super) struct IpAddress {
 #[serde(default, rename_all = "camelCase")]
 struct Spec {
     address: String,
+    prefix: Option<i64>,
     pool_ref: PoolRef,
 }
 
@@ -33,6 +34,8 @@ impl Object for IpAddress {
     fn describe(&self, workload: &mut Workload) {
         let mut interface = ipam::interface();
         interface.ips.extend(read_address(&self.spec.address, &interface.slot, workload));
+        let prefix = self.spec.prefix.and_then(|prefix| prefix.try_into().ok());
+        interface.ips.iter_mut().for_each(|address| address.value.prefix = address.value.prefix.or(prefix));
         workload.interfaces.push(interface);
         workload.choices.ip = berth_core::Choice::parse(self.spec.pool_ref.berths_pool().map(|name| name.as_str()));
     }

@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use berth_core::{Address, Catalog, Interface, IpWant, Link, Relation, Spelled, Value, Workload, is_dns_subdomain};
+use berth_core::{
+    Address, Catalog, Interface, IpWant, Labels, Link, Relation, Spelled, Value, Workload, is_dns_subdomain,
+};
 use json_patch::PatchOperation;
 use sha2::{Digest, Sha256};
 
@@ -82,6 +84,14 @@ impl Guest {
             self.workload.inherit(&vm, catalog);
         }
         Ok(())
+    }
+
+    /// Gives a guest that is starting its pools' present prefix lengths. Pools select `vm`.
+    pub fn refreshed(mut self, vm: &Workload, namespace: &Labels, catalog: &Catalog) -> Self {
+        for interface in self.workload.interfaces.iter_mut().filter(|interface| !interface.is_stated()) {
+            catalog.refresh(vm, namespace, &interface.link, &mut interface.ips);
+        }
+        self
     }
 
     /// Brings the VMI's annotations up to date, which its next launcher pod is then created with.

@@ -2,6 +2,7 @@
 
 pub mod boot;
 pub mod launcher;
+pub mod orders;
 pub mod progress;
 pub mod report;
 pub(super) mod spec;

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 
 use berth_core::limits::{MAX_NAME, MAX_WORD};
-use berth_core::{Address, IpRange, Link, Record, Report, Reported, Text, bounded};
+use berth_core::{Address, IpRange, Link, Mac, Record, Report, Reported, Text, bounded};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -77,6 +77,13 @@ pub fn read(json: &str) -> Option<Report> {
         (!spoken.contains(name) || addresses.iter().all(|reported| reported.slot != slot)).then_some(slot)
     });
     Some(Report { quiet: quiet.collect(), addresses, holder: Vmi::holder(&meta), vmi: meta.uid })
+}
+
+/// The MAC that each of a VMI's interfaces has.
+pub fn macs(json: &str) -> BTreeMap<Text, Mac> {
+    let Object { status } = serde_json::from_str(json).unwrap_or_default();
+    let mac = |element: &Value| Some((element["name"].as_str()?.into(), element["mac"].as_str()?.parse().ok()?));
+    status.interfaces.as_array().into_iter().flatten().filter_map(mac).collect()
 }
 
 /// A VM, as far as its reported addresses go.

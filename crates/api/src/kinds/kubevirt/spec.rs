@@ -202,7 +202,8 @@ impl GuestSpec {
             }
             interface.mac = read_mac(guest.mac_address.as_deref(), &guest.name, workload);
             if multus.is_some() {
-                interface.ip_want = if present { IpWant::EachFamily } else { IpWant::Never };
+                interface.refuses_ips = requested.get(&guest.name).is_some_and(Vec::is_empty);
+                interface.ip_want = if present && !interface.refuses_ips { IpWant::EachFamily } else { IpWant::Never };
                 for (list, texts) in [(&mut interface.ips, &ips), (&mut interface.requested, &requested)] {
                     *list = read_addresses(texts.get(&guest.name).map_or(&[], Vec::as_slice), &guest.name, workload);
                 }
@@ -235,7 +236,7 @@ impl GuestSpec {
         self.scheduling().patch(path, assignment.zone.as_ref(), patch);
     }
 
-    /// The text of `berth.dev/request-ips` without what a clone copied and was not given, if there is any such address.
+    /// The text of `berth.dev/request-ips` without what was not given, if there is any such address.
     pub fn requests(&self, assignment: &Assignment, current: Option<&str>) -> Option<Option<String>> {
         let before = by_slot(current).ok()?;
         let mut requests = before.clone();

@@ -99,6 +99,10 @@ impl Object for Vm {
         workload.lineage = self.lineage();
     }
 
+    fn order(&self, old: &Workload, workload: &mut Workload) {
+        kubevirt::orders::read(&self.metadata, old, workload);
+    }
+
     fn patch(&self, old: Option<&Self>, assignment: &Assignment, patch: &mut Patch) {
         let Some((meta, guest)) = self.template() else { return };
         guest.patch(&["spec", "template", "spec"], assignment, patch);
@@ -115,16 +119,19 @@ impl Object for Vm {
         );
         let zone = assignment.zone.as_ref();
         let movable = (names::MOVABLE, zone.filter(|zone| zone.placed && zone.movable).map(|_| "true"));
-        // A copied request that stayed would come into force with the clone's own restore.
-        let requests =
-            guest.requests(assignment, self.metadata.annotation(names::REQUEST_IPS).filter(|_| old.is_none()));
+        // A request that stayed on a clone, or on a renumbered VM, would come into force when that is restored.
+        let may_differ = old.is_none() || self.metadata.annotation(names::RENUMBER).is_some();
+        let requests = guest.requests(assignment, self.metadata.annotation(names::REQUEST_IPS).filter(|_| may_differ));
         let requests = requests.as_ref().map(|text| (names::REQUEST_IPS, text.as_deref()));
-        let wanted = [&placed(zone)[..], &[movable], requests.as_slice()].concat();
+        let wanted =
+            [&placed(zone)[..], &[movable, (names::RENUMBER, None), (names::ADOPT, None)], requests.as_slice()]
+                .concat();
         patch.entries(&["metadata"], "annotations", self.metadata.annotations.as_ref(), &wanted);
     }
 
     fn observe(&self, observed: Observed) -> Option<Observed> {
         let role = if self.may_run() { Role::Guest } else { Role::Spec };
-        Some(Observed { role, ..observed })
+        // Each start takes its prefix lengths from the pools.
+        Some(Observed { role, ..observed.without_prefixes() })
     }
 }

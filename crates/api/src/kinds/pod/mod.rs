@@ -7,9 +7,10 @@ pub mod volume;
 use std::collections::{BTreeMap, BTreeSet};
 
 use berth_core::{
-    Address, Assignment, Delivery, Given, HeldValue, Interface, IpWant, Kind, Link, MacOrIp, MacWant, Network,
+    Address, Assignment, Delivery, Given, HeldValue, Interface, IpWant, Kind, Link, MacOrIp, MacWant, Network, Nonce,
     Observed, Relation, Role, Workload,
 };
+use json_patch::PatchOperation;
 use serde::Deserialize;
 
 use self::scheduling::{Affinity, Scheduling, Spreads, Volumes, placed};
@@ -20,10 +21,22 @@ use crate::kinds::{Adapter, CountsAs, Object, cni};
 use crate::limits::{check_whole, first_keys, small};
 use crate::meta::patch::Patch;
 use crate::meta::{Map, Meta};
-use crate::{Resource, limits};
+use crate::{Resource, limits, names};
 
 pub static POD: Adapter = Adapter::of::<Pod>();
 pub static STATEFUL_SET: Adapter = Adapter::of::<stateful_set::StatefulSet>();
+
+/// Marks a new pod with its admission's nonce. When that pod ends, the admission is known to be over.
+pub fn mark(pod: &Meta, admission: Nonce) -> Vec<PatchOperation> {
+    let (mut patch, nonce) = (Patch::default(), admission.to_string());
+    patch.entries(&["metadata"], "annotations", pod.annotations.as_ref(), &[(names::ADMISSION, Some(&nonce))]);
+    patch.0
+}
+
+/// The reverse of [`mark`].
+pub fn admission_of(pod: &Meta) -> Option<Nonce> {
+    pod.annotation(names::ADMISSION)?.parse().ok()
+}
 
 const MULTUS_KEYS: [&str; 2] = [cni::MULTUS, cni::MULTUS_DEFAULT];
 /// Anyone can write a report on any pod. Beside the values that the pod states, as many again are kept, and this many

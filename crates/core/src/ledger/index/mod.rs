@@ -1,5 +1,6 @@
 //! A cache of the ledger, with the entries that this process is still writing. It only ever suggests.
 
+mod freed;
 mod pending;
 mod time;
 
@@ -7,9 +8,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
+use freed::Freed;
+use time::Ending;
 pub use time::{FirstSeen, ReadStart, Uptime, Version};
 
-use crate::{BLOCK_SIZE, Block, BlockId, Entry, HolderKey, Kind, Nonce, Note, Space, Text, Value, Values};
+use crate::{BLOCK_SIZE, Block, BlockId, Entry, HolderKey, Kind, Nonce, Note, Observed, Space, Text, Value, Values};
 
 /// A stored entry, in its place.
 #[derive(Clone, Copy, Debug)]
@@ -70,7 +73,7 @@ pub(crate) enum Seats {
 
 type Tally = (Space, Seats);
 
-/// `taken`, `holders`, `seats` and `pending` follow from `blocks`. Only [`Index::swap`] writes any of the five.
+/// The maps after `blocks` follow from its changes. Only [`Index::swap`] writes any of them, but for `reserved`.
 #[derive(Debug, Default)]
 pub struct Index {
     blocks: BTreeMap<Arc<BlockId>, Cached>,
@@ -79,6 +82,9 @@ pub struct Index {
     seats: BTreeMap<Tally, u64>,
     /// How many pending entries each namespace has in each Block.
     pending: BTreeMap<(Text, Arc<BlockId>), u16>,
+    /// Each object that a reservation is for, with that reservation's name.
+    kept: BTreeMap<(HolderKey, Text), u16>,
+    freed: BTreeMap<Space, Freed>,
     /// Entries on their way to the store.
     reserved: BTreeMap<(Value, Nonce), Entry>,
     tick: u64,
@@ -122,7 +128,7 @@ impl Index {
         let old = self.blocks.get(id);
         let known = Cached::by_entry(old);
         let stamp = |entry: &Entry| {
-            let new = FirstSeen { since: now, version, settled: false, tick: self.tick };
+            let new = FirstSeen { since: now, version, settled: false, tick: self.tick, ending: Ending::None };
             if let Some(stamp) = known.get(entry) {
                 return **stamp;
             }
@@ -152,6 +158,17 @@ impl Index {
                 if !entry.is_bound() {
                     let place = (key.namespace.clone(), side.id.clone());
                     step(&mut self.pending, place, |n| if added { n + 1 } else { n - 1 });
+                }
+                if let Some((kept, name)) = entry.kept_for().zip(key.name.exact()) {
+                    step(
+                        &mut self.kept,
+                        (kept.key(&key.namespace), name.clone()),
+                        |n| if added { n + 1 } else { n - 1 },
+                    );
+                }
+                let is_left = |new: &Cached| new.holding(entry.number).next().is_some();
+                if !added && id.space.domain().is_none() && !new.as_ref().is_some_and(is_left) {
+                    self.freed.entry(id.space.clone()).or_default().push(entry.number);
                 }
                 for tally in tallies(&id.space, entry) {
                     step(&mut self.seats, tally, |n| if added { n + 1 } else { n - 1 });
@@ -184,6 +201,35 @@ impl Index {
         {
             cached.stamps[at].settled = true;
         }
+    }
+
+    /// Notes that an object has been seen to end. `admission` is the one that it says it came from.
+    ///
+    /// Its value shows only that an entry may have been used, since the object may be a dead namesake. Its nonce shows
+    /// that the entry's admission is over, which a read that begins from now on can act on.
+    pub fn note_ended(&mut self, object: &Observed, admission: Option<Nonce>) {
+        let keys = [Some(object.key()), object.nameless_key()];
+        let ids: BTreeSet<_> =
+            keys.iter().flatten().flat_map(|key| self.lines_of(key)).map(|line| line.id.clone()).collect();
+        let numbers: BTreeSet<_> = object.carried.iter().map(|held| held.thing.number()).collect();
+        for id in ids {
+            let Some(cached) = self.blocks.get_mut(&id) else { continue };
+            for (entry, stamp) in cached.block.entries.iter().zip(&mut cached.stamps) {
+                if Some(entry.nonce) == admission && stamp.ending != Ending::Proven {
+                    self.tick += 1;
+                    (stamp.ending, stamp.tick) = (Ending::Proven, self.tick);
+                } else if entry.holder.is(&object.holder) && numbers.contains(&entry.number) {
+                    stamp.ending = stamp.ending.max(Ending::Seen);
+                }
+            }
+        }
+    }
+
+    /// The reservations that have entries for an object.
+    pub fn reservations_for(&self, key: &HolderKey) -> impl Iterator<Item = HolderKey> {
+        let from = self.kept.range((key.clone(), Text::default())..).map(|(pair, _)| pair);
+        let names = from.take_while(move |(other, _)| other == key).map(|(_, name)| name);
+        names.map(|name| HolderKey::new(Kind::RESERVATION, &key.namespace, name))
     }
 
     /// Makes an entry that is being written count as if it were stored, until [`Self::unreserve`].

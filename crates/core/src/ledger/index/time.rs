@@ -36,9 +36,27 @@ pub struct FirstSeen {
     /// The admission with this nonce is known to be over, so the entry need not wait out the hold.
     pub settled: bool,
     pub(super) tick: u64,
+    pub(super) ending: Ending,
+}
+
+/// See [`super::Index::note_ended`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Ending {
+    None,
+    Seen,
+    Proven,
 }
 
 impl FirstSeen {
+    /// Whether an object of its holder had the value when it ended.
+    pub(crate) fn was_used(&self) -> bool {
+        self.ending != Ending::None
+    }
+
+    /// Whether the very object that its admission was for has ended.
+    pub(crate) fn has_ended(&self) -> bool {
+        self.ending == Ending::Proven
+    }
     /// Whether the entry was already as it is now when the read began.
     pub fn precedes(&self, start: ReadStart) -> bool {
         self.tick <= start.tick

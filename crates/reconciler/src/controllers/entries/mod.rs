@@ -9,9 +9,10 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
+use berth_api::kinds::reservation::{RESERVATION, Reservation};
 use berth_api::kinds::{ADAPTERS, Adapter};
-use berth_cluster::{ApiError, Caches, Cluster, Subject};
-use berth_core::{Action, Catalog, Holder, HolderKey, Kind, Labels, Observed, Reason, Space, Value};
+use berth_cluster::{ApiError, Caches, Cluster, NamespaceLimit, Scope, Subject};
+use berth_core::{Action, Catalog, Holder, HolderKey, Kind, Labels, Name, Observed, Reason, Retention, Space, Value};
 use berth_ledger::LedgerReader;
 use futures::FutureExt;
 
@@ -30,6 +31,8 @@ pub(crate) struct Entries<'a> {
     pub listings: &'a Listings,
     pub adoption: &'a Adoption,
     pub resync: Duration,
+    /// How many reservations are being made at once for each namespace.
+    pub retaining: NamespaceLimit,
     pub report: Reporter<'a>,
 }
 
@@ -72,6 +75,28 @@ impl World for Entries<'_> {
 
     async fn read(&self, keys: &[HolderKey]) -> Vec<Result<Vec<Observed>, ApiError>> {
         self.read_holders(keys).await
+    }
+
+    async fn retain(&self, retention: &Retention) -> Result<(), ApiError> {
+        let Retention { namespace, name, kept_for, .. } = retention;
+        let (scope, object) =
+            (Scope::within(RESERVATION.resource, namespace), Reservation::retaining(retention, self.ledger.time()));
+        let _turn = self.retaining.enter(namespace).await;
+        match self.cluster.create(scope.metadata_only(), &object).await {
+            Ok(_) => tracing::info!(%namespace, reservation = %name, "retained"),
+            Err(error) if error.code() == Some(409) => {}
+            // The namespace may be going, or a quota may forbid it. Waiting would keep the values for ever.
+            Err(error) if matches!(error.code(), Some(400 | 403 | 404 | 422)) => {
+                tracing::warn!(%namespace, name = %kept_for.name, %error, "cannot retain");
+                let (kind, name) = (kept_for.kind.clone(), Name::Exact(kept_for.name.clone()));
+                if let Some(subject) = Subject::holder(&Holder { kind, namespace: namespace.clone(), name, uid: None })
+                {
+                    self.report.events.warn(subject, "NotRetained", "", format!("its values become free: {error}"));
+                }
+            }
+            Err(error) => return Err(error),
+        }
+        Ok(())
     }
 
     fn done(&self, Action { reason, value, entry, .. }: &Action, after: Duration) {

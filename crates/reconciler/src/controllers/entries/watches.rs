@@ -3,10 +3,10 @@
 use std::collections::BTreeMap;
 use std::convert::Infallible;
 
-use berth_api::kinds::{ADAPTERS, Adapter, Parsed};
+use berth_api::kinds::{ADAPTERS, Adapter, Parsed, pod};
 use berth_api::{Meta, Resource};
 use berth_cluster::{Cache, Event, Subject, follow};
-use berth_core::Text;
+use berth_core::{Observed, Text, Workload};
 use tokio::sync::watch;
 
 use super::Entries;
@@ -27,6 +27,10 @@ pub(crate) struct Listings {
 impl Listings {
     pub fn has_listed(&self, adapter: &Adapter) -> bool {
         self.served.borrow().contains_key(&adapter.resource)
+    }
+
+    pub fn has_listed_all(&self) -> bool {
+        ADAPTERS.iter().all(|adapter| self.has_listed(adapter))
     }
 
     /// The kinds that the latest request is still waiting for.
@@ -62,6 +66,25 @@ impl Entries<'_> {
         told.observe(key, |_, _| uid.cloned());
     }
 
+    /// For an object that is deleted, or that holds nothing any longer.
+    fn note_end(&self, adapter: &Adapter, Parsed { meta, sighting, .. }: &Parsed) {
+        let admission = pod::admission_of(meta).filter(|_| adapter.resource == pod::POD.resource);
+        let finished = || {
+            let bare = Observed::new(
+                adapter.holder.clone(),
+                meta.uid.clone(),
+                meta.version(),
+                Workload::new(meta.holder(adapter.holder.clone())),
+            );
+            Observed { generate_name: Some(meta.generate_name.clone()), ..bare }
+        };
+        match sighting {
+            Some(last) if last.carries_any() => self.engine.observe_end(last, admission),
+            None if admission.is_some() => self.engine.observe_end(&finished(), admission),
+            _ => {}
+        }
+    }
+
     pub(super) async fn watch(
         &self,
         adapter: &'static Adapter,
@@ -78,6 +101,9 @@ impl Entries<'_> {
                     return;
                 };
                 self.report_unreadable(adapter, &unread, parsed.view(|(parsed, _)| parsed));
+                if let Event::Deleted((last, _)) | Event::Applied((last @ Parsed { sighting: None, .. }, _)) = &parsed {
+                    self.note_end(adapter, last);
+                }
                 share(adapter, parsed.view(|(parsed, json)| (parsed, *json)));
                 let keyed = |(Parsed { meta, sighting: observed, .. }, _)| {
                     Some((ObjectKey::new(kind.clone(), &meta.namespace, &meta.name), observed))

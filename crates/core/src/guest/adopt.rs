@@ -1,0 +1,123 @@
+//! Which of the values that running guests use can be written into their VMs.
+
+use std::collections::BTreeMap;
+
+use crate::{Catalog, Family, Holder, Interface, IpWant, Mac, MacWant, Report, Reported, Text, Value, Workload};
+
+/// What a running guest uses.
+#[derive(Clone, Debug)]
+pub struct GuestValues {
+    pub report: Report,
+    /// By interface.
+    pub macs: BTreeMap<Text, Mac>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Disposition {
+    Adopt,
+    /// It is none of Berth's business, or cannot be known.
+    Skip(String),
+    Conflict(String),
+}
+
+/// A value that a guest has and its VM lacks. `value` is empty where the guest tells of none.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Adoptable {
+    pub slot: Text,
+    pub value: String,
+    pub disposition: Disposition,
+}
+
+/// The guests that use each value, with their interfaces.
+type Users<'a> = BTreeMap<Value, Vec<(&'a Holder, &'a Text)>>;
+
+struct Adopter<'a> {
+    vm: &'a Workload,
+    users: &'a Users<'a>,
+    catalog: &'a Catalog,
+}
+
+impl Adopter<'_> {
+    fn unless_shared(&self, value: &Value, slot: &Text) -> Disposition {
+        let mut users = self.users.get(value).into_iter().flatten();
+        match users.find(|(holder, other)| !holder.is(&self.vm.holder) || *other != slot) {
+            Some((other, _)) => Disposition::Conflict(format!("{}/{} uses it too", other.namespace, other.name)),
+            None => Disposition::Adopt,
+        }
+    }
+
+    fn mac(&self, interface: &Interface, mac: Mac) -> Option<Disposition> {
+        Some(match interface.mac.get() {
+            Some(own) if own.value == mac => return None,
+            Some(own) => Disposition::Conflict(format!("the VM has {}", own.value)),
+            None if interface.mac_want != MacWant::Always => Disposition::Skip("its binding takes no MAC".to_owned()),
+            None => self.unless_shared(&Value::mac(mac), &interface.slot),
+        })
+    }
+
+    fn ip(&self, interface: &Interface, reported: &Reported) -> Option<Disposition> {
+        let all = self.vm.interfaces.iter().filter(|other| other.slot == interface.slot).flat_map(|other| &other.ips);
+        let own: Vec<_> =
+            all.map(|address| address.value.ip).filter(|ip| Family::of(*ip) == Family::of(reported.ip)).collect();
+        if own.contains(&reported.ip) || interface.link == crate::Link::Primary {
+            return None;
+        }
+        let is_pooled = self.catalog.on_link(&interface.link).iter().any(|pool| pool.gives.covers_ip(reported.ip));
+        Some(match reported.value(self.catalog).filter(|_| is_pooled) {
+            _ if reported.link != interface.link => {
+                Disposition::Skip("the interface is moving to another network".to_owned())
+            }
+            None => Disposition::Skip("no IpPool of its network has it".to_owned()),
+            Some(_) if !own.is_empty() => Disposition::Conflict(format!("the VM has {}", own[0])),
+            Some(_) if interface.ip_want == IpWant::Never => {
+                Disposition::Skip("the interface takes no address".to_owned())
+            }
+            Some(value) => self.unless_shared(&value, &interface.slot),
+        })
+    }
+
+    fn all(&self, guest: Option<&GuestValues>) -> Vec<Adoptable> {
+        let skip = |slot: &Text, why: &str| Adoptable {
+            slot: slot.clone(),
+            value: String::new(),
+            disposition: Disposition::Skip(why.to_owned()),
+        };
+        let own = || self.vm.interfaces.iter().filter(|interface| !interface.is_stated());
+        let lacks_ip =
+            |one: &Interface| one.ip_want != IpWant::Never && one.ips.is_empty() && self.catalog.may_serve(&one.link);
+        let lacks_mac = |one: &Interface| one.mac_want == MacWant::Always && one.mac.get().is_none();
+        let Some(guest) = guest else {
+            let lacks = own().any(|one| lacks_ip(one) || lacks_mac(one));
+            return Vec::from_iter(lacks.then(|| skip(&Text::default(), "the VM is not running")));
+        };
+        if own().next().is_none() {
+            return vec![skip(&Text::default(), "the VM lists no interface to write a value into")];
+        }
+        let mut found = Vec::new();
+        for interface @ Interface { slot, .. } in own() {
+            let one = |value: String, disposition| Adoptable { slot: slot.clone(), value, disposition };
+            let (mac, mut ips) =
+                (guest.macs.get(slot), guest.report.own_addresses(|_| false).filter(|ip| ip.slot == *slot).peekable());
+            found.extend(mac.and_then(|mac| Some(one(mac.to_string(), self.mac(interface, *mac)?))));
+            found.extend((mac.is_none() && lacks_mac(interface)).then(|| skip(slot, "KubeVirt reports no MAC")));
+            let is_silent = ips.peek().is_none() && lacks_ip(interface);
+            found.extend(is_silent.then(|| skip(slot, "the guest reports no address; is its guest agent running?")));
+            found.extend(ips.filter_map(|ip| Some(one(ip.ip.to_string(), self.ip(interface, ip)?))));
+        }
+        found.dedup();
+        found
+    }
+}
+
+/// One list for each VM. `guests` are all that run, since any of them may use the same value as another.
+pub fn adoptable(vms: &[Workload], guests: &[GuestValues], catalog: &Catalog) -> Vec<Vec<Adoptable>> {
+    let mut users = Users::new();
+    for GuestValues { report, macs } in guests {
+        let ips = report.own_addresses(|_| false).filter_map(|ip| Some((ip.value(catalog)?, &ip.slot)));
+        for (value, slot) in macs.iter().map(|(slot, mac)| (Value::mac(*mac), slot)).chain(ips) {
+            users.entry(value).or_default().push((&report.holder, slot));
+        }
+    }
+    let by_holder: BTreeMap<_, _> = guests.iter().map(|guest| (&guest.report.holder, guest)).collect();
+    vms.iter().map(|vm| Adopter { vm, users: &users, catalog }.all(by_holder.get(&vm.holder).copied())).collect()
+}
