@@ -44,6 +44,7 @@ const KINDS: &str = "
     ippools berth.dev v1 ippools IpPool
     domainpools berth.dev v1 domainpools DomainPool
     blocks berth.dev v1 blocks Block
+    addressreservations berth.dev v1 addressreservations AddressReservation
     virtualmachines kubevirt.io v1 virtualmachines VirtualMachine
     virtualmachineinstances kubevirt.io v1 virtualmachineinstances VirtualMachineInstance
     kubevirts kubevirt.io v1 kubevirts KubeVirt

@@ -130,7 +130,7 @@ impl Testbed {
     pub fn start_controllers(&self) -> Result<()> {
         let flags = flags(
             "--kubeconfig=kubeconfig --secure-port=0 --leader-elect=false --kube-api-qps=200 --kube-api-burst=400
-             --controllers=deployment,replicaset,statefulset,resourcequota,garbagecollector,namespace",
+             --controllers=deployment,replicaset,statefulset,resourcequota,garbagecollector,namespace,clusterrole-aggregation",
         );
         *self.control_plane.controllers.lock() = Some(run("kube-controller-manager", &flags, self.directory())?);
         Ok(())

@@ -95,6 +95,10 @@ pub fn wide_vm(name: &str, interfaces: usize) -> Value {
     vm(name, &Vec::from_iter(names.iter().map(String::as_str)))
 }
 
+pub fn reservation(name: &str, spec: Value) -> Value {
+    json!({"apiVersion": "berth.dev/v1", "kind": "AddressReservation", "metadata": metadata(name), "spec": spec})
+}
+
 pub fn plain_pod(name: &str) -> Value {
     let spec = json!({"containers": [{"name": "main", "image": "none"}]});
     json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata(name), "spec": spec})
@@ -161,17 +165,19 @@ pub fn attachments(pod: &Value) -> Vec<Value> {
     annotation(&pod["metadata"], MULTUS).as_array().cloned().unwrap_or_default()
 }
 
-/// The MACs of a VM, a VMI or a pod, in the order of its interfaces.
+/// The MACs of a VM, a VMI, a pod or a reservation, in the order of its interfaces.
 pub fn macs_of(object: &Value) -> Vec<String> {
     match template(object)["spec"]["domain"]["devices"]["interfaces"].as_array() {
         Some(interfaces) => strings(interfaces.iter().map(|interface| &interface["macAddress"])),
+        None if object["kind"] == "AddressReservation" => strings([&object["spec"]["mac"]]),
         None => strings(attachments(object).iter().map(|attachment| &attachment["mac"])),
     }
 }
 
-/// The addresses of a VM, a VMI or a pod, with their prefix lengths.
+/// The addresses of a VM, a VMI or a pod, with their prefix lengths, or those of a reservation.
 pub fn ips_of(object: &Value) -> Vec<String> {
     let lists: Vec<Value> = match object["kind"] == "Pod" {
+        _ if object["kind"] == "AddressReservation" => vec![object["spec"]["ips"].clone()],
         true => attachments(object).iter().map(|attachment| attachment["ips"].clone()).collect(),
         false => annotation(&template(object)["metadata"], "berth.dev/ips")
             .as_object()

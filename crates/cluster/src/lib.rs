@@ -21,6 +21,7 @@ pub use caches::networks::NetworkGap;
 pub use caches::{Caches, Pools};
 pub use client::error::ApiError;
 pub use client::scope::Scope;
+pub use client::submit::Submitted;
 pub use client::{Cluster, PatchKind};
 pub use compat::*;
 pub use events::{Events, Subject};

@@ -7,8 +7,9 @@ use berth_core::{Address, Mac, Space, StoredEntry, Text, Value, quote};
 use serde::Serialize;
 use serde_json::json;
 
-use crate::flags::{Format, ListFlags, ReaderFlags};
+use crate::flags::{Format, ListFlags, ListFormat, ReaderFlags};
 use crate::output;
+use crate::sheet::export::export;
 use crate::snapshot::{Snapshot, connect};
 
 #[derive(Serialize)]
@@ -63,17 +64,24 @@ fn print(rows: Vec<Row>, format: Format, if_none: &str) -> Result<()> {
     })
 }
 
-pub async fn list(ListFlags { pool, namespace, state, reader }: ListFlags) -> Result<()> {
-    let snapshot = Snapshot::read(&connect(reader.cluster).await?).await?;
-    let mut rows: Vec<_> = snapshot.index.lines().map(|line| row(&snapshot, line)).collect();
+pub async fn list(ListFlags { pool, namespace, state, outside, output, cluster }: ListFlags) -> Result<()> {
+    let cluster = connect(cluster).await?;
+    let snapshot = Snapshot::read(&cluster).await?;
+    let mut rows: Vec<_> = snapshot.index.lines().map(|line| (line, row(&snapshot, line))).collect();
     if let Some(pool) = pool {
-        rows.retain(|row| row.pools.iter().any(|name| *name == pool));
+        rows.retain(|(_, row)| row.pools.iter().any(|name| *name == pool));
         let exists = snapshot.pools.iter().any(|object| object.key.name == pool);
         ensure!(exists || !rows.is_empty(), "there is no pool {}", quote(&pool));
     }
-    rows.retain(|row| namespace.as_ref().is_none_or(|wanted| row.namespace == *wanted));
-    rows.retain(|row| state.as_ref().is_none_or(|wanted| row.state == wanted));
-    print(rows, reader.output, "No entries.")
+    rows.retain(|(_, row)| namespace.as_ref().is_none_or(|wanted| row.namespace == *wanted));
+    rows.retain(|(_, row)| state.as_ref().is_none_or(|wanted| row.state == wanted));
+    rows.retain(|(line, _)| !outside || line.id.space.domain().is_none() && !snapshot.is_givable(&line.value()));
+    let (lines, rows): (Vec<_>, _) = rows.into_iter().unzip();
+    match output {
+        ListFormat::Table => print(rows, Format::Table, "No entries."),
+        ListFormat::Json => print(rows, Format::Json, ""),
+        ListFormat::Csv => output::print_exactly(&export(&cluster, &snapshot, &lines).await?),
+    }
 }
 
 pub async fn who(text: &str, reader: ReaderFlags) -> Result<ExitCode> {

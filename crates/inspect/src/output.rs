@@ -1,13 +1,25 @@
 //! What the commands print.
 
-use std::io::{ErrorKind, Write};
+use std::io::{ErrorKind, IsTerminal, Write};
 
 use anyhow::Result;
+use berth_cluster::ApiError;
 use berth_core::escape;
 
 /// Prints lines in which nothing can steer a terminal.
 pub fn print(text: &str) -> Result<()> {
     print_own(&text.split('\n').map(escape).collect::<Vec<_>>().join("\n"))
+}
+
+/// Prints a file's contents as they are, unless a terminal is to show them.
+pub fn print_exactly(text: &str) -> Result<()> {
+    if std::io::stdout().is_terminal() { print(text) } else { print_own(text) }
+}
+
+/// Why a write was refused, without the words that the API server puts before a webhook's.
+pub(crate) fn reason(error: &ApiError) -> String {
+    let ApiError::Refused { message, .. } = error else { return error.to_string() };
+    message.split_once("berth.dev\" denied the request: ").map_or(&**message, |(_, why)| why).to_owned()
 }
 
 /// Prints text that is all Berth's. A reader that has seen enough, such as `head`, is no error.

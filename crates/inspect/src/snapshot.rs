@@ -1,14 +1,35 @@
 //! One reading of the pools and the ledger.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Context, Result, bail};
 use berth_api::crds::pools::{self, PoolObject};
-use berth_cluster::Cluster;
-use berth_core::{Catalog, Index, PoolKind};
+use berth_api::kinds::reservation::{RESERVATION, Reservation};
+use berth_api::{Head, Resource};
+use berth_cluster::{Cluster, Scope};
+use berth_core::{Catalog, Index, Labels, PoolKind, Text, Value};
 
 use crate::flags::ClusterFlags;
 
 pub async fn connect(flags: ClusterFlags) -> Result<Cluster> {
     Ok(Cluster::connect_to(flags.kubeconfig.as_deref(), flags.context).await?)
+}
+
+/// Each namespace's labels.
+pub async fn namespaces(cluster: &Cluster) -> Result<BTreeMap<Text, Labels>> {
+    let mut all = BTreeMap::new();
+    let each = |json: &str| {
+        all.extend(serde_json::from_str(json).map(|Head { metadata }| (metadata.name.clone(), metadata.label_set())));
+    };
+    cluster.list(&Scope::from(Resource::NAMESPACE).metadata_only(), each).await.context("cannot list namespaces")?;
+    Ok(all)
+}
+
+pub async fn reservations(cluster: &Cluster) -> Result<Vec<Reservation>> {
+    let mut all = Vec::new();
+    let each = |json: &str| all.extend(serde_json::from_str::<Reservation>(json));
+    cluster.list(&RESERVATION.resource.into(), each).await.context("cannot list AddressReservations")?;
+    Ok(all)
 }
 
 pub struct Snapshot {
@@ -18,6 +39,9 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
+    pub fn is_givable(&self, value: &Value) -> bool {
+        self.catalog.covering(value).any(|pool| pool.gives.givable.contains(value.number))
+    }
     pub async fn read(cluster: &Cluster) -> Result<Self> {
         let mut objects = Vec::new();
         for kind in PoolKind::ALL {

@@ -7,6 +7,7 @@ mod edit;
 pub(crate) mod error;
 mod page;
 pub(crate) mod scope;
+pub(crate) mod submit;
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -219,9 +220,19 @@ impl Cluster {
         &self,
         method: Method,
         url: &str,
-        (accept, content): (&str, &str),
+        types: (&str, &str),
         body: Vec<u8>,
     ) -> Result<Body, ApiError> {
+        self.exchange(method, url, types, body).await.map(|(_, body)| body)
+    }
+
+    async fn exchange(
+        &self,
+        method: Method,
+        url: &str,
+        (accept, content): (&str, &str),
+        body: Vec<u8>,
+    ) -> Result<(http::response::Parts, Body), ApiError> {
         let request = Request::builder()
             .method(method)
             .uri(url)
@@ -233,7 +244,7 @@ impl Cluster {
         let response = self.client.send(request).await.map_err(unreachable)?;
         let (head, body) = response.into_parts();
         if head.status.is_success() {
-            Ok(body)
+            Ok((head, body))
         } else {
             Err(ApiError::from_status(head.status.as_u16(), &text(body).await?))
         }

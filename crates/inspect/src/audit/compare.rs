@@ -17,6 +17,23 @@ struct Use<'a> {
     wired: bool,
 }
 
+impl Use<'_> {
+    /// Whether this is a reservation that lets the other have the value. Its slot starts with whom it is for.
+    fn is_kept_for(&self, other: &Self) -> bool {
+        let target = |one: &Self| match one.holder.kind.is_reservation() {
+            true => Vec::from_iter(one.carried.slot.split('/').take(2)).join("/"),
+            false => format!("{}/{}", one.holder.kind, one.holder.name),
+        };
+        let may_share = !other.holder.kind.is_reservation()
+            || self.object.holder.is_retention()
+            || other.object.holder.is_retention();
+        self.holder.kind.is_reservation()
+            && self.holder.namespace == other.holder.namespace
+            && may_share
+            && (self.carried.slot.is_empty() || target(self) == target(other))
+    }
+}
+
 impl Reading {
     fn holds(&self, key: &HolderKey, value: &Value) -> bool {
         self.snapshot.index.holding(value).any(|line| line.entry.holder.key() == *key)
@@ -46,10 +63,6 @@ impl Reading {
         self.snapshot.catalog.locate_for(link, ip, &chooser.ip_choice, &namespace)
     }
 
-    fn is_givable(&self, value: &Value) -> bool {
-        self.snapshot.catalog.covering(value).any(|pool| pool.gives.givable.contains(value.number))
-    }
-
     /// Every value that an object asks for or that Multus reports, with where it is.
     fn uses(&self) -> BTreeMap<Value, Vec<Use<'_>>> {
         let mut uses = BTreeMap::<_, Vec<_>>::new();
@@ -58,7 +71,8 @@ impl Reading {
             for (carried, wired) in asked.chain(wired.iter().map(|carried| (carried, true))) {
                 let Some(value) = self.locate(object, carried) else { continue };
                 // Plugins make up MACs, and may rightly repeat them. Only those that Berth has a say in matter.
-                let is_known = || self.is_givable(&value) || self.snapshot.index.holding(&value).next().is_some();
+                let is_known =
+                    || self.snapshot.is_givable(&value) || self.snapshot.index.holding(&value).next().is_some();
                 if (wired || carried.assigned) && value.as_mac().is_some() && !is_known() {
                     continue;
                 }
@@ -144,6 +158,8 @@ impl Reading {
                     && !other.carried.assigned;
             }
             subnet(one).zip(subnet(other)).is_none_or(|(one, other)| one == other)
+                && !one.is_kept_for(other)
+                && !other.is_kept_for(one)
                 && migrations(&one.holder).is_disjoint(&migrations(&other.holder))
         };
         uses.iter().filter(|one| uses.iter().any(|other| clash(one, other))).map(|one| &one.holder).collect()
@@ -165,7 +181,7 @@ impl Reading {
         }
         for (value, uses) in self.uses() {
             for Use { object, carried, holder, wired } in &uses {
-                let needs_entry = !(*wired || carried.assigned) || self.is_givable(&value);
+                let needs_entry = !(*wired || carried.assigned) || self.snapshot.is_givable(&value);
                 if needs_entry && !self.holds(holder, &value) && !self.is_recorded_for(object, &value) {
                     findings.insert(Finding::new(Problem::Unrecorded, &value, [holder]));
                 }
@@ -182,7 +198,7 @@ impl Reading {
         let values = self.reports.iter().flat_map(|report| {
             report.own_addresses(|_| false).filter_map(move |address| Some((address.value(catalog)?, report)))
         });
-        let open = values.filter(|(value, _)| self.is_givable(value) && index.holding(value).next().is_none());
+        let open = values.filter(|(value, _)| self.snapshot.is_givable(value) && index.holding(value).next().is_none());
         let reported = open.map(|(value, report)| Finding::new(Problem::Reported, &value, [report.holder.key()]));
         reported.chain(self.malformed.iter().cloned()).collect()
     }

@@ -8,11 +8,11 @@ use berth_api::kinds::kubevirt::{VMI, report};
 use berth_api::kinds::pod::POD;
 use berth_api::kinds::{ADAPTERS, Adapter, Parsed, cni};
 use berth_api::{Head, Resource};
-use berth_cluster::{Cluster, Scope};
+use berth_cluster::Cluster;
 use berth_core::{HeldValue, HolderKey, Labels, Observed, Report, Text, quote};
 
 use super::Finding;
-use crate::snapshot::Snapshot;
+use crate::snapshot::{self, Snapshot};
 
 pub(super) struct Object {
     pub observed: Observed,
@@ -39,7 +39,7 @@ impl Reading {
             snapshot: Snapshot::read(cluster).await?,
             objects: Vec::new(),
             speakers: BTreeMap::new(),
-            namespaces: BTreeMap::new(),
+            namespaces: snapshot::namespaces(cluster).await?,
             reports: Vec::new(),
             unreadable: BTreeSet::new(),
             malformed: BTreeSet::new(),
@@ -49,12 +49,6 @@ impl Reading {
             listed.with_context(|| format!("cannot list every {}", adapter.holder))?;
         }
         cluster.list(&Resource::BLOCK.into(), |json| reading.check_block(json)).await.context("cannot list Blocks")?;
-        let each = |json: &str| {
-            let head = serde_json::from_str(json);
-            reading.namespaces.extend(head.map(|Head { metadata }| (metadata.name.clone(), metadata.label_set())));
-        };
-        let namespaces = Scope::from(Resource::NAMESPACE).metadata_only();
-        cluster.list(&namespaces, each).await.context("cannot list namespaces")?;
         Ok(reading)
     }
 

@@ -1,4 +1,4 @@
-//! `berth import`.
+//! `berth import kubemacpool`.
 
 use anyhow::{Context, Result, ensure};
 use berth_api::Resource;

@@ -1,0 +1,149 @@
+//! `berth adopt`.
+
+use std::collections::BTreeMap;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, ensure};
+use berth_api::kinds::kubevirt::{VM, VMI, report};
+use berth_api::names;
+use berth_cluster::{Cluster, Scope};
+use berth_core::{Adoptable, Disposition, GuestValues, Workload, adoptable, escape, quote};
+use futures::{StreamExt, TryStreamExt, stream};
+use serde_json::json;
+
+use crate::flags::AdoptFlags;
+use crate::orders::{self, VMS};
+use crate::output;
+use crate::snapshot::{Snapshot, connect};
+
+const WRITERS: usize = 8;
+
+struct Vm {
+    workload: Workload,
+    found: Vec<Adoptable>,
+    warnings: Vec<String>,
+}
+
+impl Vm {
+    /// Orders these values written. Fails with the reason if they are not.
+    async fn order(
+        &self,
+        cluster: &Cluster,
+        values: &[&Adoptable],
+        dry_run: bool,
+    ) -> Result<Result<Vec<String>, String>> {
+        let mut order = BTreeMap::<_, Vec<_>>::new();
+        values.iter().for_each(|one| order.entry(&one.slot).or_default().push(&one.value));
+        let annotations = json!({names::ADOPT: json!(order).to_string()});
+        let answer = orders::give(cluster, &self.workload, names::ADOPT, &annotations, dry_run).await?;
+        Ok(answer.map_err(|error| output::reason(&error)).and_then(|(_, mut warnings)| {
+            // A pool may admit duplicates, and the guest has these addresses already.
+            warnings.retain(|warning| !warning.contains("takes effect at the next start"));
+            warnings.iter().find(|warning| warning.contains(" is held by ")).cloned().map_or(Ok(warnings), Err)
+        }))
+    }
+
+    fn wanted(&self) -> Vec<&Adoptable> {
+        self.found.iter().filter(|one| one.disposition == Disposition::Adopt).collect()
+    }
+
+    /// Asks the webhook, and makes a conflict of each value that it would refuse.
+    async fn check(&mut self, cluster: &Cluster) -> Result<()> {
+        if self.wanted().is_empty() {
+            return Ok(());
+        }
+        if let Ok(warnings) = self.order(cluster, &self.wanted(), true).await? {
+            self.warnings = warnings;
+            return Ok(());
+        }
+        for at in 0..self.found.len() {
+            if self.found[at].disposition == Disposition::Adopt {
+                match self.order(cluster, &[&self.found[at]], true).await? {
+                    Ok(warnings) => self.warnings.extend(warnings),
+                    Err(why) => self.found[at].disposition = Disposition::Conflict(brief(&why)),
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// A refusal without its place, which the table shows, and without advice that is for a manifest.
+fn brief(refusal: &str) -> String {
+    let why = refusal.strip_prefix("interface ").and_then(|rest| rest.split_once(": ")).map_or(refusal, |(_, why)| why);
+    why.split("; choose another").next().unwrap_or(why).to_owned()
+}
+
+/// Every guest counts, in whichever namespace, since any can have the same value as one that is adopted.
+async fn guests(cluster: &Cluster) -> Result<Vec<GuestValues>> {
+    let mut all = Vec::new();
+    let each =
+        |json: &str| all.extend(report::read(json).map(|report| GuestValues { report, macs: report::macs(json) }));
+    cluster.list(&VMI.resource.into(), each).await.context("cannot list VMIs")?;
+    Ok(all)
+}
+
+pub async fn adopt(AdoptFlags { vm: name, all_namespaces, change }: AdoptFlags) -> Result<ExitCode> {
+    let cluster = &connect(change.cluster).await?;
+    let namespace = if all_namespaces { "" } else { change.namespace.as_deref().unwrap_or(cluster.namespace()) };
+    let scope = name.iter().fold(Scope::within(VMS, namespace), |scope, name| scope.named(name));
+    let mut workloads = Vec::new();
+    let each = |json: &str| {
+        let stored =
+            VM.parse(json).and_then(|parsed| Ok((VM.review(json, None, &parsed.meta.namespace)?.new, parsed.meta)));
+        workloads.extend(stored.map(|(new, meta)| Workload { holder: meta.holder(VM.holder.clone()), ..new }));
+    };
+    cluster.list(&scope, each).await.context("cannot list VMs")?;
+    if let Some(name) = &name {
+        ensure!(!workloads.is_empty(), "there is no VM {} in the namespace {}", quote(name), quote(namespace));
+    }
+    let found = adoptable(&workloads, &guests(cluster).await?, &Snapshot::read(cluster).await?.catalog);
+    let mut vms: Vec<_> = workloads
+        .into_iter()
+        .zip(found)
+        .map(|(workload, found)| Vm { workload, found, warnings: Vec::new() })
+        .collect();
+    stream::iter(&mut vms).map(|vm| vm.check(cluster)).buffer_unordered(WRITERS).try_collect::<()>().await?;
+
+    let all = || vms.iter().flat_map(|vm| vm.found.iter().map(move |one| (&vm.workload.holder, one)));
+    let row = |(holder, one): (&berth_core::Holder, &Adoptable)| {
+        let (action, why) = match &one.disposition {
+            Disposition::Adopt => ("adopt", ""),
+            Disposition::Skip(why) => ("skip", why.as_str()),
+            Disposition::Conflict(why) => ("conflict", why.as_str()),
+        };
+        [
+            format!("{}/{}", holder.namespace, holder.name),
+            one.slot.to_string(),
+            one.value.clone(),
+            action.to_owned(),
+            why.to_owned(),
+        ]
+    };
+    if all().next().is_some() {
+        output::print(&output::table(["VM", "INTERFACE", "VALUE", "ACTION", "WHY"], all().map(row)))?;
+    }
+    for vm in &vms {
+        let holder = &vm.workload.holder;
+        vm.warnings
+            .iter()
+            .for_each(|text| eprintln!("Warning: {}/{}: {}", holder.namespace, holder.name, escape(text)));
+    }
+    let conflicts = all().filter(|(_, one)| matches!(one.disposition, Disposition::Conflict(_))).count();
+    let (mut count, mut failed) = (vms.iter().map(|vm| vm.wanted().len()).sum::<usize>(), false);
+    if !change.apply {
+        let advice = if count == 0 { "" } else { " Add --apply to do this." };
+        output::print(&format!("{count} to adopt, {conflicts} in conflict.{advice}\n"))?;
+        return Ok(ExitCode::from(u8::from(conflicts > 0)));
+    }
+    let write = async |vm| anyhow::Ok((vm, Vm::order(vm, cluster, &Vm::wanted(vm), false).await?));
+    let needed = stream::iter(vms.iter().filter(|vm| !vm.wanted().is_empty()));
+    for (vm, result) in needed.map(write).buffered(WRITERS).try_collect::<Vec<_>>().await? {
+        if let Err(why) = result {
+            eprintln!("berth: {}: {}", vm.workload.holder, escape(&why));
+            (count, failed) = (count - vm.wanted().len(), true);
+        }
+    }
+    output::print(&format!("{count} adopted, {conflicts} in conflict.\n"))?;
+    Ok(ExitCode::from(u8::from(conflicts > 0 || failed)))
+}

@@ -1,0 +1,58 @@
+//! `berth renumber`.
+
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use berth_api::kinds::kubevirt::{VM, orders::EVERY};
+use berth_api::names;
+use berth_cluster::Scope;
+use berth_core::{Choice, Interface, PoolKind, escape, quote};
+use serde_json::json;
+
+use crate::flags::RenumberFlags;
+use crate::orders::{self, VMS};
+use crate::output;
+use crate::snapshot::connect;
+
+fn shown(interface: Option<&Interface>) -> String {
+    Vec::from_iter(interface.iter().flat_map(|one| &one.ips).map(|address| address.text.as_str())).join(",")
+}
+
+pub async fn renumber(RenumberFlags { vm: name, interface, pool, change }: RenumberFlags) -> Result<ExitCode> {
+    let cluster = connect(change.cluster).await?;
+    let namespace = change.namespace.as_deref().unwrap_or(cluster.namespace());
+    let json = cluster.get(Scope::within(VMS, namespace), &name).await?;
+    let json =
+        json.with_context(|| format!("there is no VM {} in the namespace {}", quote(&name), quote(namespace)))?;
+    let before = VM.review(&json, None, namespace)?.new;
+
+    let order = json!({interface.as_deref().unwrap_or(EVERY): pool.as_slice()});
+    let mut annotations = json!({names::RENUMBER: order.to_string()});
+    let widened = match (&before.choices.ip, pool) {
+        (Choice::Only(named), Some(pool)) if !before.choices.ip.names(&pool) => {
+            Some(format!("{},{pool}", named.join(",")))
+        }
+        _ => None,
+    };
+    if let Some(pools) = &widened {
+        annotations[PoolKind::Ip.annotation()] = json!(pools);
+    }
+    let (after, warnings) = match orders::give(&cluster, &before, names::RENUMBER, &annotations, !change.apply).await? {
+        Err(error) if matches!(error.code(), Some(400 | 403)) => {
+            eprintln!("berth: {}", escape(&output::reason(&error)));
+            return Ok(ExitCode::FAILURE);
+        }
+        other => other?,
+    };
+    let rows = after.interfaces.iter().filter(|one| !one.is_stated());
+    let rows = rows.map(|one| [one.slot.to_string(), shown(before.interface(&one.slot)), shown(Some(one))]);
+    output::print(&output::table(["INTERFACE", "FROM", "TO"], rows.filter(|[_, from, to]| from != to)))?;
+    let widened = widened
+        .map(|pools| format!("{} becomes {}; change your manifest too", PoolKind::Ip.annotation(), quote(&pools)));
+    warnings.iter().chain(&widened).for_each(|warning| eprintln!("Warning: {}", escape(warning)));
+    output::print(match change.apply {
+        true => "The VM has the new address from its next start. The old one stays held while anything uses it.\n",
+        false => "Nothing was changed. Add --apply to do this; Berth may then pick another free address.\n",
+    })?;
+    Ok(ExitCode::SUCCESS)
+}

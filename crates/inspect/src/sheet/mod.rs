@@ -1,0 +1,136 @@
+//! Spreadsheets of reservations, as CSV. `columns` finds the header, `cells` reads what people type, and `export`
+//! writes a sheet that reads back the same.
+
+pub mod cells;
+pub mod columns;
+pub mod export;
+
+use anyhow::{Context, Result, bail, ensure};
+
+use self::columns::{Column, Header};
+
+pub const MAX_BYTES: u64 = 32 << 20;
+const MAX_ROWS: usize = 100_000;
+/// The header is looked for in this many rows.
+const MAX_TITLE_ROWS: usize = 50;
+const DELIMITERS: [u8; 4] = *b",;\t|";
+/// A row that is put after the last. A quote that is never closed swallows it.
+const END: &str = "end of file";
+
+pub struct Row {
+    /// As a spreadsheet shows it.
+    pub number: usize,
+    cells: Vec<String>,
+}
+
+pub struct Sheet {
+    pub header: Header,
+    pub rows: Vec<Row>,
+}
+
+fn rows(text: &str, delimiter: u8) -> impl Iterator<Item = csv::Result<Row>> {
+    let reader =
+        csv::ReaderBuilder::new().delimiter(delimiter).has_headers(false).flexible(true).from_reader(text.as_bytes());
+    let mut number = 0;
+    reader.into_records().map(move |record| {
+        let record = record?;
+        // The reader skips blank lines, and starts a record's position before them.
+        let rest = &text[record.position().map_or(0, |position| position.byte() as usize)..];
+        number += 1 + rest.bytes().take_while(|byte| *byte == b'\n').count();
+        Ok(Row { number, cells: record.iter().map(cells::unguard).collect() })
+    })
+}
+
+impl Sheet {
+    pub fn read(bytes: &[u8]) -> Result<Self> {
+        ensure!(bytes.len() as u64 <= MAX_BYTES, "it is larger than the {} MiB allowed; split it", MAX_BYTES >> 20);
+        let (text, _, is_garbled) = encoding_rs::UTF_8.decode(bytes);
+        ensure!(
+            !is_garbled && !text.contains('\0'),
+            "it is not UTF-8 text; in your spreadsheet, save it as \"CSV UTF-8\""
+        );
+        let text = text.replace("\r\n", "\n").replace('\r', "\n") + "\n" + END;
+        // A title may read like a header, so the row that names the most columns wins, and of those the first.
+        let candidates = DELIMITERS.into_iter().flat_map(|delimiter| {
+            let first = rows(&text, delimiter).take(MAX_TITLE_ROWS).flatten();
+            first.filter_map(move |row| Some((columns::score(&row.cells)?, row, delimiter)))
+        });
+        let (_, top, delimiter) = candidates
+            .min_by_key(|(score, row, _)| (std::cmp::Reverse(*score), row.number))
+            .context("it has no header; add a row that names the columns, such as: vm,network,ips,mac")?;
+        let header = Header::read(&top.cells).with_context(|| format!("row {}", top.number))?;
+        let below = rows(&text, delimiter).skip_while(|row| row.as_ref().is_ok_and(|row| row.number <= top.number));
+        let is_data = |row: &Row| row.cells.iter().any(|cell| !cell.is_empty()) && !header.is_repeated(&row.cells);
+        let mut rows: Vec<_> =
+            below.filter(|row| row.as_ref().map_or(true, is_data)).take(MAX_ROWS + 2).collect::<Result<_, _>>()?;
+        ensure!(rows.len() <= MAX_ROWS + 1, "it has more than the {MAX_ROWS} rows allowed; split it");
+        match rows.pop() {
+            Some(last) if last.cells == [END] => Ok(Self { header, rows }),
+            last => bail!("row {}: a quotation mark is never closed", last.map_or(top.number, |row| row.number)),
+        }
+    }
+}
+
+impl Row {
+    /// What the row has in the columns of one meaning, without cells that stand for nothing.
+    pub fn all<'a>(&'a self, header: &'a Header, column: Column) -> impl Iterator<Item = &'a str> {
+        let cells = header.places(column).filter_map(|at| self.cells.get(at)).map(String::as_str);
+        cells.filter(move |cell| !cell.is_empty() && (column.is_free_text() || !cells::is_placeholder(cell)))
+    }
+
+    pub fn get<'a>(&'a self, header: &'a Header, column: Column) -> Option<&'a str> {
+        self.all(header, column).next()
+    }
+
+    /// A cell beyond the header's last, which means that others are in the wrong column.
+    pub fn surplus(&self, header: &Header) -> Option<&str> {
+        self.cells.iter().skip(header.width).map(String::as_str).find(|cell| !cell.is_empty())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Each row as `NUMBER VM IPS`.
+    fn read(bytes: &[u8]) -> Result<String, String> {
+        let Sheet { header, rows } = Sheet::read(bytes).map_err(|error| format!("{error:#}"))?;
+        let show = |row: &Row| {
+            let cells = [Column::Object, Column::Ips].map(|column| Vec::from_iter(row.all(&header, column)).join("+"));
+            format!("{} {}", row.number, cells.join(" "))
+        };
+        Ok(Vec::from_iter(rows.iter().map(show)).join(", "))
+    }
+
+    #[test]
+    fn a_sheet_is_read_as_people_save_it_with_the_row_numbers_that_they_see() {
+        for (text, expected) in [
+            ("vm,ip\na,1\nb,2", "2 a 1, 3 b 2"),
+            ("\u{feff}IP Address;VM Name\r\n1;a\r\n\r\n;\r\n2;b\r\n", "2 a 1, 5 b 2"),
+            ("VM\tIPv4 Address\tIPv6 Address\ra\t1\t2\r", "2 a 1+2"),
+            ("sep=;\nIP addresses\n\n\"Made: today, by hand\"\nvm;ip\n a ; 1, 2 \nvm;ip\nb;unknown", "6 a 1, 2, 8 b "),
+            ("vm,description,ip\na,\"two\nlines\",1\nb,,2\n", "2 a 1, 3 b 2"),
+            ("ip\n1\n", "2  1"),
+            ("vm,ip\n", ""),
+        ] {
+            assert_eq!(read(text.as_bytes()), Ok(expected.to_owned()), "{text:?}");
+        }
+        let utf16: Vec<u8> = "\u{feff}vm\tip\r\né\t1".encode_utf16().flat_map(u16::to_le_bytes).collect();
+        assert_eq!(read(&utf16), Ok("2 é 1".to_owned()));
+    }
+
+    #[test]
+    fn a_sheet_that_cannot_be_read_says_why() {
+        for (bytes, why) in [
+            (&b""[..], "it has no header"),
+            (b"web,192.0.2.7\n", "it has no header"),
+            (b"vm,ip\ncaf\xe9,1", "not UTF-8"),
+            (b"PK\x03\x04\x00\x00", "not UTF-8"),
+            (b"vm,ip,description\na,1,x\nb,2,\"oops\nc,3,y\n", "row 3: a quotation mark is never closed"),
+            (b"title\nVM,Virtual Machine,ip\n", "row 2: the columns \"VM\" and \"Virtual Machine\" mean the same"),
+        ] {
+            assert!(read(bytes).unwrap_err().contains(why), "{why}");
+        }
+        assert!(read(format!("ip\n{}", "1\n".repeat(MAX_ROWS + 1)).as_bytes()).unwrap_err().contains("100000 rows"));
+    }
+}
