@@ -13,7 +13,7 @@ fn a_short_chaos_run_has_no_duplicate_and_no_leak() -> Result<()> {
     let _alone = ALONE.lock();
     on_own_cluster(chaos::setup(), async |bed| {
         let report = chaos::run(bed, 1, 500).await?;
-        let outcomes = ["created", "updated", "deleted", "refused after admission"];
+        let outcomes = ["created", "updated", "renumbered", "reserved", "deleted", "refused after admission"];
         assert!(outcomes.iter().all(|outcome| report.operations.contains_key(outcome)), "{report}");
         assert!(report.faults.len() == 8 && report.expired_watches > 0, "{report}");
         assert!(

@@ -88,7 +88,7 @@ c.?networkData.or(c.?networkDataBase64).orValue('')).filter(data, data != '')
   (dict "name" "machine-create" "group" "cluster.x-k8s.io" "resource" "machines" "on" (list "CREATE") "if" $worker)
   (dict "name" "cloudstack-create" "group" "infrastructure.cluster.x-k8s.io" "resource" "cloudstackmachines" "on" (list "CREATE") "if" "object.?spec.?networks.hasValue()")
   (dict "name" "cloudstack-update" "group" "infrastructure.cluster.x-k8s.io" "resource" "cloudstackmachines" "on" (list "UPDATE") "if" (include "berth.changed" ".?spec.?networks"))
-  (dict "name" "reservation" "group" "berth.dev" "resource" "addressreservations" "on" (list "CREATE" "UPDATE") "if" $reservationChanged)
+  (dict "name" "reservation" "group" "berth.dev" "resource" "addressreservations" "on" (list "CREATE" "UPDATE") "if" $reservationChanged "path" "/reserve")
   (dict "name" "launcher" "group" "" "resource" "pods" "on" (list "CREATE" "UPDATE") "if" $launcherAsks) }}
 
 {{- /* Takes the root context and a path. A self-managed caBundle is left out, so that an upgrade leaves it alone. */}}
@@ -118,7 +118,7 @@ metadata:
 webhooks:
   {{- range $hooks }}
   - name: {{ .name }}.berth.dev
-    {{- include "berth.hook" (list $ "/mutate") | nindent 4 }}
+    {{- include "berth.hook" (list $ (.path | default "/mutate")) | nindent 4 }}
     sideEffects: NoneOnDryRun
     # A second call for a nameless object could not tell the first call's entries from a stranger's.
     reinvocationPolicy: Never

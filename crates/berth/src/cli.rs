@@ -77,7 +77,7 @@ pub enum MinVersion {
 
 #[derive(Args)]
 pub struct WebhookFlags {
-    /// Where to serve /mutate and /validate, in HTTPS
+    /// Where to serve /mutate, /reserve and /validate, in HTTPS
     #[arg(long, value_name = "ADDR", value_parser = address, default_value = "127.0.0.1:9443")]
     pub listen: SocketAddr,
     /// The certificate chain, in PEM. Without it, Berth manages its own CA and the caBundle
@@ -123,7 +123,7 @@ pub struct WebhookFlags {
 
 #[derive(Args)]
 pub struct ReconcilerFlags {
-    /// How long a value stays reserved for an object that has not been seen. Under 40s is for tests only
+    /// How long a value is kept for an object that has not been seen. Under 40s is for tests only
     #[arg(long, value_name = "TIME", value_parser = at_least::<1>, default_value = "60s")]
     pub hold: Duration,
     /// The time between full passes over all objects

@@ -12,7 +12,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use serde_json::json;
 
 use crate::flags::AdoptFlags;
-use crate::orders::{self, VMS};
+use crate::orders::{self, Answer, VMS};
 use crate::output;
 use crate::snapshot::{Snapshot, connect};
 
@@ -35,12 +35,14 @@ impl Vm {
         let mut order = BTreeMap::<_, Vec<_>>::new();
         values.iter().for_each(|one| order.entry(&one.slot).or_default().push(&one.value));
         let annotations = json!({names::ADOPT: json!(order).to_string()});
-        let answer = orders::give(cluster, &self.workload, names::ADOPT, &annotations, dry_run).await?;
-        Ok(answer.map_err(|error| output::reason(&error)).and_then(|(_, mut warnings)| {
-            // A pool may admit duplicates, and the guest has these addresses already.
-            warnings.retain(|warning| !warning.contains("takes effect at the next start"));
-            warnings.iter().find(|warning| warning.contains(" is held by ")).cloned().map_or(Ok(warnings), Err)
-        }))
+        Ok(match orders::give(cluster, &self.workload, names::ADOPT, &annotations, dry_run).await? {
+            Answer::Refused(why) => Err(why),
+            Answer::Done(_, mut warnings) => {
+                // The guest has these addresses already, and a pool may admit duplicates.
+                warnings.retain(|warning| !warning.contains("takes effect at the next start"));
+                warnings.iter().find(|warning| warning.contains(" is held by ")).cloned().map_or(Ok(warnings), Err)
+            }
+        })
     }
 
     fn wanted(&self) -> Vec<&Adoptable> {
@@ -131,6 +133,11 @@ pub async fn adopt(AdoptFlags { vm: name, all_namespaces, change }: AdoptFlags) 
     }
     let conflicts = all().filter(|(_, one)| matches!(one.disposition, Disposition::Conflict(_))).count();
     let (mut count, mut failed) = (vms.iter().map(|vm| vm.wanted().len()).sum::<usize>(), false);
+    if count > 0 {
+        eprintln!(
+            "Note: no guest is restarted, but KubeVirt may mark its VM RestartRequired, and then puts off hot-plugs."
+        );
+    }
     if !change.apply {
         let advice = if count == 0 { "" } else { " Add --apply to do this." };
         output::print(&format!("{count} to adopt, {conflicts} in conflict.{advice}\n"))?;

@@ -10,7 +10,7 @@ use berth_core::{Choice, Interface, PoolKind, escape, quote};
 use serde_json::json;
 
 use crate::flags::RenumberFlags;
-use crate::orders::{self, VMS};
+use crate::orders::{self, Answer, VMS};
 use crate::output;
 use crate::snapshot::connect;
 
@@ -38,18 +38,21 @@ pub async fn renumber(RenumberFlags { vm: name, interface, pool, change }: Renum
         annotations[PoolKind::Ip.annotation()] = json!(pools);
     }
     let (after, warnings) = match orders::give(&cluster, &before, names::RENUMBER, &annotations, !change.apply).await? {
-        Err(error) if matches!(error.code(), Some(400 | 403)) => {
-            eprintln!("berth: {}", escape(&output::reason(&error)));
+        Answer::Refused(why) => {
+            eprintln!("berth: {}", escape(&why));
             return Ok(ExitCode::FAILURE);
         }
-        other => other?,
+        Answer::Done(after, warnings) => (after, warnings),
     };
     let rows = after.interfaces.iter().filter(|one| !one.is_stated());
     let rows = rows.map(|one| [one.slot.to_string(), shown(before.interface(&one.slot)), shown(Some(one))]);
     output::print(&output::table(["INTERFACE", "FROM", "TO"], rows.filter(|[_, from, to]| from != to)))?;
     let widened = widened
         .map(|pools| format!("{} becomes {}; change your manifest too", PoolKind::Ip.annotation(), quote(&pools)));
-    warnings.iter().chain(&widened).for_each(|warning| eprintln!("Warning: {}", escape(warning)));
+    let is_bare = before.interfaces.iter().all(|one| one.ips.is_empty());
+    let bare =
+        is_bare.then(|| "Berth knows no address of this VM; if its guest has one, run berth adopt first".to_owned());
+    warnings.iter().chain(&widened).chain(&bare).for_each(|warning| eprintln!("Warning: {}", escape(warning)));
     output::print(match change.apply {
         true => "The VM has the new address from its next start. The old one stays held while anything uses it.\n",
         false => "Nothing was changed. Add --apply to do this; Berth may then pick another free address.\n",

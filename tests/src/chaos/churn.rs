@@ -1,4 +1,4 @@
-//! Creates, updates, deletes and creates that are refused later, from many clients at once.
+//! Creates, updates, renumberings, reservations, deletes and creates that are refused later, from many clients at once.
 
 use std::cell::{Cell, RefCell};
 use std::time::Duration;
@@ -7,8 +7,8 @@ use anyhow::{Result, ensure};
 use fastrand::Rng;
 use serde_json::{Value, json};
 
-use super::Tally;
-use crate::fixtures::{doomed, guest, mac, name_of, pod, vm, vm_with_mac};
+use super::{Tally, is_retained};
+use crate::fixtures::{annotated, doomed, guest, labelled, mac, name_of, pod, reservation, text, vm, vm_with_mac};
 use crate::{Reply, Testbed, api};
 
 const CLIENTS: u64 = 24;
@@ -16,10 +16,22 @@ const CLIENTS: u64 = 24;
 const POPULATION: usize = 40;
 /// So many names, so that the same ones are deleted and created again.
 const NAMES: usize = 400;
+const KEPT_NAMES: usize = 12;
 const UNKNOWN: &str = "not counted: failed by a fault";
 
 fn path(object: &Value) -> Result<String> {
-    api::path(if object["kind"] == "Pod" { "pods" } else { "virtualmachines" }, "default")
+    api::path(&format!("{}s", text(&object["kind"])?.to_lowercase()), "default")
+}
+
+/// The VMs, pods and reservations.
+pub(super) async fn objects(bed: &Testbed) -> Result<Vec<Value>> {
+    let lists = ["virtualmachines", "pods", "addressreservations"].map(|kind| bed.api.list(kind, "default"));
+    Ok(futures::future::try_join_all(lists).await?.concat())
+}
+
+/// One of a few VMs that have reservations, and values from the pools that retain.
+fn kept_name(random: &mut Rng) -> String {
+    format!("kept-{}", random.usize(..KEPT_NAMES))
 }
 
 /// Returns what a success is called, and the reply.
@@ -30,10 +42,14 @@ async fn operate(bed: &Testbed, live: &RefCell<Vec<Value>>, random: &mut Rng) ->
     if victim < known {
         let object = live.borrow_mut().swap_remove(victim);
         let url = format!("{}/{}?timeout=5s", path(&object)?, name_of(&object));
-        if object["kind"] == "Pod" || random.u8(..4) > 0 {
+        if object["kind"] != "VirtualMachine" || random.u8(..3) > 0 {
             return Ok(("deleted", bed.api.call("DELETE", &url, None).await?));
         }
         live.borrow_mut().push(object);
+        if random.u8(..3) == 0 {
+            let order = annotated(json!({}), "berth.dev/renumber", r#"{"*": []}"#);
+            return Ok(("renumbered", bed.api.call("PATCH", &url, Some(&order)).await?));
+        }
         let patch = json!({"spec": {"template": {"spec": guest(interfaces)}}});
         return Ok(("updated", bed.api.call("PATCH", &url, Some(&patch)).await?));
     }
@@ -43,11 +59,19 @@ async fn operate(bed: &Testbed, live: &RefCell<Vec<Value>>, random: &mut Rng) ->
         2..5 => vm_with_mac(&name, &mac(random.u16(..200))),
         5..13 => pod("job-", "blue"),
         13..21 => vm("pool-", interfaces),
+        21..26 => labelled(vm(&kept_name(random), interfaces), "retain", "yes"),
+        26..29 => {
+            let (target, mac) = (json!({"kind": "VirtualMachine", "name": kept_name(random)}), mac(random.u16(..200)));
+            reservation(
+                &kept_name(random),
+                json!({"network": "blue", "for": target, "mac": random.bool().then_some(mac)}),
+            )
+        }
         _ => vm(&name, interfaces),
     };
     let reply = bed.api.post(&object, "?timeout=5s").await?;
     live.borrow_mut().extend((reply.code == 201).then(|| reply.body.clone()));
-    Ok(("created", reply))
+    Ok((if object["kind"] == "AddressReservation" { "reserved" } else { "created" }, reply))
 }
 
 /// Sets `enough` after this many operations, and goes on until the faults are `over`.
@@ -84,10 +108,9 @@ pub(super) async fn run(
     let refresh = async {
         while !over.get() {
             tokio::time::sleep(Duration::from_secs(2)).await;
-            if let Ok((vms, pods)) =
-                tokio::try_join!(bed.api.list("virtualmachines", "default"), bed.api.list("pods", "default"))
-            {
-                live.replace([vms, pods].concat());
+            if let Ok(mut all) = objects(bed).await {
+                all.retain(|object| !is_retained(object));
+                live.replace(all);
             }
         }
         Ok(())

@@ -17,8 +17,8 @@ pub use history::{History, history};
 use serde_json::{Value, json};
 
 use self::faults::Faults;
-use crate::fixtures::{ip_pool, macs, pool, values_of};
-use crate::{Setup, Testbed, eventually_within};
+use crate::fixtures::{ip_pool, mac_pool, macs, pool, values_of};
+use crate::{Setup, Testbed, eventually_within, merge};
 
 /// Each write of the churn is given up after 5 s.
 const HOLD: &str = "10s";
@@ -28,6 +28,10 @@ pub fn setup() -> Setup {
     let api_server_flags =
         ["--etcd-compaction-interval=0", "--storage-media-type=application/json"].map(String::from).into();
     Setup { durable: true, api_server_flags, ..Setup::default() }
+}
+
+fn is_retained(object: &Value) -> bool {
+    object["metadata"]["labels"]["berth.dev/retained"] == "true"
 }
 
 /// How often each thing happened.
@@ -46,7 +50,9 @@ impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "Operations, in {:.0?}: {:?}", self.took, self.operations)?;
         writeln!(f, "Faults: {:?}, and {} expired watches", self.faults, self.expired_watches)?;
-        writeln!(f, "History: {} changes, {} duplicates", self.history.changes, self.history.duplicates.len())?;
+        let History { changes, duplicates, retained, taken_up } = &self.history;
+        writeln!(f, "History: {changes} changes, {} duplicates", duplicates.len())?;
+        writeln!(f, "Reservations: {retained} made by retain, and {taken_up} times a VM was stored with a kept value")?;
         write!(f, "Audit: {}", self.audit)
     }
 }
@@ -60,7 +66,10 @@ pub async fn run(bed: &Testbed, seed: u64, operations: u64) -> Result<Report> {
     let size = if operations < 10_000 { 200 } else { 800 };
     let zones = ["a", "b", "c"].map(|name| json!({"name": name, "capacity": size / 4}));
     let range = format!("10.0.0.1-{}", std::net::Ipv4Addr::from_bits(0x0a00_0000 + u32::from(size)));
+    let retaining = json!({"retain": "5s", "priority": 1, "selector": {"matchLabels": {"retain": "yes"}}});
     for pool in [
+        merge(mac_pool("kept", "02:b8:00:00:00:00-02:b8:00:00:00:3f"), json!({"spec": retaining})),
+        ip_pool("kept", "10.0.255.1-10.0.255.64", merge(json!({"prefix": 16}), retaining)),
         macs(size),
         ip_pool("blue", &range, json!({"prefix": 16})),
         pool("DomainPool", "zones", json!({"kinds": ["VirtualMachine"], "domains": zones})),
@@ -73,8 +82,8 @@ pub async fn run(bed: &Testbed, seed: u64, operations: u64) -> Result<Report> {
     let took = started.elapsed();
 
     let settled = async || {
-        let objects: Vec<Value> =
-            [bed.api.list("virtualmachines", "default").await?, bed.api.list("pods", "default").await?].concat();
+        let objects = churn::objects(bed).await?;
+        ensure!(!objects.iter().any(is_retained), "a retention has yet to expire");
         bed.check_ledger("bound", &values_of(&objects)).await
     };
     eventually_within(120, "the ledger equals the objects", settled).await?;

@@ -104,7 +104,7 @@ fn renumbering_ends_a_request_and_takes_up_a_reservation() -> Result<()> {
         bed.add_pool(&blue_pool()).await?;
         let web = bed.api.create(&vm_with_ip("web", "192.0.2.7")).await?;
         let spec = json!({"ips": ["192.0.2.99"], "for": {"kind": "VirtualMachine", "name": "web"}});
-        bed.api.try_create(&reservation("web", spec)).await?.warned("has 192.0.2.7, and keeps that")?;
+        bed.api.try_create(&reservation("web", spec)).await?.warned("has 192.0.2.7, and that stays so")?;
         bed.berth(&["renumber", "web", "--apply"]).await?;
         let now = bed.api.reread(&web).await?.object()?;
         assert_eq!(

@@ -84,7 +84,7 @@ fn a_reservation_takes_over_what_its_vm_has_and_deleting_it_takes_nothing_away()
         bed.api
             .try_create(&for_db(json!({"mac": "02:aa:00:00:00:01"})))
             .await?
-            .warned("until it is renumbered or made again")?;
+            .warned("until you set its macAddress")?;
         Ok(())
     })
 }

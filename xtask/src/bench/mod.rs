@@ -1,6 +1,7 @@
 //! The benchmarks. Each figure is the median of five runs, and two rigs that are compared take turns.
 
 mod creates;
+mod import;
 mod rig;
 mod routes;
 mod scale;
@@ -26,6 +27,8 @@ pub enum Part {
     Scale,
     /// The last 1% of a /16
     Crowded,
+    /// A spreadsheet of 10,000 reservations
+    Import,
     /// The skew between domains with several replicas
     Spread,
     /// The route agent with 5,000 nodes
@@ -92,6 +95,7 @@ pub async fn run(parts: Vec<Part>) -> Result<()> {
             Part::Everything => creates::everything().await?,
             Part::Scale => scale::held().await?,
             Part::Crowded => scale::crowded().await?,
+            Part::Import => import::run().await?,
             Part::Spread => spread::run().await?,
             Part::Routes => routes::run().await?,
         }

@@ -90,7 +90,7 @@ impl Rig {
         Ok([self.bed.api_server().cpu()?, self.bed.etcd().cpu()?, own])
     }
 
-    async fn await_count(&self, counter: &str, count: f64) -> Result<()> {
+    pub async fn await_count(&self, counter: &str, count: f64) -> Result<()> {
         let reached = async || {
             let now = self.metric(counter).await?;
             ensure!(now >= count || !self.floor.is_empty(), "it is {now}");

@@ -24,10 +24,17 @@ enum Way<'a> {
 }
 
 /// An address that the old object did not have on this network.
+#[derive(Clone)]
 pub(super) struct Supplied<'a> {
     at: usize,
     address: Spelled<Address>,
     way: Way<'a>,
+}
+
+impl Supplied<'_> {
+    pub fn is_retained(&self) -> bool {
+        self.way == Way::Reserved(Keeper::Retention)
+    }
 }
 
 pub(super) fn has(list: &[Spelled<Address>], ip: IpAddr) -> bool {
@@ -122,8 +129,7 @@ impl<'a> Planner<'a> {
             };
             all.extend(self.kept[at].ips(family).filter(is_new));
             if self.is_reservation() {
-                let ip = self.value_of_target(interface, &pools(), false).and_then(|value| value.as_ip());
-                all.extend(ip.map(|ip| (ip, Keeper::Retention)));
+                all.extend(self.ip_of_target(interface, family).map(|ip| (ip, Keeper::Retention)));
             }
         }
         all
@@ -336,8 +342,8 @@ impl<'a> Planner<'a> {
         for family in self.missing_families(at) {
             self.check_named(PoolKind::Ip)?;
             let anywhere = self.ip_pools(interface, family);
-            // A reservation has no zone. Its address decides that of its workload.
-            let pools = if self.is_reservation() { anywhere.clone() } else { in_zone(&anywhere, zone.as_ref()) };
+            let pools =
+                if self.is_reservation() { self.in_one_zone(at, &anywhere) } else { in_zone(&anywhere, zone.as_ref()) };
             match self.pick(interface, &pools)?.and_then(|(value, pool)| Some((value.as_ip()?, pool))) {
                 Some((ip, pool)) => {
                     self.given(at).ips.push(Spelled::canonical(pool.gives.address(ip)));

@@ -83,7 +83,9 @@ impl<'a> Planner<'a> {
         let mut slots = BTreeMap::<_, Vec<_>>::new();
         for (space, entry) in self.existing.iter().filter(|(_, entry)| entry.is_bound() && entry.note == Note::None) {
             let value = space.value(entry.number);
-            if self.old.is_none() && self.catalog.retaining(&value, &entry.holder.kind).is_some() {
+            if self.old.is_none()
+                && self.catalog.retaining(&value, &entry.holder.kind, &self.request.namespace.labels).is_some()
+            {
                 slots.entry(entry.slot.clone()).or_default().push(value);
             }
         }
@@ -95,7 +97,10 @@ impl<'a> Planner<'a> {
     fn offers(&self) -> Vec<Offer<'a>> {
         let (mut retained, mut reserved): (Vec<_>, Vec<_>) =
             self.new.reservations.iter().partition(|reservation| reservation.holder.is_retention());
-        reserved.sort_by_key(|reservation| reservation.kept_for.as_ref().is_none_or(|kept| kept.slot.is_none()));
+        // By length first, so that db-10 follows db-9.
+        reserved.sort_by_key(|one| {
+            (one.kept_for.as_ref().is_none_or(|kept| kept.slot.is_none()), one.holder.name.exact().map(Text::len))
+        });
         retained.sort_by_cached_key(|reservation| {
             Reverse(self.index.lines_of(&reservation.holder.key()).map(|line| line.entry.time).max())
         });
@@ -107,7 +112,8 @@ impl<'a> Planner<'a> {
     fn fits(&self, interface: &Interface, value: &Value, by: Keeper<'_>) -> bool {
         let (choices, is_firm) = (&self.new.choices, by != Keeper::Retention);
         match value.as_ip() {
-            None if is_firm => choices.mac != Choice::None,
+            None if interface.link == Link::Primary && !macs::takes_mac(interface) => false,
+            None if is_firm || self.catalog.covering(value).next().is_none() => choices.mac != Choice::None,
             None => self.catalog.covering(value).any(|pool| choices.mac.allows(&pool.key.name)),
             Some(_) if is_firm => choices.ip != Choice::None,
             Some(ip) => self.ip_pools(interface, Family::of(ip)).iter().any(|pool| pool.gives.covers(value)),
@@ -120,7 +126,7 @@ impl<'a> Planner<'a> {
             Link::Unknown => offer.values.iter().all(|value| match value.as_ip() {
                 Some(_) if offer.by == Keeper::Retention => true,
                 Some(_) => self.catalog.on_link(&interface.link).iter().any(|pool| pool.gives.covers(value)),
-                None => macs::takes_mac(interface),
+                None => macs::takes_mac(interface) || offer.values.len() > 1,
             }),
             link => interface.link == *link,
         };

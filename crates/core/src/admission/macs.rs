@@ -83,7 +83,8 @@ impl<'a> Planner<'a> {
     /// Gives the interface the MAC that is kept for it, or a reservation that of its object. False if there is none.
     fn take_kept_mac(&mut self, at: usize) -> Result<bool, Refusal> {
         let interface = &self.new.interfaces[at];
-        let of_target = || Some((self.value_of_target(interface, &[], true)?.as_mac()?, Keeper::Retention));
+        let of_target =
+            || Some((self.value_of_target(interface, |value| value.as_mac().is_some())?.as_mac()?, Keeper::Retention));
         let Some((mac, by)) = self.kept[at].mac().or_else(of_target) else { return Ok(false) };
         let conflict = self.conflict(&Value::mac(mac), interface);
         match conflict.map_or_else(|| self.supply_mac(interface, mac), Err) {

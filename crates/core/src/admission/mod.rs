@@ -199,7 +199,7 @@ impl<'a> Planner<'a> {
             Some(_) if bad.hides_values => before.contains(&(&bad.text, &bad.message)),
             Some(old) => {
                 texts.contains(&bad.text)
-                    || old.interface(&bad.text).is_some_and(|interface| !interface.requested.is_empty())
+                    || old.interface(&bad.text).is_some_and(|before| !before.requested.is_empty() || before.refuses_ips)
             }
             None => false,
         };

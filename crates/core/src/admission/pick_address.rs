@@ -20,6 +20,27 @@ impl<'a> Planner<'a> {
             self.claim(&value, Some(interface), Some(&pool.key), Terms::Own);
             return Ok(Some((value, pool)));
         }
+        // A resting value waits for any other of the same priority. It does not send a workload to a lesser pool.
+        let mut ended = 0;
+        for peers in pools.chunk_by(|one, other| one.priority == other.priority) {
+            let before = &pools[..ended];
+            ended += peers.len();
+            if peers.len() > 1
+                && !self.has_room(interface, before)
+                && let Ok(Some(picked)) = self.pick_from(interface, &pools[..ended], false)
+            {
+                return Ok(Some(picked));
+            }
+        }
+        self.pick_from(interface, pools, true)
+    }
+
+    fn pick_from(
+        &mut self,
+        interface: &Interface,
+        pools: &[Source<'a>],
+        takes_resting: bool,
+    ) -> Result<Option<(Value, Source<'a>)>, Refusal> {
         let mut first_refusal = None;
         for &pool in pools {
             check_unpaused(pool)?;
@@ -36,7 +57,7 @@ impl<'a> Planner<'a> {
                 first_refusal.get_or_insert(refusal);
                 continue;
             }
-            if let Some(value) = self.pick_rested(pool, covered.as_ref().unwrap_or(pickable)) {
+            if let Some(value) = self.pick_rested(pool, covered.as_ref().unwrap_or(pickable), takes_resting) {
                 self.claim(&value, Some(interface), Some(&pool.key), Terms::Free);
                 return Ok(Some((value, pool)));
             }
@@ -47,18 +68,20 @@ impl<'a> Planner<'a> {
             if covered.is_some_and(|covered| covered != *pickable) {
                 first_refusal = Some(not_ready(pool));
             }
-            first_refusal.get_or_insert_with(|| self.full(pool));
+            if takes_resting {
+                first_refusal.get_or_insert_with(|| self.full(pool));
+            }
         }
         first_refusal.map_or(Ok(None), Err)
     }
 
     /// A free value that is not resting. Failing that, one of the half that has rested longest: if all replicas wanted
     /// the very oldest, they would lose every race.
-    fn pick_rested(&mut self, pool: Source<'a>, within: &Values) -> Option<Value> {
+    fn pick_rested(&mut self, pool: Source<'a>, within: &Values, takes_resting: bool) -> Option<Value> {
         let mut cursors = std::mem::take(self.cursors);
         let (index, place, nonce) = (self.index, (&pool.gives.space, &pool.key.name), self.request.nonce);
         let mut value = cursors.pick(index, place, within, nonce, &|v| pool.gives.is_resting(v, index) || self.uses(v));
-        if value.is_none() {
+        if value.is_none() && takes_resting {
             let mut resting = pool.gives.resting(index);
             resting.retain(|number| within.contains(*number) && !self.uses(&place.0.value(*number)));
             let older: Values = resting[..resting.len().div_ceil(2)].iter().map(|number| *number..=*number).collect();

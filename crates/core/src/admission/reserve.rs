@@ -1,10 +1,12 @@
 //! What is particular to admitting a reservation. It is a workload with one interface, which never runs.
 
 use std::collections::BTreeSet;
+use std::net::IpAddr;
 
 use super::Planner;
+use super::ips::in_zone;
 use super::pick_address::Source;
-use crate::{Cause, Entry, Interface, Link, Note, Refusal, Space, Text, Value, quote};
+use crate::{Cause, Entry, Family, Interface, Link, Note, Refusal, Space, Text, Value, quote};
 
 impl<'a> Planner<'a> {
     pub(super) fn is_reservation(&self) -> bool {
@@ -44,9 +46,9 @@ impl<'a> Planner<'a> {
         all.filter(|(_, slot)| kept_for.slot.as_ref().is_none_or(|wanted| wanted == slot)).collect()
     }
 
-    /// The value that a reservation without any takes over from its object, in place of one from these pools. An entry
-    /// does not name its network, so a MAC is found by the interface's name or by its address.
-    pub(super) fn value_of_target(&self, interface: &Interface, pools: &[Source<'a>], is_mac: bool) -> Option<Value> {
+    /// The value that a reservation without any takes over from its object, in place of a pick. An entry does not
+    /// name its network, so a MAC is found by the interface's name or by its address.
+    pub(super) fn value_of_target(&self, interface: &Interface, is_wanted: impl Fn(&Value) -> bool) -> Option<Value> {
         let mut all = self.of_target();
         let is_reserved = |entry: &Entry| entry.rivals(&self.new.holder, &self.slot_of(interface), "");
         all.retain(|(value, _)| {
@@ -60,10 +62,27 @@ impl<'a> Planner<'a> {
             None if is_named || interface.link == Link::Unknown => all.first()?.1.clone(),
             None => return None,
         };
-        let is_wanted = |value: &Value| {
-            if is_mac { value.space == Space::Mac } else { pools.iter().any(|pool| pool.gives.covers(value)) }
-        };
+
         all.into_iter().find(|(value, other)| *other == slot && is_wanted(value)).map(|(value, _)| value)
+    }
+
+    pub(super) fn ip_of_target(&self, interface: &Interface, family: Family) -> Option<IpAddr> {
+        let mut pools = self.catalog.on_link(&interface.link);
+        pools.retain(|pool| pool.gives.family() == Some(family) && self.new.choices.ip.allows(&pool.key.name));
+        let is_wanted = |value: &Value| {
+            pools.iter().any(|pool| pool.gives.covers(value))
+                && value.as_ip().and_then(|ip| self.value_of(interface, ip)).as_ref() == Some(value)
+        };
+        self.value_of_target(interface, is_wanted)?.as_ip()
+    }
+
+    /// A reservation has no zone, but its addresses decide that of its workload, so they have to agree.
+    pub(super) fn in_one_zone(&self, at: usize, pools: &[Source<'a>]) -> Vec<Source<'a>> {
+        let on_link = self.catalog.on_link(&self.new.interfaces[at].link);
+        let zone = self.plan.assignment.interfaces[at].ips.iter().find_map(|address| {
+            on_link.iter().find(|pool| pool.gives.covers_ip(address.value.ip))?.gives.domain.as_ref()
+        });
+        zone.map_or_else(|| pools.to_vec(), |zone| in_zone(pools, Some(zone)))
     }
 
     /// Without a network, only a pool can say which space an address is in.
@@ -96,8 +115,11 @@ impl<'a> Planner<'a> {
             };
             return Err(Refusal::new(Cause::Forbidden, format!("{why}; add a pool, or set spec.ips or spec.mac")));
         }
-        if let Some(network) = network.filter(|_| given.ips.is_empty() && self.restores()) {
-            self.warn(format!("only a MAC is reserved, since no IpPool serves this reservation on {network}"));
+        if given.ips.is_empty() && self.restores() {
+            let why = network.map_or("spec.network is not set".to_owned(), |network| {
+                format!("no IpPool serves this reservation on {network}")
+            });
+            self.warn(format!("only a MAC is reserved, since {why}"));
         }
         let Some(kept_for) = self.new.kept_for.as_ref().filter(|_| !self.new.holder.is_retention()) else {
             return Ok(());
@@ -105,9 +127,11 @@ impl<'a> Planner<'a> {
         let (theirs, key) = (self.of_target(), kept_for.key(&self.new.holder.namespace));
         for value in self.claimed.clone().into_iter().filter(|_| self.index.lines_of(&key).next().is_some()) {
             let alike = || theirs.iter().map(|(other, _)| other).filter(|other| other.space == value.space);
-            if let Some(other) = alike().next().filter(|_| alike().all(|other| *other != value)) {
+            if alike().all(|other| *other != value) {
+                let has = alike().next().map_or(format!("exists without {value}"), |other| format!("has {other}"));
+                let remedy = if value.space == Space::Mac { "you set its macAddress" } else { "it is renumbered" };
                 let who = format!("{} {}", kept_for.kind, quote(&kept_for.name));
-                self.warn(format!("{who} has {other}, and keeps that until it is renumbered or made again"));
+                self.warn(format!("{who} {has}, and that stays so until {remedy} or it is made again"));
             }
         }
         Ok(())

@@ -39,7 +39,13 @@ impl<'a> Planner<'a> {
         match zone {
             Some(zone) if old.is_some_and(|old| old.name == zone.name) => Ok(()),
             Some(zone) => self.count_in(&zone.name, &pools),
-            None if placement.open && is_new && self.picks() => self.choose(&pools, supplied),
+            None if placement.open && is_new && self.picks() => match self.choose(&pools, supplied) {
+                // A retained address is given up sooner than the workload is refused.
+                Err(refusal) if refusal.cause == Cause::Full && supplied.iter().any(Supplied::is_retained) => {
+                    self.choose(&pools, &Vec::from_iter(supplied.iter().filter(|one| !one.is_retained()).cloned()))
+                }
+                chosen => chosen,
+            },
             None => Ok(()),
         }
     }

@@ -55,15 +55,20 @@ impl Adopter<'_> {
         })
     }
 
-    fn ip(&self, interface: &Interface, reported: &Reported) -> Option<Disposition> {
-        let all = self.vm.interfaces.iter().filter(|other| other.slot == interface.slot).flat_map(|other| &other.ips);
+    /// `all` are the addresses that the guest reports on the interface.
+    fn ip(&self, interface: &Interface, reported: &Reported, all: &[&Reported]) -> Option<Disposition> {
+        let stated =
+            self.vm.interfaces.iter().filter(|other| other.slot == interface.slot).flat_map(|other| &other.ips);
         let own: Vec<_> =
-            all.map(|address| address.value.ip).filter(|ip| Family::of(*ip) == Family::of(reported.ip)).collect();
+            stated.map(|address| address.value.ip).filter(|ip| Family::of(*ip) == Family::of(reported.ip)).collect();
         if own.contains(&reported.ip) || interface.link == crate::Link::Primary {
             return None;
         }
-        let is_pooled = self.catalog.on_link(&interface.link).iter().any(|pool| pool.gives.covers_ip(reported.ip));
-        Some(match reported.value(self.catalog).filter(|_| is_pooled) {
+        let is_pooled = |ip| self.catalog.on_link(&interface.link).iter().any(|pool| pool.gives.covers_ip(ip));
+        let is_twin = |other: &&Reported| {
+            other.ip != reported.ip && Family::of(other.ip) == Family::of(reported.ip) && is_pooled(other.ip)
+        };
+        Some(match reported.value(self.catalog).filter(|_| is_pooled(reported.ip)) {
             _ if reported.link != interface.link => {
                 Disposition::Skip("the interface is moving to another network".to_owned())
             }
@@ -72,6 +77,10 @@ impl Adopter<'_> {
             Some(_) if interface.ip_want == IpWant::Never => {
                 Disposition::Skip("the interface takes no address".to_owned())
             }
+            // A virtual address moves between guests, and nothing tells it from the guest's own.
+            Some(_) if all.iter().any(is_twin) => Disposition::Conflict(
+                "it is one of several, and may be virtual; ask for the guest's own in berth.dev/request-ips".to_owned(),
+            ),
             Some(value) => self.unless_shared(&value, &interface.slot),
         })
     }
@@ -96,13 +105,15 @@ impl Adopter<'_> {
         let mut found = Vec::new();
         for interface @ Interface { slot, .. } in own() {
             let one = |value: String, disposition| Adoptable { slot: slot.clone(), value, disposition };
-            let (mac, mut ips) =
-                (guest.macs.get(slot), guest.report.own_addresses(|_| false).filter(|ip| ip.slot == *slot).peekable());
+            let (mac, ips) = (
+                guest.macs.get(slot),
+                Vec::from_iter(guest.report.own_addresses(|_| false).filter(|ip| ip.slot == *slot)),
+            );
             found.extend(mac.and_then(|mac| Some(one(mac.to_string(), self.mac(interface, *mac)?))));
             found.extend((mac.is_none() && lacks_mac(interface)).then(|| skip(slot, "KubeVirt reports no MAC")));
-            let is_silent = ips.peek().is_none() && lacks_ip(interface);
-            found.extend(is_silent.then(|| skip(slot, "the guest reports no address; is its guest agent running?")));
-            found.extend(ips.filter_map(|ip| Some(one(ip.ip.to_string(), self.ip(interface, ip)?))));
+            let is_silent = ips.is_empty() && lacks_ip(interface);
+            found.extend(is_silent.then(|| skip(slot, "KubeVirt reports no address, as without a guest agent")));
+            found.extend(ips.iter().filter_map(|ip| Some(one(ip.ip.to_string(), self.ip(interface, ip, &ips)?))));
         }
         found.dedup();
         found

@@ -99,10 +99,20 @@ impl Catalog {
         pools.iter().filter(move |pool| pool.gives.covers(value))
     }
 
-    /// The pool that retains a value when a holder of this kind is deleted, and for how long.
-    pub(crate) fn retaining(&self, value: &Value, kind: &Kind) -> Option<(&Pool<Addresses>, Duration)> {
-        self.covering(value).filter(|pool| pool.gives.givable.contains(value.number)).find_map(|pool| {
-            pool.gives.retain.as_ref().filter(|(retained, _)| retained == kind).map(|(_, time)| (pool, *time))
+    /// The pool that retains a value when a holder of this kind is deleted, and for how long. An adopted MAC lies in no
+    /// pool, so any MacPool of its namespace does.
+    pub(crate) fn retaining(
+        &self,
+        value: &Value,
+        kind: &Kind,
+        namespace: &Labels,
+    ) -> Option<(&Pool<Addresses>, Duration)> {
+        let is_stray = || value.space == Space::Mac && self.covering(value).next().is_none();
+        self.addresses().find_map(|pool @ Pool { gives, .. }| {
+            let (_, time) =
+                gives.retain.as_ref().filter(|(retained, _)| retained == kind && gives.space == value.space)?;
+            (gives.givable.contains(value.number) || pool.namespaces.matches(namespace) && is_stray())
+                .then_some((pool, *time))
         })
     }
 

@@ -38,7 +38,7 @@ impl<'a> Reconciliation<'a> {
         for line in self.lines.clone() {
             let (entry, value) = (line.entry, line.value());
             let was_used = entry.is_bound() || line.stamp.was_used();
-            match (catalog.retaining(&value, &entry.holder.kind).filter(|_| was_used), owner) {
+            match (catalog.retaining(&value, &entry.holder.kind, self.input.namespace).filter(|_| was_used), owner) {
                 (Some(_), Some(owner)) if entry.is_bound() => {
                     let has_it = owner.opaque || self.find(owner, &value, &entry.slot).is_some();
                     let note = if has_it { Note::None } else { Note::Leaving };
@@ -63,7 +63,9 @@ impl<'a> Reconciliation<'a> {
                 continue;
             }
             // An edit just before the delete can leave a slot with a second MAC, or an address of a second space.
-            group.sort_by_key(|(line, _)| std::cmp::Reverse((line.entry.time, line.stamp.version)));
+            group.sort_by_key(|(line, _)| {
+                std::cmp::Reverse((line.stamp.was_used(), line.entry.is_bound(), line.entry.time))
+            });
             let mut values = Vec::<(Value, Text)>::new();
             for (line, pool) in &group {
                 let value = line.value();

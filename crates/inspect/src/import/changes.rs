@@ -1,4 +1,4 @@
-//! Which reservation each row is, what changes in it, and whether the webhook would admit that.
+//! What each row changes in its reservation, and whether the webhook would admit that.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
@@ -13,6 +13,7 @@ use berth_core::{
 use serde_json::Value;
 
 use super::Remarks;
+use super::identity::identify;
 use super::rows::Wanted;
 
 pub struct Step {
@@ -44,15 +45,19 @@ impl Step {
     }
 }
 
-fn ips_of(spec: &ReservationSpec) -> impl Iterator<Item = IpAddr> {
+pub fn ips_of(spec: &ReservationSpec) -> impl Iterator<Item = IpAddr> {
     spec.ips.iter().filter_map(|text| Some(text.parse::<Address>().ok()?.ip))
 }
 
-fn mac_of(spec: &ReservationSpec) -> Option<Mac> {
+pub fn mac_of(spec: &ReservationSpec) -> Option<Mac> {
     spec.mac.as_ref()?.parse().ok()
 }
 
-fn network_of(Reservation { metadata, spec, .. }: &Reservation) -> Option<String> {
+pub fn values_of(spec: &ReservationSpec) -> impl Iterator<Item = String> {
+    mac_of(spec).map(|mac| mac.to_string()).into_iter().chain(ips_of(spec).map(|ip| ip.to_string()))
+}
+
+pub fn network_of(Reservation { metadata, spec, .. }: &Reservation) -> Option<String> {
     Some(Network::new(spec.network.as_ref()?, &metadata.namespace).to_string())
 }
 
@@ -81,102 +86,24 @@ fn merged(wanted: &Wanted, before: Option<&Reservation>) -> ReservationSpec {
     if wanted.description.is_some() && wanted.description != text(&spec.description) {
         spec.description.clone_from(&wanted.description);
     }
-    if wanted.expires.is_some()
-        && wanted.expires
-            != spec.expires.as_ref().and_then(|text| Some(crate::sheet::cells::time(text).ok()?.to_string()))
+    if let Some(time) =
+        wanted.expires.filter(|time| spec.expires.as_ref().and_then(|text| text.parse().ok()) != Some(*time))
     {
-        spec.expires.clone_from(&wanted.expires);
+        spec.expires = Some(time.to_string());
     }
     spec
 }
 
-/// What a new reservation is named after.
-fn base_name(wanted: &Wanted) -> String {
-    let value = wanted.ips.first().map(|ip| format!("ip-{ip}")).or(wanted.mac.map(|mac| format!("mac-{mac}")));
-    let name = match &wanted.target {
-        Some(target) => target.name.clone(),
-        None => value.unwrap_or_else(|| "reservation".to_owned()).replace([':', '.'], "-"),
+pub fn steps(all: Vec<Wanted>, stored: &[Reservation], bad: &mut Remarks) -> Vec<Step> {
+    let step = |((name, before), wanted): ((String, Option<&Reservation>), Wanted)| Step {
+        row: wanted.row,
+        spec: merged(&wanted, before),
+        pools: wanted.pools.or(before.map(|before| pools_of(before).to_owned())).unwrap_or_default(),
+        before: before.cloned(),
+        namespace: wanted.namespace,
+        name,
     };
-    name[..name.len().min(240)].trim_end_matches(['-', '.']).to_owned()
-}
-
-/// A row is the reservation that it names. Else it is one for the same object that has one of its values, or else one
-/// for the same interface. So a sheet can be sorted or corrected, and imported again.
-pub fn steps(all: Vec<Wanted>, stored: Vec<Reservation>, bad: &mut Remarks) -> Vec<Step> {
-    let key = |one: &Reservation| (one.metadata.namespace.to_string(), one.metadata.name.to_string());
-    let stored: BTreeMap<_, _> = stored.into_iter().map(|one| (key(&one), one)).collect();
-    let object = |namespace: &str, target: &Option<TargetSpec>| {
-        (namespace.to_owned(), target.as_ref().map(|one| (one.kind, one.name.clone())))
-    };
-    let (mut by_value, mut by_object) = (BTreeMap::new(), BTreeMap::<_, Vec<_>>::new());
-    for one in stored.values().filter(|one| !one.is_retained()) {
-        let owner = object(&one.metadata.namespace, &one.spec.target);
-        let values = ips_of(&one.spec).map(|ip| ip.to_string()).chain(mac_of(&one.spec).map(|mac| mac.to_string()));
-        values.for_each(|value| by_value.entry((owner.clone(), value)).or_insert_with(Vec::new).push(one));
-        by_object.entry(owner).or_default().push(one);
-    }
-    let (mut names, mut rows) = (vec![None::<String>; all.len()], BTreeMap::<(String, String), usize>::new());
-    for (name, wanted) in names.iter_mut().zip(&all).filter(|(_, wanted)| wanted.name.is_some()) {
-        name.clone_from(&wanted.name);
-        if let Some(first) = rows.insert((wanted.namespace.clone(), name.clone().unwrap_or_default()), wanted.row) {
-            bad.push((wanted.row, format!("row {first} names the same reservation")));
-        }
-    }
-    for by_values in [true, false] {
-        for (name, wanted) in names.iter_mut().zip(&all).filter(|(name, _)| name.is_none()) {
-            let owner = object(&wanted.namespace, &wanted.target);
-            let values =
-                wanted.mac.map(|mac| mac.to_string()).into_iter().chain(wanted.ips.iter().map(IpAddr::to_string));
-            let interface = |target: &Option<TargetSpec>| target.as_ref().and_then(|target| target.interface.clone());
-            let on_network =
-                |one: &Reservation| network_of(one).zip(wanted.network.as_ref()).is_none_or(|(a, b)| a == *b);
-            let is_like = |one: &&Reservation| match by_values {
-                true => on_network(one) || wanted.mac.is_some() && wanted.mac == mac_of(&one.spec),
-                false => network_of(one) == wanted.network && interface(&one.spec.target) == interface(&wanted.target),
-            };
-            let mut candidates: Box<dyn Iterator<Item = &Reservation>> = match by_values {
-                true => Box::new(values.filter_map(|value| by_value.get(&(owner.clone(), value))).flatten().copied()),
-                false if wanted.target.is_some() || wanted.is_open() => {
-                    Box::new(by_object.get(&owner).into_iter().flatten().copied())
-                }
-                false => continue,
-            };
-            let is_ours = |one: &Reservation| {
-                by_values || wanted.target.is_some() || one.metadata.name.starts_with(&base_name(wanted))
-            };
-            let found = candidates.find(|one| is_like(one) && is_ours(one) && !rows.contains_key(&key(one))).map(key);
-            drop(candidates);
-            *name = found.clone().map(|(_, name)| name);
-            rows.extend(found.map(|key| (key, wanted.row)));
-        }
-    }
-    let mut counts = BTreeMap::<_, usize>::new();
-    let step = |(name, wanted): (Option<String>, Wanted)| {
-        let name = name.unwrap_or_else(|| {
-            let base = base_name(&wanted);
-            let count = counts.entry((wanted.namespace.clone(), base.clone())).or_default();
-            loop {
-                *count += 1;
-                let place =
-                    (wanted.namespace.clone(), if *count == 1 { base.clone() } else { format!("{base}-{count}") });
-                if !stored.contains_key(&place) && !rows.contains_key(&place) {
-                    rows.insert(place.clone(), wanted.row);
-                    break place.1;
-                }
-            }
-        });
-        let before = stored.get(&(wanted.namespace.clone(), name.clone()));
-        let pools = wanted.pools.clone().or(before.map(|before| pools_of(before).to_owned())).unwrap_or_default();
-        Step {
-            row: wanted.row,
-            spec: merged(&wanted, before),
-            before: before.cloned(),
-            namespace: wanted.namespace,
-            name,
-            pools,
-        }
-    };
-    names.into_iter().zip(all).map(step).collect()
+    identify(&all, stored, bad).into_iter().zip(all).map(step).collect()
 }
 
 /// Runs the webhook's decision for each step on a copy of the ledger, so that each sees what the others take.
@@ -190,7 +117,7 @@ pub fn check(
 ) -> serde_json::Result<()> {
     let mut needed: Vec<_> = steps.iter().filter(|step| step.is_needed()).collect();
     needed.sort_by_key(|step| step.picks());
-    let rows: BTreeMap<_, _> = steps.iter().map(|step| ((&*step.namespace, &*step.name), step.row)).collect();
+    let rows: BTreeMap<_, _> = steps.iter().map(|step| ((&*step.namespace, &*step.name), step)).collect();
     let mut cursors = Cursors::default();
     for (nonce, step) in (1..).map(Nonce).zip(needed) {
         let Some(labels) = namespaces.get(&*step.namespace) else {
@@ -221,7 +148,12 @@ pub fn check(
                 bad.push((
                     step.row,
                     match row.zip(message.split_once(" is held by ")) {
-                        Some((row, (value, _))) => format!("{value} is also in row {row}"),
+                        Some((other, (value, _))) if values_of(&other.spec).any(|own| own == value) => {
+                            format!("{value} is also in row {}", other.row)
+                        }
+                        Some((other, (value, _))) => {
+                            format!("{value} is held until row {} has given it up; import that row first", other.row)
+                        }
                         None => message.to_owned(),
                     },
                 ));

@@ -98,13 +98,15 @@ pub async fn csv(CsvFlags { file, network, skip_unpooled, change }: CsvFlags) ->
         None => (String::new(), text.clone()),
     };
     let (defined, given) = (defined_networks(cluster).await?, network.iter().map(pair).collect());
-    let networks = Networks { catalog: &catalog, defined, given, skips_unpooled: skip_unpooled };
+    let stored = snapshot::reservations(cluster).await?;
+    let reserved = stored.iter().flat_map(|one| changes::ips_of(&one.spec)).collect();
+    let networks = Networks { catalog: &catalog, defined, given, skips_unpooled: skip_unpooled, reserved };
 
     let (mut bad, mut notes) = Default::default();
     let wanted =
         rows::read_all(&sheet, change.namespace.as_deref().unwrap_or(cluster.namespace()), &mut bad, &mut notes);
     let wanted = networks.resolve(wanted, &mut bad, &mut notes);
-    let steps = changes::steps(wanted, snapshot::reservations(cluster).await?, &mut bad);
+    let steps = changes::steps(wanted, &stored, &mut bad);
     changes::check(&steps, &catalog, index, &snapshot::namespaces(cluster).await?, &mut bad, &mut notes)?;
     let mut needed: Vec<_> = steps.iter().filter(|step| step.is_needed()).collect();
     if bad.is_empty() {

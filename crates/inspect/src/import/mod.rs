@@ -1,10 +1,11 @@
 //! `berth import`.
 //!
-//! A spreadsheet goes through three steps, none of which writes: `rows` reads what each row asks for, `networks` finds
-//! its network, and `changes` holds it against the reservations and the ledger. Then `csv` prints and applies that.
+//! A spreadsheet goes through four steps, none of which writes: `rows` reads what each row asks for, `networks` finds
+//! its network, `identity` its reservation, and `changes` holds that against the ledger. Then `csv` prints and applies it.
 
 mod changes;
 mod csv;
+mod identity;
 mod kubemacpool;
 mod networks;
 mod rows;

@@ -17,6 +17,8 @@ pub struct Networks<'a> {
     pub given: BTreeMap<String, String>,
     /// Addresses that no pool has are left out, and are no error.
     pub skips_unpooled: bool,
+    /// The addresses that reservations have. They stay, whatever has become of their pools.
+    pub reserved: BTreeSet<IpAddr>,
 }
 
 impl Networks<'_> {
@@ -71,7 +73,8 @@ impl Networks<'_> {
     }
 
     fn leave_unpooled(&self, wanted: &mut Wanted, notes: &mut Remarks) -> Result<(), String> {
-        let is_pooled = |ip: &IpAddr| self.catalog.ips.iter().any(|pool| pool.gives.covers_ip(*ip));
+        let is_pooled =
+            |ip: &IpAddr| self.reserved.contains(ip) || self.catalog.ips.iter().any(|pool| pool.gives.covers_ip(*ip));
         let (pooled, others): (Vec<_>, Vec<_>) = wanted.ips.iter().partition(|ip| is_pooled(ip));
         let shown = Vec::from_iter(others.iter().map(IpAddr::to_string)).join(" and ");
         match () {

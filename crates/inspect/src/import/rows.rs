@@ -5,6 +5,7 @@ use std::net::IpAddr;
 
 use berth_api::crds::reservation::{TargetKind, TargetSpec};
 use berth_core::{Mac, is_dns_label, is_dns_subdomain, quote};
+use k8s_openapi::jiff::Timestamp;
 
 use super::Remarks;
 use crate::sheet::columns::{Column, Header};
@@ -27,7 +28,7 @@ pub struct Wanted {
     pub ips: Vec<IpAddr>,
     pub mac: Option<Mac>,
     pub description: Option<String>,
-    pub expires: Option<String>,
+    pub expires: Option<Timestamp>,
 }
 
 impl Wanted {
@@ -55,7 +56,7 @@ fn kind(cell: Option<&str>) -> Result<TargetKind, String> {
 
 fn target(row: &Row, header: &Header) -> Result<Option<TargetSpec>, String> {
     let interface = row.get(header, Column::Interface).filter(|_| !header.has_guest_names);
-    let Some(cell) = row.get(header, Column::Object).filter(|cell| !matches!(*cell, "-" | "—")) else {
+    let Some(cell) = row.get(header, Column::Object) else {
         return interface.map_or(Ok(None), |name| Err(format!("it has the interface {}, and no VM", quote(name))));
     };
     let name =
@@ -98,7 +99,17 @@ fn read(row: &Row, header: &Header, namespace: &str) -> Result<Wanted, Vec<Strin
         }));
     }
     if let Some(cell) = row.get(header, Column::Expires) {
-        check(cells::time(cell).map(|time| wanted.expires = Some(time.to_string())));
+        check(cells::time(cell).map(|time| wanted.expires = Some(time)));
+    }
+    if wanted.is_open() && problems.is_empty() {
+        // Berth would pick other values than the row means.
+        problems.extend(
+            row.get(header, Column::Ips).map(|cell| format!("{} is no address that a pool could give", quote(cell))),
+        );
+        problems.extend(
+            row.stray_value(header)
+                .map(|cell| format!("{} is in a column that is not read; name that ips or mac", quote(cell))),
+        );
     }
     if !is_dns_label(&wanted.namespace) {
         problems.push(format!("{} is not a namespace's name", quote(&wanted.namespace)));
@@ -130,19 +141,32 @@ pub fn read_all(
         else {
             continue;
         };
+        if wanted.expires.is_some_and(|expires| expires <= Timestamp::now()) {
+            notes.push((row.number, "it has expired, and is left out".to_owned()));
+            continue;
+        }
         let Some((target, cell)) = wanted.target.clone().zip(row.get(header, Column::Object)) else {
             all.push(wanted);
             continue;
         };
         let object = (wanted.namespace.clone(), target.kind, target.name.clone());
-        let (first, spelling) = *spellings.entry(object.clone()).or_insert((row.number, cell));
-        if !spelling.eq_ignore_ascii_case(cell) {
+        let id = row.get(header, Column::Id);
+        let (first, spelling, first_id) = *spellings.entry(object.clone()).or_insert((row.number, cell, id));
+        if !spelling.eq_ignore_ascii_case(cell) || id.zip(first_id).is_some_and(|(own, other)| own != other) {
             let (own, other, name) = (quote(cell), quote(spelling), quote(&target.name));
             bad.push((row.number, format!("{own} and {other} in row {first} would both be named {name}; rename one")));
             continue;
         }
         if first == row.number && !cell.eq_ignore_ascii_case(&target.name) {
             notes.push((row.number, format!("{} is taken to be named {}", quote(cell), quote(&target.name))));
+        }
+        let is_guests =
+            |name: &&String| ["eth", "ens", "enp", "eno", "Ethernet"].iter().any(|start| name.starts_with(start));
+        if let Some(name) = target.interface.as_ref().filter(is_guests).filter(|_| target.kind != TargetKind::Pod) {
+            notes.push((
+                row.number,
+                format!("the interface must be named {} in the VM's spec, not only in its guest", quote(name)),
+            ));
         }
         let interface = row.get(header, Column::Interface).filter(|_| wanted.name.is_none());
         let earlier = interface.map(|name| *interfaces.entry((object, name)).or_insert(all.len()));
@@ -155,7 +179,7 @@ pub fn read_all(
             Some(first) => {
                 first.mac = first.mac.or(wanted.mac);
                 first.description = first.description.take().or(wanted.description);
-                first.expires = first.expires.take().or(wanted.expires);
+                first.expires = first.expires.or(wanted.expires);
                 first.add_ips(wanted.ips);
             }
             None => all.push(wanted),

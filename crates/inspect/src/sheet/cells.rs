@@ -28,6 +28,10 @@ pub(super) fn is_placeholder(cell: &str) -> bool {
     ["-", "—", "–", "unknown", "n/a", "none", "null"].iter().any(|word| cell.eq_ignore_ascii_case(word))
 }
 
+pub(super) fn is_value(cell: &str) -> bool {
+    cell.parse::<Address>().is_ok() || cell.parse::<Mac>().is_ok()
+}
+
 /// Without what keeps a spreadsheet from taking digits for a number: `'0050` or `="0050"`.
 fn as_typed(cell: &str) -> &str {
     cell.strip_prefix("=\"").and_then(|rest| rest.strip_suffix('"')).unwrap_or(cell).trim_start_matches('\'')

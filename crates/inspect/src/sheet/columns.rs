@@ -21,12 +21,14 @@ pub enum Column {
     Remark,
     /// RVTools lists templates beside VMs.
     Template,
+    /// Tells apart VMs of one name.
+    Id,
     /// The object's if no other column names that, else the reservation's.
     Name,
 }
 
 /// In lower case, and without anything but letters and digits. RVTools' inner names also lose their `vNetwork`.
-const NAMES: [(Column, &str); 14] = [
+const NAMES: [(Column, &str); 15] = [
     (Column::Namespace, "namespace ns"),
     (Column::Reservation, "reservation reservationname"),
     (Column::Kind, "kind forkind"),
@@ -37,17 +39,21 @@ const NAMES: [(Column, &str); 14] = [
     (
         Column::Ips,
         "ips ip ipaddr ipaddress ipaddresses address addresses ipv4 ipv6 ipv4address ipv6address ip4address ip6address \
-         primaryip primaryipaddress primaryipv4 primaryipv6",
+         primaryip primaryipaddress primaryipv4 primaryipv6 staticip fixedip ipadresse adresseip",
     ),
-    (Column::Mac, "mac macaddr macaddress macaddresses primarymac hardwareaddress physicaladdress"),
+    (
+        Column::Mac,
+        "mac macaddr macaddress macaddresses primarymac hardwareaddress physicaladdress macadresse adressemac",
+    ),
     (Column::Description, "description"),
     (Column::Expires, "expires expiry expiresat"),
     (Column::Remark, "comment comments note notes annotation dnsname"),
     (Column::Template, "template"),
+    (Column::Id, "vmid vmuuid"),
     (Column::Name, "name hostname"),
 ];
 /// Columns that only NetBox has. Its interfaces have the names that the guest uses, such as eth0.
-const OF_NETBOX: [&str; 3] = ["vrf", "isprimary", "enabled"];
+const OF_NETBOX: [&str; 5] = ["vrf", "parent", "devicevm", "isprimary", "enabled"];
 
 fn plain(title: &str) -> String {
     title.chars().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase).collect()
@@ -57,14 +63,8 @@ impl Column {
     fn named(title: &str) -> Option<Self> {
         let find = |word: &str| NAMES.into_iter().find(|(_, names)| names.split_whitespace().any(|name| name == word));
         let word = plain(title);
-        find(&word).or_else(|| find(word.strip_prefix("vnetwork")?)).map(|(column, _)| column)
-    }
-
-    pub fn is_free_text(self) -> bool {
-        matches!(
-            self,
-            Self::Description | Self::Remark | Self::Reservation | Self::Object | Self::Interface | Self::Namespace
-        )
+        let numbered = || find(word.trim_end_matches(char::is_numeric)).filter(|(column, _)| *column == Self::Ips);
+        find(&word).or_else(|| find(word.strip_prefix("vnetwork")?)).or_else(numbered).map(|(column, _)| column)
     }
 }
 
@@ -98,7 +98,7 @@ impl Header {
             *column = meaning.filter(|meaning| *meaning == Column::Object || plain(title) == "name");
         }
         for (at, column) in columns.iter().enumerate() {
-            let may_repeat = matches!(column, None | Some(Column::Ips | Column::Mac | Column::Remark));
+            let may_repeat = matches!(column, None | Some(Column::Ips | Column::Mac | Column::Remark | Column::Id));
             if let Some(first) = columns[..at].iter().position(|other| other == column).filter(|_| !may_repeat) {
                 bail!(
                     "the columns {} and {} mean the same; remove or rename one",
@@ -116,13 +116,23 @@ impl Header {
         })
     }
 
-    pub(super) fn places(&self, wanted: Column) -> impl Iterator<Item = usize> {
-        self.columns.iter().enumerate().filter(move |(_, column)| **column == Some(wanted)).map(|(at, _)| at)
+    /// With `None`, those of the columns that are not read.
+    pub(super) fn places(&self, wanted: Option<Column>) -> impl Iterator<Item = usize> {
+        self.columns.iter().enumerate().filter(move |(_, column)| **column == wanted).map(|(at, _)| at)
     }
 
-    /// Whether a row is the header again, as where two exports were joined.
-    pub(super) fn is_repeated(&self, cells: &[String]) -> bool {
-        let mut known = self.columns.iter().enumerate().filter(|(_, column)| column.is_some());
-        known.all(|(at, _)| cells.get(at).is_some_and(|cell| Column::named(cell).is_some()))
+    /// Whether a cell such as `none` means just that. Berth's own export, which names the kind, has no placeholders.
+    pub(super) fn is_literal(&self, column: Column) -> bool {
+        match column {
+            Column::Description | Column::Remark | Column::Reservation | Column::Namespace => true,
+            Column::Object | Column::Interface => self.columns.contains(&Some(Column::Kind)),
+            _ => false,
+        }
     }
+}
+
+/// Whether two rows name the same columns, as where two exports were joined.
+pub(super) fn are_alike(one: &[String], other: &[String]) -> bool {
+    let named = |cells: &[String], at: usize| cells.get(at).and_then(|cell| Column::named(cell));
+    (0..one.len().max(other.len())).all(|at| named(one, at) == named(other, at))
 }

@@ -7,7 +7,7 @@ use berth_api::crds::reservation::TargetKind;
 use berth_api::kinds::ADAPTERS;
 use berth_api::kinds::reservation::{RESERVATION, Reservation};
 use berth_cluster::Cluster;
-use berth_core::{Holder, HolderKey, Link, MacOrIp, PoolKind, StoredEntry, Text};
+use berth_core::{Holder, HolderKey, Link, MacOrIp, Network, PoolKind, StoredEntry, Text};
 
 use super::cells::guard;
 use crate::snapshot::{self, Snapshot};
@@ -27,7 +27,7 @@ fn of_reservation(Reservation { metadata, spec, .. }: Reservation) -> Row {
         kind,
         name,
         interface,
-        spec.network.unwrap_or_default(),
+        spec.network.map(|text| Network::new(&text, &metadata.namespace).to_string()).unwrap_or_default(),
         metadata.annotation(PoolKind::Ip.annotation()).unwrap_or_default().to_owned(),
         spec.ips.join(" "),
         spec.mac.unwrap_or_default(),

@@ -5,7 +5,7 @@ pub mod cells;
 pub mod columns;
 pub mod export;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 
 use self::columns::{Column, Header};
 
@@ -50,32 +50,50 @@ impl Sheet {
             "it is not UTF-8 text; in your spreadsheet, save it as \"CSV UTF-8\""
         );
         let text = text.replace("\r\n", "\n").replace('\r', "\n") + "\n" + END;
-        // A title may read like a header, so the row that names the most columns wins, and of those the first.
-        let candidates = DELIMITERS.into_iter().flat_map(|delimiter| {
-            let first = rows(&text, delimiter).take(MAX_TITLE_ROWS).flatten();
-            first.filter_map(move |row| Some((columns::score(&row.cells)?, row, delimiter)))
-        });
-        let (_, top, delimiter) = candidates
-            .min_by_key(|(score, row, _)| (std::cmp::Reverse(*score), row.number))
+        let (top, delimiter) = find_header(&text)
             .context("it has no header; add a row that names the columns, such as: vm,network,ips,mac")?;
         let header = Header::read(&top.cells).with_context(|| format!("row {}", top.number))?;
         let below = rows(&text, delimiter).skip_while(|row| row.as_ref().is_ok_and(|row| row.number <= top.number));
-        let is_data = |row: &Row| row.cells.iter().any(|cell| !cell.is_empty()) && !header.is_repeated(&row.cells);
+        let is_data =
+            |row: &Row| row.cells.iter().any(|cell| !cell.is_empty()) && !columns::are_alike(&top.cells, &row.cells);
         let mut rows: Vec<_> =
             below.filter(|row| row.as_ref().map_or(true, is_data)).take(MAX_ROWS + 2).collect::<Result<_, _>>()?;
         ensure!(rows.len() <= MAX_ROWS + 1, "it has more than the {MAX_ROWS} rows allowed; split it");
-        match rows.pop() {
-            Some(last) if last.cells == [END] => Ok(Self { header, rows }),
-            last => bail!("row {}: a quotation mark is never closed", last.map_or(top.number, |row| row.number)),
+        let last = rows.pop().unwrap_or(top);
+        ensure!(last.cells == [END], "row {}: a quotation mark is never closed", last.number);
+        for row in &rows {
+            ensure!(
+                !row.has_swallowed(&header, delimiter),
+                "row {}: a quotation mark is not closed until a later row",
+                row.number
+            );
+            let is_header = columns::score(&row.cells) > Some(1) && !row.cells.iter().any(|cell| cells::is_value(cell));
+            ensure!(!is_header, "row {} is a second header, with other columns; split the file there", row.number);
         }
+        Ok(Self { header, rows })
     }
+}
+
+/// The first row that names several columns, or else one, and its delimiter. A title may name some too, so a row gives
+/// way to the next if that names more.
+fn find_header(text: &str) -> Option<(Row, u8)> {
+    let candidates = DELIMITERS.into_iter().flat_map(|delimiter| {
+        let first = Vec::from_iter(rows(text, delimiter).take(MAX_TITLE_ROWS).flatten());
+        let scores = Vec::from_iter(first.iter().map(|row| columns::score(&row.cells)));
+        first.into_iter().enumerate().filter_map(move |(at, row)| {
+            let score = scores[at].filter(|score| scores.get(at + 1).copied().flatten() <= Some(*score))?;
+            Some((score, row, delimiter))
+        })
+    });
+    let best = candidates.min_by_key(|(score, row, _)| (*score < 2, row.number, std::cmp::Reverse(*score)));
+    best.map(|(_, row, delimiter)| (row, delimiter))
 }
 
 impl Row {
     /// What the row has in the columns of one meaning, without cells that stand for nothing.
     pub fn all<'a>(&'a self, header: &'a Header, column: Column) -> impl Iterator<Item = &'a str> {
-        let cells = header.places(column).filter_map(|at| self.cells.get(at)).map(String::as_str);
-        cells.filter(move |cell| !cell.is_empty() && (column.is_free_text() || !cells::is_placeholder(cell)))
+        let cells = header.places(Some(column)).filter_map(|at| self.cells.get(at)).map(String::as_str);
+        cells.filter(move |cell| !cell.is_empty() && (header.is_literal(column) || !cells::is_placeholder(cell)))
     }
 
     pub fn get<'a>(&'a self, header: &'a Header, column: Column) -> Option<&'a str> {
@@ -85,6 +103,23 @@ impl Row {
     /// A cell beyond the header's last, which means that others are in the wrong column.
     pub fn surplus(&self, header: &Header) -> Option<&str> {
         self.cells.iter().skip(header.width).map(String::as_str).find(|cell| !cell.is_empty())
+    }
+
+    /// A MAC or an address in a column that is not read.
+    pub fn stray_value(&self, header: &Header) -> Option<&str> {
+        header.places(None).filter_map(|at| self.cells.get(at)).map(String::as_str).find(|cell| cells::is_value(cell))
+    }
+
+    /// Whether a cell has a further line that is a whole row, with a value where the header has one.
+    fn has_swallowed(&self, header: &Header, delimiter: u8) -> bool {
+        let is_row = |line: &str| {
+            let cells = Vec::from_iter(line.split(char::from(delimiter)));
+            let mut places = header.places(Some(Column::Ips)).chain(header.places(Some(Column::Mac)));
+            cells.len() >= header.width.max(2)
+                && places.any(|at| cells::is_value(cells[at]))
+                && !cells.iter().all(|cell| cells::is_value(cell))
+        };
+        self.cells.iter().flat_map(|cell| cell.lines().skip(1)).any(is_row)
     }
 }
 
@@ -110,6 +145,7 @@ mod tests {
             ("VM\tIPv4 Address\tIPv6 Address\ra\t1\t2\r", "2 a 1+2"),
             ("sep=;\nIP addresses\n\n\"Made: today, by hand\"\nvm;ip\n a ; 1, 2 \nvm;ip\nb;unknown", "6 a 1, 2, 8 b "),
             ("vm,description,ip\na,\"two\nlines\",1\nb,,2\n", "2 a 1, 3 b 2"),
+            ("VM,,Network\nvm,ip,network\na,1,", "3 a 1"),
             ("ip\n1\n", "2  1"),
             ("vm,ip\n", ""),
         ] {
@@ -127,6 +163,12 @@ mod tests {
             (b"vm,ip\ncaf\xe9,1", "not UTF-8"),
             (b"PK\x03\x04\x00\x00", "not UTF-8"),
             (b"vm,ip,description\na,1,x\nb,2,\"oops\nc,3,y\n", "row 3: a quotation mark is never closed"),
+            (
+                b"vm,ip,notes\na,192.0.2.7,\"old\nb,192.0.2.8,x\nc,192.0.2.9,\"new\"",
+                "row 2: a quotation mark is not closed",
+            ),
+            (b"vm,ip\na,192.0.2.7\nvm,ip,mac\nc,192.0.2.9,", "row 3 is a second header"),
+            (b"namespace,vm,ip\na,b,192.0.2.7\nvm,namespace,ip\n", "row 3 is a second header"),
             (b"title\nVM,Virtual Machine,ip\n", "row 2: the columns \"VM\" and \"Virtual Machine\" mean the same"),
         ] {
             assert!(read(bytes).unwrap_err().contains(why), "{why}");

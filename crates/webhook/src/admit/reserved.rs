@@ -1,14 +1,19 @@
 //! Finds the reservations that are for a workload. The ledger names them, so a workload without any costs no read.
 
+use std::time::Duration;
+
 use berth_api::kinds::Review;
 use berth_api::kinds::reservation::{RESERVATION, Reservation};
 use berth_cluster::Scope;
-use berth_core::{Entry, HolderKey, Index, IpWant, MAX_INTERFACES, MacWant, Refusal, Workload};
+use berth_core::{Entry, HolderKey, Index, IpWant, MAX_INTERFACES, MacWant, Refusal, StoredEntry, Workload};
 use futures::future::try_join_all;
 use tokio::time::Instant;
 
 use super::read_by;
 use crate::Webhook;
+
+/// How long a reservation that has just been admitted is given to be stored. Terraform creates both at once.
+const STORE_LAG: Duration = Duration::from_secs(1);
 
 /// A holder's reservations, and its own entries.
 fn in_ledger(index: &Index, key: &HolderKey) -> (Vec<HolderKey>, Vec<Entry>) {
@@ -20,7 +25,7 @@ fn in_ledger(index: &Index, key: &HolderKey) -> (Vec<HolderKey>, Vec<Entry>) {
 
 impl Webhook {
     pub(super) async fn find_reservations(&self, new: &mut Workload, deadline: Instant) -> Result<(), Refusal> {
-        let key = new.holder.key();
+        let (key, patience) = (new.holder.key(), Instant::now() + STORE_LAG);
         if new.interfaces.iter().all(|one| one.mac_want == MacWant::Never && one.ip_want == IpWant::Never) {
             return Ok(());
         }
@@ -33,8 +38,16 @@ impl Webhook {
         loop {
             let before = self.ledger.read(|index| in_ledger(index, &key));
             let found = read_by(deadline, "the reservations", try_join_all(before.0.iter().map(&read))).await?;
+            let is_coming = |(reservation, found): (&HolderKey, &Option<Workload>)| {
+                let is_new =
+                    |line: StoredEntry<'_>| !line.entry.is_bound() && self.ledger.now() < line.stamp.since + STORE_LAG;
+                found.is_none() && self.ledger.read(|index| index.lines_of(reservation).any(is_new))
+            };
+            let waits = before.0.iter().zip(&found).any(is_coming) && Instant::now() < patience;
             new.reservations = found.into_iter().flatten().collect();
-            if before == self.ledger.read(|index| in_ledger(index, &key)) {
+            if waits {
+                tokio::time::sleep(STORE_LAG / 10).await;
+            } else if before == self.ledger.read(|index| in_ledger(index, &key)) {
                 return Ok(());
             }
         }

@@ -47,6 +47,8 @@ pub(crate) fn router(webhook: Arc<Webhook>) -> Router {
     };
     Router::new()
         .route("/mutate", handler(Route::Mutate))
+        // A version that knows no reservations would admit them unchecked on the usual path. Here it answers 404.
+        .route("/reserve", handler(Route::Mutate))
         .route("/validate", handler(Route::Validate))
         .with_state(webhook)
 }

@@ -4,6 +4,7 @@ mod copies;
 mod delivery;
 mod edits;
 mod guests;
+mod lasting;
 mod life;
 
 use futures::future::LocalBoxFuture;
@@ -29,6 +30,10 @@ pub const SCENARIOS: &[(&str, Scenario)] = &[
     ("restore-in-place", |scene| Box::pin(copies::restore_in_place(scene))),
     ("restore-deleted", |scene| Box::pin(copies::restore_deleted(scene))),
     ("vm-pool", |scene| Box::pin(copies::vm_pool(scene))),
+    ("reserve", |scene| Box::pin(lasting::reserve(scene))),
+    ("retain", |scene| Box::pin(lasting::retain(scene))),
+    ("adopt", |scene| Box::pin(lasting::adopt(scene))),
+    ("renumber", |scene| Box::pin(lasting::renumber(scene))),
     ("template-annotation", |scene| Box::pin(delivery::template_annotation(scene))),
     ("preference-annotation", |scene| Box::pin(delivery::preference_annotation(scene))),
     ("default-network", |scene| Box::pin(delivery::default_network(scene))),
