@@ -66,6 +66,27 @@ fn an_rvtools_sheet_becomes_reservations_that_the_migrated_vms_get() -> Result<(
 }
 
 #[test]
+fn a_sheet_that_could_be_misread_is_refused_and_picked_rows_keep_their_reservations() -> Result<()> {
+    with_berth(async |bed| {
+        bed.add_pool(&blue_pool()).await?;
+        for (sheet, why) in [
+            ("vm,network,where\ndb,blue,192.0.2.7", "row 2: \"192.0.2.7\" is in a column that is not read"),
+            ("vm,ip,VM ID\ndb,192.0.2.7,vm-1\ndb,192.0.2.8,vm-2", "row 3: \"db\" and \"db\" in row 2 would both be"),
+            ("vm,ip\nA B,192.0.2.7\na_b,192.0.2.8", "would both be named \"a-b\""),
+        ] {
+            let Ran { code, errors, .. } = import(bed, sheet, &["--apply"]).await?;
+            assert!(code == 1 && errors.contains(why), "{errors}");
+        }
+        let rows = Vec::from_iter((0..12).map(|nth| format!("blue,spare {nth}\n")));
+        for (rows, said) in [(rows.concat(), "12 created, 0 changed"), (sorted(rows).concat(), "0 created, 0 changed")]
+        {
+            assert!(import(bed, &format!("network,description\n{rows}"), &["--apply"]).await?.out.contains(said));
+        }
+        Ok(())
+    })
+}
+
+#[test]
 fn a_netbox_export_has_a_row_for_each_address() -> Result<()> {
     with_berth(async |bed| {
         bed.add_pools([blue_pool(), ip_pool("six", "2001:db8::/64", json!({}))]).await?;
@@ -158,10 +179,15 @@ fn adopting_writes_what_guests_use_into_their_vms_and_lists_each_conflict_first(
             bed.kubectl(&["apply", "--server-side", "-f", "-"], &vm(name, &["default", "n1"]).to_string()).await
         };
         let mut guests = Vec::new();
-        for (nth, (name, ips)) in
-            [("a", "192.0.2.7 fe80::1 172.17.0.1"), ("b", "192.0.2.8"), ("c", "192.0.2.8"), ("d", "192.0.2.50")]
-                .into_iter()
-                .enumerate()
+        for (nth, (name, ips)) in [
+            ("a", "192.0.2.7 fe80::1 172.17.0.1"),
+            ("b", "192.0.2.8"),
+            ("c", "192.0.2.8"),
+            ("d", "192.0.2.50"),
+            ("e", "192.0.2.9 192.0.2.10"),
+        ]
+        .into_iter()
+        .enumerate()
         {
             apply(name).await?;
             let (vmi, launcher) = bed.start_guest(&bed.api.get("virtualmachines", "default", name).await?).await?;
@@ -183,7 +209,8 @@ fn adopting_writes_what_guests_use_into_their_vms_and_lists_each_conflict_first(
             "default/b n1 192.0.2.8 conflict default/c uses it too",
             "default/d n1 192.0.2.50 conflict 192.0.2.50 is held by VirtualMachine \"holder\"",
             "default/stopped - - skip the VM is not running",
-            "9 to adopt, 3 in conflict.",
+            "default/e n1 192.0.2.10 conflict it is one of several",
+            "11 to adopt, 5 in conflict.",
         ] {
             assert!(table.contains(line), "{line}: {out}");
         }
@@ -191,7 +218,7 @@ fn adopting_writes_what_guests_use_into_their_vms_and_lists_each_conflict_first(
         assert_eq!((code, specs(&bed.api.list("virtualmachines", "").await?)), (1, specs(&before)));
 
         assert!(run(bed, &["adopt", "vm/a", "--apply"]).await?.out.ends_with("3 adopted, 0 in conflict.\n"));
-        assert!(run(bed, &["adopt", "-A", "--apply"]).await?.out.ends_with("6 adopted, 3 in conflict.\n"));
+        assert!(run(bed, &["adopt", "-A", "--apply"]).await?.out.ends_with("8 adopted, 5 in conflict.\n"));
         apply("a").await?;
         let now = bed.api.list("virtualmachines", "").await?;
         assert_eq!(

@@ -9,6 +9,8 @@ mod cursors;
 mod deferred;
 mod ips;
 mod kept;
+#[cfg(test)]
+mod lasting_tests;
 mod macs;
 mod pending_limit;
 mod pick_address;
