@@ -114,6 +114,25 @@ fn retention_ends_in_time_and_is_only_for_vms_and_their_last_values() -> Result<
 }
 
 #[test]
+fn a_vm_that_is_deleted_just_after_a_renumbering_gets_its_new_address_back() -> Result<()> {
+    with_berth(async |bed| {
+        add_retaining_pools(bed, "1h").await?;
+        let manifest = vm("db", &["n1"]);
+        bed.api.create(&manifest).await?;
+        for waits in [true, false] {
+            await_holders(bed, "VirtualMachine", 2).await?;
+            let last = bed.api.patch(&manifest, &annotated(json!({}), "berth.dev/renumber", r#"{"n1": []}"#)).await?;
+            bed.api.delete(&manifest).await?;
+            if waits {
+                assert_eq!(values_of(&await_reservations(bed, 1).await?), values_of([&last]));
+            }
+            assert_eq!(values_of([&bed.api.create(&manifest).await?]), values_of([&last]));
+        }
+        Ok(())
+    })
+}
+
+#[test]
 fn values_that_cannot_be_retained_are_freed_with_an_event() -> Result<()> {
     with_berth(async |bed| {
         let pool = bed.add_pool(&ip_pool("blue", "192.0.2.0/24", json!({"retain": "1h"}))).await?;

@@ -2,12 +2,15 @@
 //! namesake. They are claimed as if it had supplied them.
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
+
 use std::net::IpAddr;
 
 use super::ips::has;
 use super::{Planner, macs, place};
-use crate::{Choice, Family, Holder, Interface, IpWant, Link, Mac, Note, Refusal, Space, Text, Value, Workload, quote};
+use crate::{
+    Choice, Entry, Family, Holder, Interface, IpWant, Link, Mac, Note, Refusal, Space, StoredEntry, Text, Value,
+    Workload, quote,
+};
 
 /// Who keeps a value.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -78,19 +81,26 @@ impl<'a> Planner<'a> {
         })
     }
 
-    /// The entries of a deleted namesake that no reservation has taken over yet.
-    fn left_by_namesake(&self) -> impl Iterator<Item = Offer<'a>> {
-        let mut slots = BTreeMap::<_, Vec<_>>::new();
-        for (space, entry) in self.existing.iter().filter(|(_, entry)| entry.is_bound() && entry.note == Note::None) {
-            let value = space.value(entry.number);
-            if self.old.is_none()
-                && self.catalog.retaining(&value, &entry.holder.kind, &self.request.namespace.labels).is_some()
-            {
-                slots.entry(entry.slot.clone()).or_default().push(value);
-            }
-        }
-        let offer = |(slot, values)| Offer { by: Keeper::Retention, slot: Some(slot), link: &Link::Unknown, values };
-        slots.into_iter().map(offer)
+    /// The entries of a deleted namesake that no reservation has taken over yet. If it was edited just before, an
+    /// interface has two of one sort, and the later one counts.
+    fn left_by_namesake(&self) -> Vec<Offer<'a>> {
+        let (key, labels) = (self.new.holder.key(), &self.request.namespace.labels);
+        // Only a stored object's entries have a UID.
+        let is_left = |line: &StoredEntry<'_>| {
+            let Entry { holder, note, .. } = line.entry;
+            holder.uid.is_some()
+                && *note == Note::None
+                && self.catalog.retaining(&line.value(), &holder.kind, labels).is_some()
+        };
+        let mut lines = Vec::from_iter(self.index.lines_of(&key).filter(|line| self.old.is_none() && is_left(line)));
+        lines.sort_by_key(|line| Reverse((line.entry.time, !line.entry.is_bound(), line.stamp.version)));
+        let offer = |line: StoredEntry<'_>| Offer {
+            by: Keeper::Retention,
+            slot: Some(line.entry.slot.clone()),
+            link: &Link::Unknown,
+            values: vec![line.value()],
+        };
+        lines.into_iter().map(offer).collect()
     }
 
     /// Reservations come first, those that name an interface before the others. Of retained values, the latest do.

@@ -96,7 +96,11 @@ impl Fixture {
     fn settle(&mut self, name: &str, keeps: bool) {
         let key = vm(name).holder.key();
         for (id, old) in Vec::from_iter(self.index.lines_of(&key).map(|line| (line.id.clone(), line.entry.clone()))) {
-            let new = keeps.then(|| Entry { state: State::Bound, ..old.clone() });
+            let new = keeps.then(|| Entry {
+                state: State::Bound,
+                holder: Holder { uid: Some("1".into()), ..old.holder.clone() },
+                ..old.clone()
+            });
             self.write(&id, &Change::Replace { old, new });
         }
     }

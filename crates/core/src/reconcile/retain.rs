@@ -51,6 +51,9 @@ impl<'a> Reconciliation<'a> {
                         rest.push(line);
                     }
                 }
+                (Some(_), None) if entry.note == Note::None && line.stamp.was_given_up() => {
+                    self.act(noted(line, Note::Leaving))
+                }
                 (Some((pool, time)), None) if entry.note == Note::None => {
                     groups.entry((entry.slot.clone(), time)).or_default().push((line, pool.key.name.clone()));
                 }

@@ -1,9 +1,10 @@
 //! What people and their tools put in a cell.
 
+use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use berth_core::{Address, Link, Mac, Reported, Text, is_dns_subdomain, quote};
-use k8s_openapi::jiff::civil::DateTime;
+use k8s_openapi::jiff::civil::{Date, DateTime};
 use k8s_openapi::jiff::{Timestamp, tz::TimeZone};
 
 /// A spreadsheet takes a cell that starts with one of these for a formula.
@@ -77,14 +78,22 @@ pub fn ips(cell: &str) -> Result<Vec<IpAddr>, String> {
     Ok(all)
 }
 
-/// A time without a zone is in UTC.
+/// A time without a zone is in UTC. A date is read in each usual way, and must come out the same in all that fit.
 pub fn time(cell: &str) -> Result<Timestamp, String> {
-    let text = if cell.get(4..5) == Some("/") { cell.replace('/', "-") } else { cell.to_owned() };
-    let in_utc = || text.parse::<DateTime>().and_then(|time| TimeZone::UTC.to_timestamp(time));
-    text.parse().or_else(|_| in_utc()).map_err(|_| {
-        let why = if cell.contains(['/', '.']) { "does not say which number is the month" } else { "is not a date" };
-        format!("{} {why}; write it as 2027-01-31", quote(cell))
-    })
+    const FORMS: [&str; 9] =
+        ["%Y/%m/%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d %b %Y", "%d-%b-%Y", "%d %B %Y", "%b %d, %Y", "%B %d, %Y"];
+    let in_utc = |time: DateTime| TimeZone::UTC.to_timestamp(time).ok();
+    if let Some(time) = cell.parse().ok().or_else(|| in_utc(cell.parse().ok()?)) {
+        return Ok(time);
+    }
+    let dates = FORMS.into_iter().filter_map(|form| Date::strptime(form, cell).ok()).filter(|date| date.year() >= 1970);
+    let mut times = BTreeSet::from_iter(dates.filter_map(|date| in_utc(date.into())));
+    let why =
+        if times.is_empty() { "is not a date with its year in full" } else { "does not say which number is the month" };
+    times
+        .pop_first()
+        .filter(|_| times.is_empty())
+        .ok_or_else(|| format!("{} {why}; write it as 2027-01-31", quote(cell)))
 }
 
 /// The name that an object gets in Kubernetes, by the rules of the migration tool Forklift. `None` if nothing is left.
@@ -149,11 +158,21 @@ mod tests {
 
     #[test]
     fn a_date_is_read_only_if_it_has_one_meaning() {
-        for text in
-            ["2027-01-31", "2027/01/31", "2027-01-31 00:00", "2027-01-31T00:00:00Z", "2027-01-31T01:00:00+01:00"]
-        {
+        for text in [
+            "2027-01-31",
+            "2027/01/31",
+            "31/01/2027",
+            "1/31/2027",
+            "31.01.2027",
+            "31 Jan 2027",
+            "January 31, 2027",
+            "2027-01-31 00:00",
+            "2027-01-31T00:00:00Z",
+            "2027-01-31T01:00:00+01:00",
+        ] {
             assert_eq!(time(text).map(|time| time.to_string()), Ok("2027-01-31T00:00:00Z".to_owned()), "{text}");
         }
+        assert!(["31/01/27", "46418", "soon"].iter().all(|text| time(text).unwrap_err().contains("is not a date")));
         assert!(time("01/02/2027").unwrap_err().contains("which number is the month"));
     }
 

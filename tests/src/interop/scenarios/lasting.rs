@@ -78,7 +78,7 @@ pub async fn renumber(scene: &Scene<'_>) -> Result<()> {
     scene.stop(&web).await?;
     let grown = [ips_of(&web).concat().replace("/25", "/24")];
     same("after a restart", scene.addresses(&scene.start(&web).await?).await?, grown.clone())?;
-    scene.bed.await_status(&pool, json!({"withheld": null})).await?;
+    await_object(scene.bed, &pool, "nothing is withheld", |pool| pool["status"]["withheld"].is_null()).await?;
 
     scene.berth(&["renumber"], &web).await?;
     let now = scene.get("virtualmachines", "web").await?;

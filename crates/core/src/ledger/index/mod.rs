@@ -218,8 +218,13 @@ impl Index {
                 if Some(entry.nonce) == admission && stamp.ending != Ending::Proven {
                     self.tick += 1;
                     (stamp.ending, stamp.tick) = (Ending::Proven, self.tick);
-                } else if entry.holder.is(&object.holder) && numbers.contains(&entry.number) {
+                } else if entry.holder.is(&object.holder)
+                    && entry.holder.kind == object.kind
+                    && numbers.contains(&entry.number)
+                {
                     stamp.ending = stamp.ending.max(Ending::Seen);
+                } else if entry.holder == object.holder && entry.holder.kind == object.kind && !object.opaque {
+                    stamp.ending = stamp.ending.max(Ending::GivenUp);
                 }
             }
         }

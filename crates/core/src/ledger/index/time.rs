@@ -43,6 +43,7 @@ pub struct FirstSeen {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Ending {
     None,
+    GivenUp,
     Seen,
     Proven,
 }
@@ -50,7 +51,12 @@ pub(super) enum Ending {
 impl FirstSeen {
     /// Whether an object of its holder had the value when it ended.
     pub(crate) fn was_used(&self) -> bool {
-        self.ending != Ending::None
+        self.ending >= Ending::Seen
+    }
+
+    /// Whether its holder ended without the value.
+    pub(crate) fn was_given_up(&self) -> bool {
+        self.ending == Ending::GivenUp
     }
 
     /// Whether the very object that its admission was for has ended.

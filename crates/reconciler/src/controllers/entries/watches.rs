@@ -79,9 +79,9 @@ impl Entries<'_> {
             Observed { generate_name: Some(meta.generate_name.clone()), ..bare }
         };
         match sighting {
-            Some(last) if last.carries_any() => self.engine.observe_end(last, admission),
+            Some(last) => self.engine.observe_end(last, admission),
             None if admission.is_some() => self.engine.observe_end(&finished(), admission),
-            _ => {}
+            None => {}
         }
     }
 
