@@ -1,8 +1,8 @@
 //! Runs the production ledger, decisions and reconciler engine against a model of the API server, on a virtual clock.
 //!
-//! A seed decides everything: the pools, what `clients`, `reservations`, `kubevirt` and `damage` do, and each mishap. `server` is the
-//! model, `process` runs a webhook or a reconciler on it, and `check` has the promises. A [`Fault`] can be put into
-//! Berth, to show that the checks would notice.
+//! A seed decides everything: the pools, what `clients`, `reservations`, `kubevirt` and `damage` do, and each
+//! mishap. `server` is the model, `process` runs a webhook or a reconciler on it, and `check` has the promises. A
+//! [`Fault`] can be put into Berth, to show that the checks would notice.
 
 mod check;
 mod clients;

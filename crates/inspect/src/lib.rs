@@ -1,5 +1,5 @@
-//! The operator's commands. They read the cluster themselves, so most work while Berth is down. Those that change anything
-//! do so only with `--apply`, and through the webhook.
+//! The operator's commands. They read the cluster themselves, so most work while Berth is down. Those that change
+//! anything do so only with `--apply`, and through the webhook.
 //!
 //! They run where kubectl does, so nothing here may need Linux.
 

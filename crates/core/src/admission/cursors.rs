@@ -9,8 +9,8 @@ use crate::{BLOCK_SIZE, BlockId, Index, Nonce, Space, Text, Value, Values};
 
 const MAX_CURSORS: usize = 4096;
 
-/// A cursor starts at a random Block with room, which keeps replicas apart, and only moves on.
-/// Each is kept as the stretch from its start to its last pick.
+/// A cursor starts at a random Block with room, which keeps replicas apart, and only moves on. Each is kept as the
+/// stretch from its start to its last pick.
 #[derive(Clone, Debug, Default)]
 pub struct Cursors(BTreeMap<(Space, Text), RangeInclusive<u128>>);
 

@@ -7,8 +7,8 @@ use super::pick_address::Source;
 use super::{Planner, place};
 use crate::limits::MAX_ADDRESSES;
 use crate::{
-    Address, Cause, Choice, Delivery, Family, Interface, IpWant, Lineage, Link, PoolKind, Refusal, Spelled, Text,
-    Value, Workload, quote,
+    Address, Cause, Delivery, Family, Interface, IpWant, Lineage, Link, PoolKind, Refusal, Spelled, Text, Value,
+    Workload, quote,
 };
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -111,28 +111,6 @@ impl<'a> Planner<'a> {
         }
         self.check_distinct()?;
         Ok(supplied)
-    }
-
-    /// The addresses that take the place of picks: those kept for the interface, or for a reservation its object's.
-    fn kept_ips(&self, at: usize) -> Vec<(IpAddr, Keeper<'a>)> {
-        let (interface, mut all) = (&self.new.interfaces[at], Vec::new());
-        for family in self.missing_families(at) {
-            let pools = || self.ip_pools(interface, family);
-            let is_from_named = |ip| match &interface.renumber {
-                Some(Choice::Only(_)) => pools().iter().any(|pool| pool.gives.covers_ip(ip)),
-                _ => true,
-            };
-            // A renumbering leaves the present address, and does not go back to a retained one.
-            let is_new = |(ip, by): &(IpAddr, Keeper<'a>)| {
-                interface.renumber.is_none()
-                    || self.had(*ip).next().is_none() && *by != Keeper::Retention && is_from_named(*ip)
-            };
-            all.extend(self.kept[at].ips(family).filter(is_new));
-            if self.is_reservation() {
-                all.extend(self.ip_of_target(interface, family).map(|ip| (ip, Keeper::Retention)));
-            }
-        }
-        all
     }
 
     /// What the interface is to have before any pick.

@@ -185,6 +185,28 @@ impl<'a> Planner<'a> {
         }
     }
 
+    /// The addresses that take the place of picks: those kept for the interface, or for a reservation its object's.
+    pub(super) fn kept_ips(&self, at: usize) -> Vec<(IpAddr, Keeper<'a>)> {
+        let (interface, mut all) = (&self.new.interfaces[at], Vec::new());
+        for family in self.missing_families(at) {
+            let pools = || self.ip_pools(interface, family);
+            let is_from_named = |ip| match &interface.renumber {
+                Some(Choice::Only(_)) => pools().iter().any(|pool| pool.gives.covers_ip(ip)),
+                _ => true,
+            };
+            // A renumbering leaves the present address, and does not go back to a retained one.
+            let is_new = |(ip, by): &(IpAddr, Keeper<'a>)| {
+                interface.renumber.is_none()
+                    || self.had(*ip).next().is_none() && *by != Keeper::Retention && is_from_named(*ip)
+            };
+            all.extend(self.kept[at].ips(family).filter(is_new));
+            if self.is_reservation() {
+                all.extend(self.ip_of_target(interface, family).map(|ip| (ip, Keeper::Retention)));
+            }
+        }
+        all
+    }
+
     /// Decides what it means that the workload cannot have a value that is kept for it.
     pub(super) fn do_without(&mut self, interface: &Interface, by: Keeper<'_>, why: Refusal) -> Result<(), Refusal> {
         match by {

@@ -47,7 +47,7 @@ impl<'a> Planner<'a> {
     }
 
     /// The value that a reservation without any takes over from its object, in place of a pick. An entry does not
-    /// name its network, so a MAC is found by the interface's name or by its address.
+    /// name its network, so a MAC is found by the interface's name, by its address, or as the only one.
     pub(super) fn value_of_target(&self, interface: &Interface, is_wanted: impl Fn(&Value) -> bool) -> Option<Value> {
         let mut all = self.of_target();
         let is_reserved = |entry: &Entry| entry.rivals(&self.new.holder, &self.slot_of(interface), "");
@@ -59,10 +59,9 @@ impl<'a> Planner<'a> {
         let is_named = self.new.kept_for.as_ref().is_some_and(|kept| kept.slot.is_some());
         let slot = match addressed {
             Some((_, slot)) => slot.clone(),
-            None if is_named || interface.link == Link::Unknown => all.first()?.1.clone(),
+            None if is_named || interface.link == Link::Unknown || all.len() == 1 => all.first()?.1.clone(),
             None => return None,
         };
-
         all.into_iter().find(|(value, other)| *other == slot && is_wanted(value)).map(|(value, _)| value)
     }
 

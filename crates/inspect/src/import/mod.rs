@@ -1,7 +1,7 @@
 //! `berth import`.
 //!
 //! A spreadsheet goes through four steps, none of which writes: `rows` reads what each row asks for, `networks` finds
-//! its network, `identity` its reservation, and `changes` holds that against the ledger. Then `csv` prints and applies it.
+//! its network, `identity` its reservation, and `changes` holds that against the ledger. `csv` then prints and applies it.
 
 mod changes;
 mod csv;

@@ -1,4 +1,4 @@
-//! What `berth renumber` and `berth adopt` ask of a VM. Each is an annotation that one admission carries out and removes.
+//! What `berth renumber` and `berth adopt` ask of a VM. Each is an annotation that the webhook acts on and removes.
 //!
 //! A command that edited the list of interfaces itself would come to own it, and the next server-side apply of the
 //! VM's manifest would fail. What a webhook writes has no owner.

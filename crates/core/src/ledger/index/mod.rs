@@ -1,5 +1,6 @@
 //! A cache of the ledger, with the entries that this process is still writing. It only ever suggests.
 
+mod ended;
 mod freed;
 mod pending;
 mod time;
@@ -12,7 +13,7 @@ use freed::Freed;
 use time::Ending;
 pub use time::{FirstSeen, ReadStart, Uptime, Version};
 
-use crate::{BLOCK_SIZE, Block, BlockId, Entry, HolderKey, Kind, Nonce, Note, Observed, Space, Text, Value, Values};
+use crate::{BLOCK_SIZE, Block, BlockId, Entry, HolderKey, Kind, Nonce, Note, Space, Text, Value, Values};
 
 /// A stored entry, in its place.
 #[derive(Clone, Copy, Debug)]
@@ -200,33 +201,6 @@ impl Index {
             && let Some(at) = cached.block.entries.iter().position(|e| e.number == value.number && e.nonce == nonce)
         {
             cached.stamps[at].settled = true;
-        }
-    }
-
-    /// Notes that an object has been seen to end. `admission` is the one that it says it came from.
-    ///
-    /// Its value shows only that an entry may have been used, since the object may be a dead namesake. Its nonce shows
-    /// that the entry's admission is over, which a read that begins from now on can act on.
-    pub fn note_ended(&mut self, object: &Observed, admission: Option<Nonce>) {
-        let keys = [Some(object.key()), object.nameless_key()];
-        let ids: BTreeSet<_> =
-            keys.iter().flatten().flat_map(|key| self.lines_of(key)).map(|line| line.id.clone()).collect();
-        let numbers: BTreeSet<_> = object.carried.iter().map(|held| held.thing.number()).collect();
-        for id in ids {
-            let Some(cached) = self.blocks.get_mut(&id) else { continue };
-            for (entry, stamp) in cached.block.entries.iter().zip(&mut cached.stamps) {
-                if Some(entry.nonce) == admission && stamp.ending != Ending::Proven {
-                    self.tick += 1;
-                    (stamp.ending, stamp.tick) = (Ending::Proven, self.tick);
-                } else if entry.holder.is(&object.holder)
-                    && entry.holder.kind == object.kind
-                    && numbers.contains(&entry.number)
-                {
-                    stamp.ending = stamp.ending.max(Ending::Seen);
-                } else if entry.holder == object.holder && entry.holder.kind == object.kind && !object.opaque {
-                    stamp.ending = stamp.ending.max(Ending::GivenUp);
-                }
-            }
         }
     }
 
