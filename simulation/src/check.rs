@@ -89,18 +89,27 @@ fn respects_reservations(state: &State) -> Result<(), String> {
     Ok(())
 }
 
+/// Whether the holder has another entry like that of this value, on the same interface. A reconciler that missed the
+/// delete cannot know which of the two the VM had.
+pub fn is_in_doubt(state: &State, key: &HolderKey, value: &Value) -> bool {
+    let alike = state.blocks.values().filter(|stored| stored.id.space.resource() == value.space.resource());
+    let entries = alike.flat_map(|Stored { id, block, .. }| block.entries.iter().map(move |entry| (id, entry)));
+    let own: Vec<_> = entries.filter(|(_, entry)| entry.holder.key() == *key && entry.note == Note::None).collect();
+    let (same, others): (Vec<_>, Vec<_>) =
+        own.into_iter().partition(|(id, entry)| id.space.value(entry.number) == *value);
+    same.iter().any(|(_, entry)| others.iter().any(|(_, other)| other.slot == entry.slot))
+}
+
 /// The values of a VM that is being deleted, as far as the ledger knows them to be that VM's.
 pub fn to_retain(state: &State, object: &Object) -> Vec<(HolderKey, Value)> {
     let own: Vec<_> = addresses(&object.workload).collect();
     let entries =
         state.blocks.values().flat_map(|Stored { id, block, .. }| block.entries.iter().map(move |entry| (id, entry)));
     let is_due = |(id, entry): &(&BlockId, &Entry)| {
-        let is_alone = own.iter().filter(|(_, slot)| *slot == entry.slot).count() <= 2;
         let is_own = own.contains(&(shown(id, entry), entry.slot.clone())) && entry.holder == object.workload.holder;
         state.shape.retains
             && object.observed.kind == Kind::VM
             && is_own
-            && is_alone
             && entry.is_bound()
             && entry.note == Note::None
     };

@@ -56,7 +56,8 @@ impl Shape {
         let capacity = Some(random.u32(1..=2)).filter(|_| random.u8(..3) == 0 && !(ips && guests));
         // Seats are interchangeable, so a lost one cannot be told from a free one.
         let damage = [Damage::Edit, Damage::Delete].get(random.usize(..12)).copied().filter(|_| capacity.is_none());
-        let (reserves, retains) = (random.u8(..3) == 0, random.u8(..3) == 0 && damage.is_none());
+        // A reservation supplies its values, to itself or to its object.
+        let [reserves, retains] = [(); 2].map(|()| random.u8(..3) == 0 && damage.is_none());
         Self { reserves, retains, macs: !ips || random.bool(), ips, guests, capacity, damage }
     }
 }

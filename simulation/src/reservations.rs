@@ -15,9 +15,8 @@ use crate::server::Server;
 fn manifest(server: &Server, holder: Holder) -> Workload {
     let shape = server.state.lock().shape;
     let mut interface = Interface::new("", pools::link(server.draw(0..3)));
-    let typed = |show: fn(u8) -> String| {
-        (server.draw(0..2) == 0 && shape.damage.is_none()).then(|| show(server.draw(0..pools::VALUES.into()) as u8))
-    };
+    let typed =
+        |show: fn(u8) -> String| (server.draw(0..2) == 0).then(|| show(server.draw(0..pools::VALUES.into()) as u8));
     interface.mac = typed(pools::mac).and_then(|mac| mac.parse().ok()).map_or(MacField::Empty, MacField::Set);
     interface.ips.extend(typed(pools::ip).and_then(|ip| ip.parse().ok()).filter(|_| shape.ips));
     if interface.mac == MacField::Empty && interface.ips.is_empty() {

@@ -86,7 +86,7 @@ pub struct State {
     random: Rng,
     /// The chance of each fault, in thousandths.
     pub trouble: u32,
-    started: Instant,
+    pub started: Instant,
     pub history: Vec<Line>,
     pub counts: Counts,
     pub failure: Option<String>,
@@ -117,6 +117,8 @@ impl State {
         let stored = Stored { id, version: self.advance(), block };
         self.block_watches.tell(Event::Applied(stored.clone()));
         self.blocks.insert(stored.id.clone(), stored.clone());
+        let owed = std::mem::take(&mut self.owed);
+        self.owed = owed.into_iter().filter(|(key, value)| !check::is_in_doubt(self, key, value)).collect();
         self.note(move || format!("{by} writes {}", check::show_block(&stored)));
         self.version
     }
@@ -169,6 +171,7 @@ impl State {
         if let Some(last) = self.objects.remove(key) {
             self.advance();
             let owed = check::to_retain(self, &last);
+            let owed = Vec::from_iter(owed.into_iter().filter(|(key, value)| !check::is_in_doubt(self, key, value)));
             self.owed.extend(owed);
             self.object_watches.tell(Event::Deleted(last.clone()));
             self.note(move || format!("deleted: {} {}", last.observed.kind, last.observed.key()));

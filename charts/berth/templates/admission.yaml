@@ -75,7 +75,7 @@ c.?networkData.or(c.?networkDataBase64).orValue('')).filter(data, data != '')
 
 {{- $worker := "!object.metadata.?labels.orValue({}).exists(k, k in ['cluster.x-k8s.io/control-plane', 'cluster.x-k8s.io/pool-name']) &&\n!object.metadata.?ownerReferences.orValue([]).exists(o, o.kind == 'MachinePool' || o.apiVersion.startsWith('controlplane.'))" }}
 
-{{- $reservationChanged := printf "oldObject == null || object.spec != oldObject.spec ||\n%s" (include "berth.annotated" (list ".metadata" $choices)) }}
+{{- $reservationChanged := printf "object.spec != oldObject.spec ||\n%s" (include "berth.annotated" (list ".metadata" $choices)) }}
 
 {{- $hooks := list
   (dict "name" "vm-create" "group" "kubevirt.io" "resource" "virtualmachines" "on" (list "CREATE"))
@@ -88,7 +88,8 @@ c.?networkData.or(c.?networkDataBase64).orValue('')).filter(data, data != '')
   (dict "name" "machine-create" "group" "cluster.x-k8s.io" "resource" "machines" "on" (list "CREATE") "if" $worker)
   (dict "name" "cloudstack-create" "group" "infrastructure.cluster.x-k8s.io" "resource" "cloudstackmachines" "on" (list "CREATE") "if" "object.?spec.?networks.hasValue()")
   (dict "name" "cloudstack-update" "group" "infrastructure.cluster.x-k8s.io" "resource" "cloudstackmachines" "on" (list "UPDATE") "if" (include "berth.changed" ".?spec.?networks"))
-  (dict "name" "reservation" "group" "berth.dev" "resource" "addressreservations" "on" (list "CREATE" "UPDATE") "if" $reservationChanged "path" "/reserve")
+  (dict "name" "reservation-create" "group" "berth.dev" "resource" "addressreservations" "on" (list "CREATE") "path" "/reserve" "evenIfDisabled" true)
+  (dict "name" "reservation-update" "group" "berth.dev" "resource" "addressreservations" "on" (list "UPDATE") "if" $reservationChanged "path" "/reserve")
   (dict "name" "launcher" "group" "" "resource" "pods" "on" (list "CREATE" "UPDATE") "if" $launcherAsks) }}
 
 {{- /* Takes the root context and a path. A self-managed caBundle is left out, so that an upgrade leaves it alone. */}}

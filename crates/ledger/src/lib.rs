@@ -12,7 +12,7 @@ mod reader;
 mod store;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::{Duration, UNIX_EPOCH};
 
 pub use assign::Admission;
 use berth_cluster::FairQueue;
@@ -87,6 +87,8 @@ pub struct Ledger {
     /// Signals each change of the index. It is true once the first list has ended.
     synced: watch::Sender<bool>,
     started: Instant,
+    /// With a virtual clock, the instant that is taken for 1970.
+    epoch: Option<Instant>,
     metrics: LedgerMetrics,
 }
 
@@ -116,8 +118,14 @@ impl Ledger {
             contradicted: Notify::new(),
             synced: watch::Sender::new(false),
             started: Instant::now(),
+            epoch: None,
             metrics,
         }
+    }
+
+    /// Takes the time of day from the runtime's clock, so that a simulation has one history.
+    pub fn with_epoch(self, epoch: Instant) -> Self {
+        Self { epoch: Some(epoch), ..self }
     }
 
     pub fn reader(&self) -> LedgerReader<'_> {
@@ -134,7 +142,8 @@ impl Ledger {
 
     /// Seconds since 1970.
     pub fn time(&self) -> u64 {
-        SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_secs())
+        let since = self.epoch.map_or_else(|| UNIX_EPOCH.elapsed().unwrap_or_default(), |epoch| epoch.elapsed());
+        since.as_secs()
     }
 
     /// A fresh nonce, and the time of day to write beside it.

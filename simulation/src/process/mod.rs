@@ -88,7 +88,8 @@ impl Process {
 
     async fn live(&self, reconciles: bool, inbox: &mut mpsc::UnboundedReceiver<Review>) -> Infallible {
         thread_local!(static METRICS: LedgerMetrics = LedgerMetrics::new(&Metrics::default()));
-        let ledger = Arc::new(Ledger::new(self.server.draw(0..u64::MAX), METRICS.with(Clone::clone)));
+        let epoch = self.server.state.lock().started;
+        let ledger = Arc::new(Ledger::new(self.server.draw(0..u64::MAX), METRICS.with(Clone::clone)).with_epoch(epoch));
         *self.ledger.lock() = Some(ledger.clone());
         let link = Link(self);
         let work = async {

@@ -9,10 +9,10 @@ const ROWS: u32 = 10_000;
 /// Each takes a new cluster.
 const RUNS: usize = 3;
 
-/// Each row has a VM, the next address, and a MAC that is this far from the last.
-fn sheet(step: u32) -> String {
+/// Each row has a VM, the next address, and a MAC that is `step` from the last, in a range of `size`.
+fn sheet(step: u32, size: u32) -> String {
     let row = |nth: u32| {
-        let ([_, a, b, c], ip) = ((nth * step).to_be_bytes(), std::net::Ipv4Addr::from_bits(0x0a00_0001 + nth));
+        let ([_, a, b, c], ip) = ((nth * step % size).to_be_bytes(), std::net::Ipv4Addr::from_bits(0x0a00_0001 + nth));
         format!("vm-{nth},blue,{ip},00:50:56:{a:02x}:{b:02x}:{c:02x}\n")
     };
     std::iter::once("vm,network,ip,mac\n".to_owned()).chain((0..ROWS).map(row)).collect()
@@ -36,11 +36,12 @@ async fn import(sheet: &str) -> Result<[f64; 3]> {
 }
 
 pub async fn run() -> Result<()> {
-    // VMware draws its MACs at random, which leaves each alone in its Block.
-    for (layout, step) in [("side by side", 1), ("scattered", 401)] {
+    // A vCenter draws the last two octets of its MACs at random.
+    for (layout, step, size) in [("scattered over 65,536", 40_503, 1 << 16), ("each alone in its Block", 401, 1 << 24)]
+    {
         let mut runs = Vec::new();
         for _ in 0..RUNS {
-            runs.push(import(&sheet(step)).await?);
+            runs.push(import(&sheet(step, size)).await?);
         }
         let times = |at: usize| Vec::from_iter(runs.iter().map(|run| run[at]));
         figure(&format!("Import of 10,000 reservations, MACs {layout}, s"), &times(0), Target::AtMost(60.0));

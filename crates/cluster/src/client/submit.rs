@@ -33,7 +33,14 @@ impl Cluster {
             if name.is_some() { (Method::PATCH, "application/merge-patch+json") } else { (Method::POST, JSON) };
         let url = self.url(scope, name.as_slice(), if dry_run { &[("dryRun", "All")] } else { &[] }).await?;
         let once = async || {
-            let (head, reply) = self.exchange(method.clone(), &url, (JSON, content), serde_json::to_vec(body)?).await?;
+            let (head, reply) = self
+                .exchange(
+                    method.clone(),
+                    &url,
+                    (&scope.accept("PartialObjectMetadata"), content),
+                    serde_json::to_vec(body)?,
+                )
+                .await?;
             // Each has the form: 299 - "text"
             let warnings = head.headers.get_all(header::WARNING).into_iter();
             let warnings =

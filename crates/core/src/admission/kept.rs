@@ -56,6 +56,10 @@ impl<'a> Kept<'a> {
         self.0.iter().filter_map(move |(value, by)| Some((value.as_ip().filter(|ip| Family::of(*ip) == family)?, *by)))
     }
 
+    pub fn has(&self, value: &Value) -> bool {
+        self.0.iter().any(|(own, _)| own == value)
+    }
+
     fn has_like(&self, value: &Value) -> bool {
         self.0.iter().any(|(other, _)| sort_of(other) == sort_of(value))
     }
@@ -173,8 +177,10 @@ impl<'a> Planner<'a> {
                 let mut others =
                     self.new.interfaces.iter().zip(&self.kept).filter(|(other, _)| other.slot != interface.slot);
                 others.any(|(other, kept)| {
-                    carries(other, value) && (value.space == Space::Mac || other.link == interface.link)
-                        || kept.0.iter().any(|(kept, _)| kept == value)
+                    // An update gets back what it leaves out.
+                    let has_it =
+                        carries(other, value) || self.before(other).is_some_and(|before| carries(before, value));
+                    has_it && (value.space == Space::Mac || other.link == interface.link) || kept.has(value)
                 })
             };
             let is_usable = |value: &&Value| {

@@ -59,6 +59,25 @@ fn each_reservation_goes_to_the_interface_that_it_is_for() {
 }
 
 #[test]
+fn a_new_interface_does_not_get_a_reserved_value_that_another_has() {
+    let mut fixture = asking_only();
+    let old = fixture.admit(&wired("db", "n2 green :07"), None).unwrap();
+    let reservations = vec![fixture.admit(&reservation("r", "- blue :07"), None).unwrap()];
+    let new = Workload { reservations, ..wired("db", "n1 blue, n2 green") };
+    assert_eq!(by_interface(&fixture.admit(&new, Some(&old)).unwrap()), ".100, :07");
+}
+
+#[test]
+fn a_value_of_an_earlier_try_gives_way_to_the_interface_that_it_is_reserved_for() {
+    let mut fixture = asking_only();
+    fixture.catalog.macs.push(macs("a", "02:00:00:00:00:07-02:00:00:00:00:08"));
+    fixture.create(&wired("db", "n1 green :07")).unwrap();
+    let reservations = vec![fixture.admit(&reservation("r", "- blue :07"), None).unwrap()];
+    let new = Workload { reservations, ..wired("db", "n1 green, n2 blue") };
+    assert_eq!(by_interface(&fixture.admit(&new, None).unwrap()), ":08, :07 .100");
+}
+
+#[test]
 fn a_reservation_without_values_takes_those_of_the_right_interface() {
     for (words, expected) in [("- blue", ":01 .1"), ("n2 blue", ":02 .2"), ("- -", ":01 .1"), ("n0 green", ":0a")] {
         let mut fixture = asking_only();

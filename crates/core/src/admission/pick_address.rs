@@ -131,14 +131,14 @@ impl<'a> Planner<'a> {
         of_slot(true).chain(of_slot(false)).find_map(usable)
     }
 
-    /// Whether the workload has the value on any interface, before or after this request.
+    /// Whether the workload has the value on any interface, before or after this request, or is to get it there.
     fn uses(&self, value: &Value) -> bool {
         let had = match (value.as_mac(), value.as_ip()) {
             (Some(mac), _) => self.old.iter().flat_map(|old| &old.interfaces).any(|old| macs::has(old, mac)),
             (_, Some(ip)) => self.had(ip).any(|old| self.catalog.may_be(&old.link, ip, value)),
             _ => false,
         };
-        had || self.claimed.contains(value)
+        had || self.claimed.contains(value) || self.kept.iter().any(|kept| kept.has(value))
     }
 
     fn full(&self, pool: Source<'a>) -> Refusal {

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::{Action, Reason, Reconciliation};
-use crate::{Change, Entry, KeptFor, Note, StoredEntry, Text, Value};
+use crate::{Change, Entry, KeptFor, Note, Space, StoredEntry, Text, Value};
 
 /// A reservation to make.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -65,17 +65,19 @@ impl<'a> Reconciliation<'a> {
                 self.output.look = true;
                 continue;
             }
-            // An edit just before the delete can leave a slot with a second MAC, or an address of a second space.
+            // An edit or a namesake just before the delete can leave a slot with entries that cannot all be its last.
             group.sort_by_key(|(line, _)| {
                 std::cmp::Reverse((line.stamp.was_used(), line.entry.is_bound(), line.entry.time))
             });
-            let mut values = Vec::<(Value, Text)>::new();
-            for (line, pool) in &group {
-                let value = line.value();
-                if !values.iter().any(|(other, _)| other.excludes(&value)) {
-                    values.push((value, pool.clone()));
-                }
-            }
+            let is_last = |(at, (line, _)): &(usize, &(StoredEntry<'_>, Text))| {
+                group[..*at].iter().all(|(later, _)| !replaces(*later, *line))
+            };
+            let mut values: Vec<_> = group
+                .iter()
+                .enumerate()
+                .filter(is_last)
+                .map(|(_, (line, pool))| (line.value(), pool.clone()))
+                .collect();
             values.sort();
             let Some(name) = key.name.exact().cloned() else { continue };
             let kept_for = KeptFor { kind: key.kind.clone(), name, slot: Some(slot) };
@@ -95,13 +97,14 @@ impl<'a> Reconciliation<'a> {
     }
 }
 
-impl Value {
-    /// Whether one interface cannot have both.
-    fn excludes(&self, other: &Self) -> bool {
-        match (self.as_ip(), other.as_ip()) {
-            (None, None) => true,
-            (Some(_), Some(_)) => self.space.name() != other.space.name(),
-            _ => false,
+/// Whether one interface of one object cannot have had both.
+fn replaces(one: StoredEntry<'_>, other: StoredEntry<'_>) -> bool {
+    let (space, other_space) = (&one.id.space, &other.id.space);
+    match (*space == Space::Mac, *other_space == Space::Mac) {
+        (true, true) => true,
+        (false, false) => {
+            space.name() != other_space.name() || space == other_space && one.entry.holder != other.entry.holder
         }
+        _ => false,
     }
 }
