@@ -96,3 +96,26 @@ fn a_leader_that_is_killed_is_replaced_once_its_lease_runs_out() -> Result<()> {
     let _alone = ALONE.lock();
     standby_takes_over(Signal::SIGKILL, 20)
 }
+
+/// Each of 300 creates at once must be answered within the webhook's timeout.
+#[test]
+fn two_replicas_give_out_a_pool_exactly_once() -> Result<()> {
+    let _alone = ALONE.lock();
+    with_values(json!({"webhook": {"replicas": 2}, "reconciler": {"hold": "60s"}}), async |bed| {
+        let pool = bed.add_pool(&macs(200)).await?;
+        let (stored, refused): (Vec<_>, Vec<_>) =
+            burst(bed, vms("vm", 300, &["default"])).await?.into_iter().partition(|reply| reply.code == 201);
+        refused.iter().try_for_each(|reply| reply.refused(403, r#"MacPool "default" is full"#))?;
+        assert_eq!((stored.len(), refused.len()), (200, 100));
+
+        let all: Vec<_> = (0..200).map(mac).collect();
+        assert_eq!(sorted(values_of(&bed.api.list("virtualmachines", "").await?)), all);
+        bed.await_bound(&all).await?;
+        bed.await_status(&pool, json!({"size": "200", "free": "0", "pending": 0, "bound": 200})).await?;
+        assert_eq!(bed.pods("webhook").len(), 2);
+        for pod in bed.pods("webhook") {
+            assert!(pod.metric(r#"berth_admissions_total{kind="VirtualMachine",outcome="allowed"}"#).await? > 0.0);
+        }
+        Ok(())
+    })
+}
