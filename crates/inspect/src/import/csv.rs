@@ -10,7 +10,7 @@ use berth_api::Head;
 use berth_api::kinds::cni;
 use berth_api::kinds::reservation::RESERVATION;
 use berth_cluster::{ApiError, Cluster, Scope};
-use berth_core::{BlockId, Network, Value, escape, quote};
+use berth_core::{Network, escape, quote};
 use futures::{StreamExt, stream};
 use serde_json::json;
 
@@ -69,14 +69,6 @@ async fn write(cluster: &Cluster, step: &Step, dry_run: bool) -> Result<(), ApiE
         body["metadata"]["uid"] = json!(before.metadata.uid);
     }
     cluster.submit(&scope, step.before.as_ref().map(|_| &*step.name), &body, dry_run).await.map(drop)
-}
-
-/// Requests under way at once share the writes of a Block. MACs are the more scattered, so they decide the order unless
-/// nearly each has a Block of its own.
-fn sort_by_block(steps: &mut [&Step]) {
-    let block = |step: &Step| changes::mac_of(&step.spec).map(|mac| BlockId::of(&Value::mac(mac)));
-    let by_mac = 4 * BTreeSet::from_iter(steps.iter().map(|step| block(step))).len() <= steps.len();
-    steps.sort_by_cached_key(|step| (block(step).filter(|_| by_mac), changes::ips_of(&step.spec).next()));
 }
 
 /// Returns the rows that failed.
@@ -149,7 +141,8 @@ pub async fn csv(CsvFlags { file, network, skip_unpooled, change }: CsvFlags) ->
         return output::print(&format!("{new} to create, {changed} to change, {same} unchanged.{advice}\n"))
             .map(|()| ExitCode::SUCCESS);
     }
-    sort_by_block(&mut needed);
+    // Neighbours share the writes of a Block. The Blocks of addresses are the fullest, and so the dearest to write.
+    needed.sort_by_cached_key(|step| (changes::ips_of(&step.spec).next(), changes::mac_of(&step.spec)));
     let (picked, stated) = needed.iter().partition(|step| step.picks());
     let failed = [write_all(cluster, stated, false).await, write_all(cluster, picked, false).await].concat();
     let rows = BTreeSet::from_iter(failed.iter().map(|(row, _)| *row));
