@@ -37,8 +37,11 @@ async fn import(sheet: &str) -> Result<[f64; 3]> {
 
 pub async fn run() -> Result<()> {
     // A vCenter draws the last two octets of its MACs at random.
-    for (layout, step, size) in [("scattered over 65,536", 40_503, 1 << 16), ("each alone in its Block", 401, 1 << 24)]
-    {
+    for (layout, step, size) in [
+        ("side by side", 1, 1 << 24),
+        ("scattered over 65,536", 40_503, 1 << 16),
+        ("each alone in its Block", 401, 1 << 24),
+    ] {
         let mut runs = Vec::new();
         for _ in 0..RUNS {
             runs.push(import(&sheet(step, size)).await?);
