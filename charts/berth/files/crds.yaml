@@ -33,6 +33,9 @@ spec:
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
+    - jsonPath: .status.conditions[?(@.type=="Degraded")].reason
+      name: Warning
+      type: string
     name: v1
     schema:
       openAPIV3Schema:
@@ -126,7 +129,7 @@ spec:
                 nullable: true
                 type: integer
               ranges:
-                description: "The values: each item is first-last or one value, or in an IpPool a CIDR."
+                description: "The values: each item is first-last or one value, or in an IpPool a CIDR. Most other spellings work too."
                 items:
                   type: string
                 maxItems: 1024
@@ -231,6 +234,7 @@ spec:
                   Ready: the values already on objects are recorded. Deliverable: the pool's networks can take its addresses and
                   routes.
                   Damaged: some of its values are in a Block that Berth cannot read.
+                  Degraded: it can give nothing, gives what another pool excludes, or has left holders outside.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -380,6 +384,9 @@ spec:
       type: string
     - jsonPath: .status.gateway
       name: Gateway
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Degraded")].reason
+      name: Warning
       type: string
     name: v1
     schema:
@@ -539,7 +546,7 @@ spec:
                 nullable: true
                 type: integer
               ranges:
-                description: "The values: each item is first-last or one value, or in an IpPool a CIDR."
+                description: "The values: each item is first-last or one value, or in an IpPool a CIDR. Most other spellings work too."
                 items:
                   type: string
                 maxItems: 1024
@@ -670,6 +677,7 @@ spec:
                   Ready: the values already on objects are recorded. Deliverable: the pool's networks can take its addresses and
                   routes.
                   Damaged: some of its values are in a Block that Berth cannot read.
+                  Degraded: it can give nothing, gives what another pool excludes, or has left holders outside.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -814,6 +822,9 @@ spec:
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
+    - jsonPath: .status.conditions[?(@.type=="Degraded")].reason
+      name: Warning
+      type: string
     name: v1
     schema:
       openAPIV3Schema:
@@ -1031,6 +1042,7 @@ spec:
                   Ready: the values already on objects are recorded. Deliverable: the pool's networks can take its addresses and
                   routes.
                   Damaged: some of its values are in a Block that Berth cannot read.
+                  Degraded: it can give nothing, gives what another pool excludes, or has left holders outside.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API

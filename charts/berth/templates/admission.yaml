@@ -92,14 +92,50 @@ c.?networkData.or(c.?networkDataBase64).orValue('')).filter(data, data != '')
   (dict "name" "reservation-update" "group" "berth.dev" "resource" "addressreservations" "on" (list "UPDATE") "if" $reservationChanged "path" "/reserve")
   (dict "name" "launcher" "group" "" "resource" "pods" "on" (list "CREATE" "UPDATE") "if" $launcherAsks) }}
 
-{{- /* Takes the root context and a path. A self-managed caBundle is left out, so that an upgrade leaves it alone. */}}
+{{- /* These hooks only warn or explain. Each has the rules, selectors and condition that it needs. */}}
+{{- $workloads := dict "apiGroups" (list "" "kubevirt.io" "cluster.x-k8s.io" "infrastructure.cluster.x-k8s.io") "apiVersions" (list "*")
+  "resources" (list "pods" "virtualmachines" "virtualmachineinstances" "machines" "cloudstackmachines") }}
+{{- $reservations := dict "apiGroups" (list "berth.dev") "apiVersions" (list "*") "resources" (list "addressreservations") }}
+{{- $others := dict "apiGroups" (list "" "apps" "batch" "kubevirt.io" "pool.kubevirt.io" "cluster.x-k8s.io" "k8s.cni.cncf.io" "ipam.cluster.x-k8s.io") "apiVersions" (list "*")
+  "resources" (list "namespaces" "deployments" "statefulsets" "daemonsets" "jobs" "cronjobs" "virtualmachinepools" "virtualmachineinstancereplicasets" "machinedeployments" "network-attachment-definitions" "ipaddressclaims") }}
+{{- $pods := dict "apiGroups" (list "") "apiVersions" (list "*") "resources" (list "pods") }}
+{{- $create := dict "operations" (list "CREATE") }}
+{{- $update := dict "operations" (list "UPDATE") }}
+{{- $both := dict "operations" (list "CREATE" "UPDATE") }}
+{{- $seen := dict "key" "kubernetes.io/metadata.name" "operator" "NotIn" "values" (append .Values.skipNamespaces .Release.Namespace | uniq) }}
+{{- $keys := list }}
+{{- range $at := list "" ".?spec.?template" ".?spec.?jobTemplate.?spec.?template" ".?spec.?virtualMachineTemplate" ".?spec.?virtualMachineTemplate.?spec.?template" }}
+{{- range $map := list "labels" "annotations" }}
+{{- $path := printf "%s.?metadata.?%s" $at $map }}
+{{- $keys = append $keys (printf "object%s.orValue({}).exists(k, k.startsWith('berth') &&\n(oldObject == null || %s))" $path (include "berth.changed" (printf "%s[?k]" $path))) }}
+{{- end }}
+{{- end }}
+{{- $newKey := printf "!(%s) && !request.userInfo.username.startsWith('system:serviceaccount:%s:') &&\n(%s)" $kubevirt .Release.Namespace (join " ||\n" $keys) }}
+{{- /* A new pod with one of Berth's annotations gets its warnings from pod-create. */}}
+{{- $unwarned := printf "(oldObject != null || request.kind.kind != 'Pod' ||\n!object.metadata.?annotations.orValue({}).exists(k, k.startsWith('berth.dev/'))) &&\n%s" $newKey }}
+{{- $asked := dict "matchExpressions" (list (dict "key" "berth.dev/explain" "operator" "Exists")) }}
+{{- $explainable := list (merge (dict) $both $workloads) (merge (dict) $both $reservations) }}
+{{- $advisers := list
+  (dict "name" "explain-all" "path" "/explain-all" "rules" $explainable "in" (list $seen) "objects" $asked
+    "if" "request.?dryRun.orValue(false) && authorizer.group('berth.dev').resource('ippools').check('list').allowed()")
+  (dict "name" "explain" "path" "/explain" "rules" $explainable "in" (list $seen) "objects" $asked "if" "request.?dryRun.orValue(false)")
+  (dict "name" "advise" "path" "/advise" "in" (list $seen) "if" $unwarned
+    "rules" (list (merge (dict) $both $others) (merge (dict) $update $workloads) (merge (dict) $update $reservations) (merge (dict) $create $pods)))
+  (dict "name" "advise-disabled" "path" "/advise" "rules" (list (merge (dict) $create $workloads)) "if" $newKey
+    "in" (list $seen (dict "key" "berth.dev/allocate" "operator" "In" "values" (list "disabled")))) }}
+{{- with .Values.skipNamespaces }}
+{{- $advisers = append $advisers (dict "name" "advise-skipped" "path" "/advise-skipped" "rules" $explainable "if" $newKey
+  "in" (list (dict "key" "kubernetes.io/metadata.name" "operator" "In" "values" .))) }}
+{{- end }}
+
+{{- /* Takes the root context, a path, and whether the request goes on without an answer. A self-managed caBundle is left out, so that an upgrade leaves it alone. */}}
 {{- define "berth.hook" -}}
 {{- $root := first . -}}
 admissionReviewVersions: [v1]
-failurePolicy: Fail
-timeoutSeconds: {{ $root.Values.webhook.timeoutSeconds }}
+failurePolicy: {{ ternary "Ignore" "Fail" (last .) }}
+timeoutSeconds: {{ ternary 1 $root.Values.webhook.timeoutSeconds (last .) }}
 clientConfig:
-  service: {namespace: {{ quote $root.Release.Namespace }}, name: berth-webhook, port: {{ $root.Values.webhook.port }}, path: {{ last . }}}
+  service: {namespace: {{ quote $root.Release.Namespace }}, name: berth-webhook, port: {{ $root.Values.webhook.port }}, path: {{ index . 1 }}}
   {{- if eq $root.Values.tls.source "secret" }}
   caBundle: {{ required "tls.secret.caBundle is required when tls.source is secret" $root.Values.tls.secret.caBundle | b64enc }}
   {{- end }}
@@ -117,9 +153,25 @@ kind: MutatingWebhookConfiguration
 metadata:
   {{- include "berth.admissionMeta" . | nindent 2 }}
 webhooks:
+  {{- /* They come first, to see an object as its user wrote it. */}}
+  {{- range $advisers }}
+  - name: {{ .name }}.berth.dev
+    {{- include "berth.hook" (list $ .path (not .objects)) | nindent 4 }}
+    sideEffects: None
+    reinvocationPolicy: Never
+    rules: {{ toJson .rules }}
+    namespaceSelector: {matchExpressions: {{ toJson .in }}}
+    {{- with .objects }}
+    objectSelector: {{ toJson . }}
+    {{- end }}
+    matchConditions:
+      - name: concerns-berth
+        expression: |-
+          {{- .if | nindent 10 }}
+  {{- end }}
   {{- range $hooks }}
   - name: {{ .name }}.berth.dev
-    {{- include "berth.hook" (list $ (.path | default "/mutate")) | nindent 4 }}
+    {{- include "berth.hook" (list $ (.path | default "/mutate") false) | nindent 4 }}
     sideEffects: NoneOnDryRun
     # A second call for a nameless object could not tell the first call's entries from a stranger's.
     reinvocationPolicy: Never
@@ -145,7 +197,7 @@ metadata:
   {{- include "berth.admissionMeta" . | nindent 2 }}
 webhooks:
   - name: pools.berth.dev
-    {{- include "berth.hook" (list . "/validate") | nindent 4 }}
+    {{- include "berth.hook" (list . "/validate" false) | nindent 4 }}
     sideEffects: None
     rules:
       - {apiGroups: [berth.dev], apiVersions: [v1], resources: [macpools, ippools, domainpools], operations: [CREATE, UPDATE], scope: Cluster}

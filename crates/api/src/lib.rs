@@ -1,10 +1,11 @@
 //! Where Kubernetes' JSON becomes Berth's types, and back. Nothing here does I/O.
 //!
 //! [`mod@crds`] has Berth's own resources. [`kinds`] has all that Berth knows of other projects' objects, with one
-//! folder for each project. `meta` has what all objects share.
+//! folder for each project. `meta` has what all objects share. [`inquiry`] has the webhook's answers to the commands.
 
 mod compat;
 pub mod crds;
+pub mod inquiry;
 pub mod kinds;
 mod meta;
 

@@ -77,7 +77,7 @@ pub enum MinVersion {
 
 #[derive(Args)]
 pub struct WebhookFlags {
-    /// Where to serve /mutate, /reserve and /validate, in HTTPS
+    /// Where to serve /mutate, /validate and the other reviews, in HTTPS
     #[arg(long, value_name = "ADDR", value_parser = address, default_value = "127.0.0.1:9443")]
     pub listen: SocketAddr,
     /// The certificate chain, in PEM. Without it, Berth manages its own CA and the caBundle

@@ -26,12 +26,14 @@ mod text;
 mod value;
 
 use admission::all_seats;
+pub use admission::explain::{Explained, Part, explain};
 pub use admission::refusal::{Cause, Refusal};
+pub use admission::why::Why;
 pub use admission::workload::{
-    Allocate, Assignment, Choice, Choices, Given, Interface, IpWant, Lineage, Link, MacField, MacPolicy, MacWant,
-    Malformed, Namespace, Network, Placement, Spelled, Workload, Zone,
+    Allocate, Assignment, Choice, Choices, Exemption, Given, Interface, IpWant, Lineage, Link, MacField, MacPolicy,
+    MacWant, Malformed, Namespace, Network, Placement, Spelled, Wiring, Workload, Zone,
 };
-pub use admission::{Backlog, Claim, Cursors, Plan, Request, check_pending, plan};
+pub use admission::{Backlog, Basis, Claim, Cursors, Plan, Request, check_pending, plan};
 pub use compat::*;
 pub use domain::failure::{Failed, FailureTracker, HealthUpdate, Surroundings};
 pub use domain::health::{Cooling, Health, Replacement};
@@ -58,7 +60,7 @@ pub use pool::{
     AddressRules, Addresses, Coverage, Delivery, Domain, Domains, Duplicates, FailurePolicy, FieldError,
     MAX_DOMAIN_LENGTH, NetworkPattern, OnFailure, Pool, PoolKey, PoolKind, Strategy, Subnets,
 };
-pub use pool::{Catalog, Dns, Leftovers, Route, Settings, Survey, Usage};
+pub use pool::{Catalog, Cell, Dns, Leftovers, Route, Settings, Standing, SubnetMap, Survey, Usage};
 pub use pool::{Labels, Operator, Requirement, Selector};
 pub use reconcile::locator::Locator;
 pub use reconcile::observed::{HeldValue, MacOrIp, Observed, Placed, Role};
@@ -66,8 +68,9 @@ pub use reconcile::relation::Relation;
 pub use reconcile::retain::Retention;
 pub use reconcile::{Action, Reason, ReconcileInput, ReconcileOutput, reconcile, reconcile_since};
 use text::digest;
-pub use text::{Text, bounded, escape, is_dns_label, is_dns_subdomain, is_label_value, quote};
+pub use text::{Text, bounded, closest, escape, is_dns_label, is_dns_subdomain, is_label_value, quote, some_of};
 use value::ip_number;
-pub use value::range::{IpRange, Values};
-use value::range::{ip_range, mac_range, size, span};
+pub use value::range::Values;
+use value::range::{size, span};
+pub use value::spelling::IpRange;
 pub use value::{Address, Family, Mac, ParseError, Space, Value};

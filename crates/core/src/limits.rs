@@ -15,6 +15,10 @@ pub const MAX_WORD: usize = 128;
 pub const MAX_NAME: usize = 253;
 /// The pools that one annotation may name.
 pub const MAX_NAMED_POOLS: usize = 64;
+/// The pools that an explanation lists for one interface, of each kind.
+pub const MAX_POOLS_EXPLAINED: usize = 32;
+/// The ranges in one list of a pool.
+pub const MAX_RANGES: usize = 1024;
 
 /// What one namespace may have pending: values, and the Blocks that they are in.
 pub const MAX_PENDING: usize = 16_384;

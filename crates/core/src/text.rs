@@ -15,6 +15,25 @@ pub fn quote(text: &str) -> String {
     }
 }
 
+/// The first few of a list, for a message.
+pub fn some_of<T: ToString>(items: impl IntoIterator<Item = T>) -> String {
+    let mut items = items.into_iter();
+    let first = Vec::from_iter(items.by_ref().take(4).map(|item| item.to_string())).join(", ");
+    match items.count() {
+        0 => first,
+        more => format!("{first} and {more} more"),
+    }
+}
+
+/// The word that was probably meant. A tenant can supply both sides, so only short words and the first few count.
+pub fn closest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let typed = Some(typed).filter(|typed| typed.len() <= 63)?.to_lowercase();
+    let most = (typed.len() / 3).clamp(1, 3);
+    let alike = known.into_iter().filter(|word| word.len().abs_diff(typed.len()) <= most).take(64);
+    let distances = alike.map(|word| (strsim::osa_distance(&typed, &word.to_lowercase()), word));
+    distances.min().filter(|(distance, _)| *distance <= most).map(|(_, word)| word)
+}
+
 /// Whether a terminal or a viewer would act on it: controls, line breaks, and marks that are unseen or reorder text.
 fn is_active(c: char) -> bool {
     c.is_control()

@@ -95,6 +95,9 @@ impl Ledger {
         };
         for claim in result.iter().flat_map(|plan| &plan.claims) {
             assigning.tried.remove(&claim.value());
+            if !admission.dry_run {
+                crate::history::record("given", &claim.value(), &claim.entry, &claim.basis.why().message);
+            }
         }
         let limit = Instant::now() + TAKE_BACK_LIMIT;
         let take_back = |value: &Value| {

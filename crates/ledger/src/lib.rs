@@ -6,6 +6,7 @@
 
 mod assign;
 mod commit;
+pub mod history;
 mod metrics;
 mod observe;
 mod reader;

@@ -13,6 +13,8 @@ use self::block::BlockObject;
 use self::pools::{DomainPool, IpPool, MacPool};
 use self::reservation::AddressReservation;
 
+const WARNING: (&str, &str, &str) = ("Warning", "string", ".status.conditions[?(@.type==\"Degraded\")].reason");
+
 /// Scripts read columns by position, so `more` come last.
 fn with_usage_columns(mut crd: CustomResourceDefinition, more: &[(&str, &str, &str)]) -> CustomResourceDefinition {
     let columns = [
@@ -30,7 +32,8 @@ fn with_usage_columns(mut crd: CustomResourceDefinition, more: &[(&str, &str, &s
         ..Default::default()
     };
     for version in &mut crd.spec.versions {
-        version.additional_printer_columns = Some(columns.iter().chain(more).copied().map(column).collect());
+        version.additional_printer_columns =
+            Some(columns.iter().chain(more).chain(&[WARNING]).copied().map(column).collect());
     }
     crd
 }

@@ -8,6 +8,7 @@ pub mod capi;
 pub mod cloud_init;
 pub mod cloudstack;
 pub mod cni;
+pub mod keys;
 pub mod kubemacpool;
 pub mod kubevirt;
 mod neonvm;

@@ -30,6 +30,10 @@ pub const ADDRESSES_FROM: &str = "berth.dev/addresses-from";
 pub const ADDRESSES_WAITING: &str = "berth.dev/addresses-waiting";
 /// On a VM: the same addresses, by interface.
 pub const ADDRESSES_BY_INTERFACE: &str = "berth.dev/addresses-by-interface";
+/// A label on a dry run, which the webhook answers with an explanation.
+pub const EXPLAIN: &str = "berth.dev/explain";
+/// A label on a pool that the chart's values declare.
+pub const DECLARED_IN: &str = "berth.dev/declared-in";
 /// On a Block: the generation that Berth's last write gave it, the digest of what that wrote, and its UID.
 pub const SEAL: &str = "berth.dev/seal";
 /// On a Machine: the VM in its namespace whose addresses it is to show, and that VM's state.

@@ -159,8 +159,13 @@ pub fn ranges(recipe: &str) {
                     let mut ends = pool.givable.ranges().flat_map(|range| [*range.start(), *range.end()]).peekable();
                     let first = ends.peek().and_then(|number| pool.space.value(*number).as_ip());
                     assert!(!pool.ranges.is_empty() && ends.all(|number| pool.ranges.contains(number)));
-                    let has =
-                        |list: &[String], ip| list.iter().any(|text| text.parse::<IpRange>().unwrap().contains(ip));
+                    let has = |list: &[String], ip| {
+                        let texts = list
+                            .iter()
+                            .flat_map(|text| text.split([',', ';', '\n']))
+                            .filter(|text| !text.trim().is_empty());
+                        texts.into_iter().any(|text| text.parse::<IpRange>().unwrap().contains(ip))
+                    };
                     assert!(first.is_none_or(|ip| has(rules.ranges, ip) && !has(rules.exclude, ip)));
                 }
                 Err(error) => assert_plain(&error.to_string()),

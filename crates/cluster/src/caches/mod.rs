@@ -17,6 +17,9 @@ use tokio::sync::watch;
 
 use crate::{ApiError, Cache, Cluster, Scope};
 
+/// How long an admission waits for what only a warning rests on.
+const ADVICE_LIMIT: std::time::Duration = std::time::Duration::from_secs(1);
+
 /// All pools at one time.
 #[derive(Debug, Default)]
 pub struct Pools {
@@ -42,8 +45,9 @@ pub struct Caches {
     namespaces: Cache<Labels>,
     /// Nothing waits for these: one that is needed and not here is read.
     networks: Cache<Definition>,
-    /// The zones of Ready nodes. Nodes are watched only once a pool needs them.
-    pub(crate) zones: watch::Sender<Option<Vec<Text>>>,
+    /// Nodes are watched only once a pool needs their zones, or someone has asked for them.
+    zones: watch::Sender<Option<placement::Zones>>,
+    zones_wanted: watch::Sender<bool>,
 }
 
 impl Caches {

@@ -1,18 +1,26 @@
 //! What the definitions of Multus networks mean for workloads and pools.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use berth_api::kinds::cni;
 use berth_api::kinds::cni::definition::Definition;
 use berth_api::kinds::cni::gap::Gap;
 use berth_core::{
-    Addresses, Catalog, Link, MacField, MacWant, Network, NetworkPattern, Workload, is_dns_label, is_dns_subdomain,
+    Addresses, Catalog, Link, MacField, MacWant, Network, NetworkPattern, Text, Wiring, Workload, closest,
+    is_dns_label, is_dns_subdomain,
 };
+use tokio::time::{Instant, timeout_at};
 
+use super::ADVICE_LIMIT;
 use crate::{ApiError, Caches, Cluster, Scope};
 
 /// For one workload, at most this many networks are read that the watch has not brought.
 const MAX_UNSEEN: usize = 8;
+/// How many names are compared with one that may be misspelt.
+const MAX_ALIKE: usize = 256;
+
+/// What those reads have found.
+type Unseen = BTreeMap<Network, Option<Definition>>;
 
 /// What a network lacks of a pool.
 pub struct NetworkGap {
@@ -29,33 +37,93 @@ impl NetworkGap {
 }
 
 impl Caches {
-    /// Marks the interfaces whose networks cannot take a MAC. It also finds a network that is too new for the watch.
-    pub async fn mark_unfit(&self, cluster: &Cluster, workload: &mut Workload) -> Result<(), ApiError> {
-        let may_exist = !self.networks.now().synced || cluster.has(cni::NETWORK);
-        let mut unseen = BTreeMap::new();
-        for interface in &mut workload.interfaces {
-            let Link::Network(network @ Network { namespace, name }) = &interface.link else { continue };
-            if interface.mac_want == MacWant::Never {
-                continue;
-            }
-            let mut definition = self.networks.now().get(namespace, name).cloned();
-            if definition.is_none() && may_exist && interface.mac == MacField::Empty {
-                if !unseen.contains_key(network)
-                    && unseen.len() < MAX_UNSEEN
-                    && is_dns_label(namespace)
-                    && is_dns_subdomain(name)
-                {
-                    let cluster = cluster.for_tenant(&workload.holder.namespace);
-                    let json = cluster.get(Scope::within(cni::NETWORK, namespace), name).await?;
-                    unseen.insert(network.clone(), json.as_deref().map(Definition::read));
+    /// The definition of a network, also of one that is too new for the watch. `None` if that is not known.
+    async fn definition(
+        &self,
+        cluster: &Cluster,
+        network: &Network,
+        unseen: &mut Unseen,
+    ) -> Result<Option<Option<Definition>>, ApiError> {
+        let Network { namespace, name } = network;
+        let (known, may_exist) = {
+            let networks = self.networks.now();
+            (networks.get(namespace, name).cloned(), !networks.synced || cluster.has(cni::NETWORK))
+        };
+        if known.is_some() || !(may_exist && is_dns_label(namespace) && is_dns_subdomain(name)) {
+            return Ok(Some(known));
+        }
+        if !unseen.contains_key(network) && unseen.len() < MAX_UNSEEN {
+            let json = cluster.get(Scope::within(cni::NETWORK, namespace), name).await?;
+            unseen.insert(network.clone(), json.as_deref().map(Definition::read));
+        }
+        Ok(unseen.get(network).cloned())
+    }
+
+    /// A network with a definition that was probably meant: in the same namespace, or else one that a pool names.
+    fn network_like(&self, typed: &Network) -> Option<Network> {
+        let (networks, catalog) = (self.networks.now(), &self.pools().catalog);
+        let from = networks.items.range((typed.namespace.clone(), Text::default())..).map(|(key, _)| key);
+        let neighbours = from.take_while(|(namespace, _)| *namespace == typed.namespace).map(|(_, name)| name.as_str());
+        let near = closest(&typed.name, neighbours.take(MAX_ALIKE)).map(|name| Network::new(name, &typed.namespace));
+        let patterns = catalog.addresses().flat_map(|pool| &pool.gives.networks).filter(|own| own.name == typed.name);
+        let mut pooled = patterns.map(|own| Network::new(&own.name, own.namespace.as_deref().unwrap_or("default")));
+        pooled.find(|other| networks.get(&other.namespace, &other.name).is_some()).or(near)
+    }
+
+    /// Notes on each interface what its network's definition means for it.
+    pub async fn look_up_networks(&self, cluster: &Cluster, workloads: Vec<&mut Workload>) -> Result<(), ApiError> {
+        let (mut unseen, gives_macs) = (Unseen::new(), !self.pools().catalog.macs.is_empty());
+        let patience = Instant::now() + ADVICE_LIMIT;
+        for Workload { holder, interfaces, .. } in workloads {
+            let cluster = cluster.for_tenant(&holder.namespace);
+            for interface in interfaces.iter_mut().filter(|one| one.mac_want != MacWant::Never) {
+                let Link::Network(network) = &interface.link else { continue };
+                // Only a warning rests on the read, unless a MAC is to be picked.
+                let found = match gives_macs && interface.mac == MacField::Empty {
+                    true => self.definition(&cluster, network, &mut unseen).await?,
+                    false => timeout_at(patience, self.definition(&cluster, network, &mut unseen))
+                        .await
+                        .ok()
+                        .and_then(|found| found.ok()?),
+                };
+                match found {
+                    Some(None) => interface.wiring = Wiring::Missing(self.network_like(network).map(Box::new)),
+                    Some(Some(Definition { takes_mac, needs_address, .. })) => {
+                        interface.mac_want = if takes_mac { interface.mac_want } else { MacWant::Unfit };
+                        interface.wiring = if needs_address { Wiring::NeedsAddress } else { Wiring::Plain };
+                    }
+                    None => {}
                 }
-                definition = unseen.get(network).cloned().flatten();
-            }
-            if definition.is_some_and(|definition| !definition.takes_mac) {
-                interface.mac_want = MacWant::Unfit;
             }
         }
         Ok(())
+    }
+
+    /// A pool's networks that have no definition, each with the one that was probably meant. A pattern for every
+    /// namespace may be for CloudStack, or for namespaces to come, so it counts only if it looks like a slip.
+    pub async fn undefined(
+        &self,
+        cluster: &Cluster,
+        patterns: impl Iterator<Item = &NetworkPattern>,
+    ) -> Vec<(NetworkPattern, Option<Network>)> {
+        let (cluster, mut unseen, mut all) = (cluster.within(ADVICE_LIMIT), Unseen::new(), Vec::new());
+        for pattern in Vec::from_iter(patterns.take(MAX_ALIKE)) {
+            let Some(namespace) = &pattern.namespace else {
+                let networks = self.networks.now();
+                let like =
+                    closest(&pattern.name, BTreeSet::from_iter(networks.items.keys().map(|(_, name)| name.as_str())));
+                let is_defined = networks.items.keys().any(|(_, name)| *name == pattern.name);
+                all.extend(like.filter(|_| !is_defined).map(|name| (pattern.clone(), Some(Network::new(name, "*")))));
+                continue;
+            };
+            let network = Network::new(&pattern.name, namespace);
+            match self.definition(&cluster, &network, &mut unseen).await {
+                Ok(Some(None)) => all.push((pattern.clone(), self.network_like(&network))),
+                Ok(_) => {}
+                Err(_) => break,
+            }
+        }
+        all
     }
 
     /// Each network that the patterns match, and without a definition each pattern that matches none. `None` until

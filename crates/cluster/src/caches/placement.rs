@@ -2,11 +2,12 @@
 
 use std::collections::BTreeSet;
 use std::convert::Infallible;
+use std::sync::Arc;
 use std::time::Duration;
 
 use berth_api::kinds::capi::{self, WorkloadCluster};
 use berth_api::kinds::pod::volume::Volume;
-use berth_api::{Head, Node, Resource};
+use berth_api::{Head, Meta, Node, Resource, names};
 use berth_core::{Domains, Labels, Pool, Text, Workload};
 
 use crate::{ApiError, Cache, Caches, Cluster, Scope};
@@ -14,6 +15,14 @@ use crate::{ApiError, Cache, Caches, Cluster, Scope};
 /// A workload with more volumes is left alone unseen.
 const MAX_VOLUMES: usize = 64;
 const NODES_LIMIT: Duration = Duration::from_secs(5);
+
+#[derive(Debug)]
+pub(super) struct Zones {
+    /// Those with a node that takes new pods.
+    open: Vec<Text>,
+    /// `None` if there is no node.
+    all: Option<Arc<[Text]>>,
+}
 
 fn needs_nodes(pool: &Pool<Domains>) -> bool {
     pool.gives.listed.is_empty() && pool.gives.kinds.iter().any(|kind| *kind != capi::MACHINE.holder)
@@ -56,26 +65,49 @@ impl Caches {
         } else if pools.into_iter().any(needs_nodes) {
             let mut zones = self.zones.subscribe();
             let listed = tokio::time::timeout(NODES_LIMIT, zones.wait_for(Option::is_some)).await;
-            placement.offered =
-                listed.ok().and_then(|zones| zones.ok()?.clone()).ok_or(ApiError::Timeout(NODES_LIMIT))?;
+            placement.offered = listed
+                .ok()
+                .and_then(|zones| Some(zones.ok()?.as_ref()?.open.clone()))
+                .ok_or(ApiError::Timeout(NODES_LIMIT))?;
         }
         Ok(())
     }
 
+    /// The zones that nodes have, Ready or not. `None` if there is no node, or they have yet to be listed.
+    pub async fn zones_of_nodes(&self) -> Option<Arc<[Text]>> {
+        // Only the first to ask waits, so a list that fails delays nobody else.
+        if !self.zones_wanted.send_replace(true) {
+            let _ = tokio::time::timeout(super::ADVICE_LIMIT, self.zones.subscribe().wait_for(Option::is_some)).await;
+        }
+        self.zones.borrow().as_ref()?.all.clone()
+    }
+
     pub(crate) async fn follow_zones(&self, cluster: &Cluster) -> Infallible {
-        let _ = self.pool_changes().wait_for(|pools| pools.catalog.domains.iter().any(needs_nodes)).await;
-        let nodes = Cache::<Text>::default();
+        let (mut pools, mut wanted) = (self.pool_changes(), self.zones_wanted.subscribe());
+        tokio::select! {
+        _ = pools.wait_for(|pools| pools.catalog.domains.iter().any(needs_nodes)) => {}
+        _ = wanted.wait_for(|wanted| *wanted) => {}
+        }
+        // Each node's zone, and the same if it takes new pods.
+        let nodes = Cache::<[Option<Text>; 2]>::default();
+        let read =
+            |meta: &Meta, json: &str| Some([meta.label(names::ZONE).map(Text::from), Node::open_zone(meta, json)]);
         let gather = async {
             let mut changes = nodes.changes();
             nodes.synced().await;
             loop {
-                let zones: BTreeSet<_> = changes.borrow_and_update().items.values().cloned().collect();
-                self.zones.send_replace(Some(zones.into_iter().collect()));
+                let zones = {
+                    let nodes = &changes.borrow_and_update().items;
+                    let [all, open] =
+                        [0, 1].map(|at| BTreeSet::from_iter(nodes.values().filter_map(|zones| zones[at].clone())));
+                    Zones { open: Vec::from_iter(open), all: (!nodes.is_empty()).then(|| Arc::from_iter(all)) }
+                };
+                self.zones.send_replace(Some(zones));
                 let _ = changes.changed().await;
             }
         };
         tokio::select! {
-            never = nodes.follow(cluster, Resource::NODE.into(), Node::open_zone) => never,
+            never = nodes.follow(cluster, Resource::NODE.into(), read) => never,
             never = gather => never,
         }
     }

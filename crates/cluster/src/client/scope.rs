@@ -44,6 +44,12 @@ impl Scope {
         self
     }
 
+    /// Takes a selector as `kubectl -l` does. The API server reads it.
+    pub fn selected(mut self, selector: Option<&str>) -> Self {
+        self.selectors.extend(selector.map(|text| ("labelSelector", text.to_owned())));
+        self
+    }
+
     pub fn metadata_only(self) -> Self {
         Self { metadata_only: true, ..self }
     }

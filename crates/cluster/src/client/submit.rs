@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use berth_api::Resource;
 use http::{Method, header};
 use serde_json::Value;
 
@@ -21,6 +22,25 @@ pub struct Submitted {
 }
 
 impl Cluster {
+    /// Settles which version of a kind is used, without reading its CRD, which a tenant may not. By default it is the
+    /// one that the API server prefers.
+    pub async fn choose_version(&self, resource: Resource, version: Option<&str>) -> Result<(), ApiError> {
+        let version = match version.or(resource.version) {
+            Some(version) => version.into(),
+            None => {
+                match self.call(Method::GET, &format!("/apis/{}", resource.group), (JSON, JSON), Vec::new()).await {
+                    Err(error) if error.code() == Some(404) => return Err(ApiError::NotInstalled(resource.crd_name())),
+                    json => serde_json::from_str::<Value>(&json?)?["preferredVersion"]["version"]
+                        .as_str()
+                        .unwrap_or("v1")
+                        .into(),
+                }
+            }
+        };
+        self.versions.lock().insert(resource, version);
+        Ok(())
+    }
+
     /// Applies a merge patch to the object of this name. Without a name, creates the object.
     pub async fn submit(
         &self,

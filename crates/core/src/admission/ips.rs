@@ -304,16 +304,6 @@ impl<'a> Planner<'a> {
         families.iter().copied().filter(|family| missing(family) && is_due(*family)).collect()
     }
 
-    /// The pools that would serve an interface in some zone.
-    pub(super) fn ip_pools(&self, interface: &Interface, family: Family) -> Vec<Source<'a>> {
-        let mut pools = self.catalog.on_link(&interface.link);
-        let asked = |pool: Source<'a>| pool.gives.names(&interface.link) || self.new.choices.ip.names(&pool.key.name);
-        let usable = |pool: Source<'a>| interface.ip_want != IpWant::OneV4 || pool.gives.domain.is_none();
-        pools.retain(|pool| pool.gives.family() == Some(family) && asked(pool) && usable(pool) && self.serves(pool));
-        pools.retain(|pool| interface.renumber.as_ref().is_none_or(|choice| choice.allows(&pool.key.name)));
-        pools
-    }
-
     pub(super) fn pick_ips(&mut self, at: usize) -> Result<(), Refusal> {
         let interface = &self.new.interfaces[at];
         let zone = self.plan.assignment.zone.as_ref().map(|zone| zone.name.clone());

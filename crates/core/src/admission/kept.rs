@@ -56,8 +56,12 @@ impl<'a> Kept<'a> {
         self.0.iter().filter_map(move |(value, by)| Some((value.as_ip().filter(|ip| Family::of(*ip) == family)?, *by)))
     }
 
+    pub fn keeper_of(&self, value: &Value) -> Option<Keeper<'a>> {
+        self.0.iter().find(|(own, _)| own == value).map(|(_, by)| *by)
+    }
+
     pub fn has(&self, value: &Value) -> bool {
-        self.0.iter().any(|(own, _)| own == value)
+        self.keeper_of(value).is_some()
     }
 
     fn has_like(&self, value: &Value) -> bool {

@@ -3,9 +3,7 @@
 use super::kept::Keeper;
 use super::pick_address::Source;
 use super::{Planner, place};
-use crate::{
-    Allocate, Cause, Choice, Interface, Mac, MacField, MacPolicy, MacWant, PoolKind, Refusal, Spelled, Value, quote,
-};
+use crate::{Allocate, Cause, Choice, Interface, Mac, MacField, MacWant, PoolKind, Refusal, Spelled, Value, quote};
 
 pub(super) fn has(interface: &Interface, mac: Mac) -> bool {
     interface.mac.get().is_some_and(|typed| typed.value == mac)
@@ -108,15 +106,7 @@ impl<'a> Planner<'a> {
         if self.take_kept_mac(at)? {
             return Ok(());
         }
-        let asked = interface.mac_want == MacWant::Always
-            || namespace.macs == MacPolicy::Asks
-            || !self.new.choices.mac.named().is_empty();
-        let matches = |pool: &Source<'a>| {
-            let on_network = pool.gives.names(&interface.link) || asked && pool.gives.networks.is_empty();
-            on_network && self.serves(pool) && namespace.macs != MacPolicy::Never
-        };
-        let pools: Vec<_> = self.catalog.macs.iter().filter(matches).collect();
-        match self.pick(interface, &pools)? {
+        match self.pick(interface, &self.mac_pools(interface))? {
             Some((value, _)) => self.given(at).mac = value.as_mac().map(Spelled::canonical),
             None if namespace.allocate == Allocate::Required && interface.mac_want == MacWant::Always => {
                 let why = "no MacPool matches, and the namespace is labelled berth.dev/allocate=required; add a pool";

@@ -7,11 +7,14 @@ mod choose_domain;
 mod clones;
 mod cursors;
 mod deferred;
+pub(crate) mod explain;
 mod ips;
 mod kept;
 #[cfg(test)]
 mod lasting_tests;
 mod macs;
+mod matching;
+mod notices;
 mod pending_limit;
 mod pick_address;
 mod quota;
@@ -23,6 +26,9 @@ mod seats;
 mod supplied;
 #[cfg(test)]
 mod tests;
+pub(crate) mod why;
+#[cfg(test)]
+mod why_tests;
 pub(crate) mod workload;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -35,7 +41,7 @@ pub(crate) use seats::all_seats;
 use crate::limits::{MAX_INTERFACES, MAX_NAMED_POOLS, MAX_VALUES};
 use crate::{
     Allocate, Assignment, Catalog, Cause, Choice, Choices, Entry, Given, Index, Interface, Malformed, Namespace, Nonce,
-    Note, Origin, Pool, PoolKey, PoolKind, Refusal, Space, State, Terms, Text, Value, Workload, quote,
+    Note, Origin, PoolKey, PoolKind, Refusal, Space, State, Terms, Text, Value, Why, Workload, quote,
 };
 
 /// The API server passes on no more.
@@ -57,6 +63,33 @@ pub struct Claim {
     pub space: Space,
     pub entry: Entry,
     pub terms: Terms,
+    pub basis: Basis,
+}
+
+/// How a workload comes to a value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Basis {
+    Picked,
+    Supplied,
+    /// Supplied, and let in beside another holder.
+    Duplicate,
+    Reserved,
+    Retained,
+    /// It has the entry already: from an earlier try, or as a StatefulSet's ordinal.
+    Earlier,
+}
+
+impl Basis {
+    pub fn why(self) -> Why {
+        match self {
+            Self::Picked => Why::new("Picked", "picked"),
+            Self::Supplied => Why::new("Supplied", "supplied"),
+            Self::Duplicate => Why::new("Duplicate", "supplied, and admitted though another holds it"),
+            Self::Reserved => Why::new("Reserved", "reserved for it"),
+            Self::Retained => Why::new("Retained", "retained from its deleted namesake"),
+            Self::Earlier => Why::new("Earlier", "kept for it from an earlier attempt or pod"),
+        }
+    }
 }
 
 impl Claim {
@@ -77,29 +110,7 @@ pub struct Plan {
 
 /// Planning again with the same nonce, after some claims were stored and others lost, keeps those that were stored.
 pub fn plan(request: Request<'_>, catalog: &Catalog, index: &Index, cursors: &mut Cursors) -> Result<Plan, Refusal> {
-    let Request { new, old, .. } = request;
-    let key = new.holder.key();
-    let mine = |(_, entry): &(&Space, &Entry)| entry.holder.is(&new.holder) || entry.nonce == request.nonce;
-    let existing: Vec<_> = index.entries_of(&key).filter(mine).collect();
-    let existing_values = existing.iter().map(|(space, entry)| space.value(entry.number)).collect();
-    let (had, has) = (old.map(by_address).unwrap_or_default(), by_address(new));
-    let (kept, claimed, held, plan) = Default::default();
-    let mut planner = Planner {
-        request,
-        new,
-        old,
-        catalog,
-        index,
-        cursors,
-        existing,
-        existing_values,
-        had,
-        has,
-        kept,
-        claimed,
-        held,
-        plan,
-    };
+    let (new, mut planner) = (request.new, Planner::new(request, catalog, index, cursors));
     planner.check_form()?;
     planner.check_choices()?;
     planner.check_spaces()?;
@@ -119,6 +130,7 @@ pub fn plan(request: Request<'_>, catalog: &Catalog, index: &Index, cursors: &mu
     planner.tell_renumbered()?;
     planner.tell_unused();
     planner.tell_deferred();
+    planner.tell_notices();
     Ok(planner.plan)
 }
 
@@ -183,6 +195,32 @@ fn choice(choices: &Choices, kind: PoolKind) -> &Choice {
 }
 
 impl<'a> Planner<'a> {
+    fn new(request: Request<'a>, catalog: &'a Catalog, index: &'a Index, cursors: &'a mut Cursors) -> Self {
+        let Request { new, old, .. } = request;
+        let key = new.holder.key();
+        let mine = |(_, entry): &(&Space, &Entry)| entry.holder.is(&new.holder) || entry.nonce == request.nonce;
+        let existing: Vec<_> = index.entries_of(&key).filter(mine).collect();
+        let existing_values = existing.iter().map(|(space, entry)| space.value(entry.number)).collect();
+        let (had, has) = (old.map(by_address).unwrap_or_default(), by_address(new));
+        let (kept, claimed, held, plan) = Default::default();
+        Self {
+            request,
+            new,
+            old,
+            catalog,
+            index,
+            cursors,
+            existing,
+            existing_values,
+            had,
+            has,
+            kept,
+            claimed,
+            held,
+            plan,
+        }
+    }
+
     fn check_form(&self) -> Result<(), Refusal> {
         let malformed = |message: String| Err(Refusal::new(Cause::Malformed, message));
         let Workload { holder, interfaces, flaws, .. } = self.new;
@@ -295,15 +333,6 @@ impl<'a> Planner<'a> {
         &mut self.plan.assignment.interfaces[at]
     }
 
-    fn serves_namespace<T>(&self, pool: &Pool<T>) -> bool {
-        pool.namespaces.matches(&self.request.namespace.labels)
-    }
-
-    fn serves<T>(&self, pool: &Pool<T>) -> bool {
-        let chosen = choice(&self.new.choices, pool.key.kind).allows(&pool.key.name);
-        chosen && self.serves_namespace(pool) && pool.selector.matches(&self.new.labels)
-    }
-
     fn warn(&mut self, warning: String) {
         if self.plan.warnings.len() < MAX_WARNINGS && !self.plan.warnings.contains(&warning) {
             self.plan.warnings.push(warning);
@@ -326,9 +355,19 @@ impl<'a> Planner<'a> {
             group: interface.map_or(&*self.new.placement.group, |interface| subnet_of(value, interface)).into(),
             note: if is_seat { self.new.placement.note } else { Note::None },
         };
+        let keeper = self.kept.iter().find_map(|kept| kept.keeper_of(value));
+        let basis = match (terms, keeper) {
+            _ if is_seat && !self.plan.assignment.zone.as_ref().is_some_and(|zone| zone.placed) => Basis::Supplied,
+            (Terms::Free, _) => Basis::Picked,
+            (Terms::Own, _) => Basis::Earlier,
+            (Terms::Shared, _) => Basis::Duplicate,
+            (Terms::Unheld, Some(kept::Keeper::Retention)) => Basis::Retained,
+            (Terms::Unheld, Some(kept::Keeper::Reservation(_))) => Basis::Reserved,
+            (Terms::Unheld, None) => Basis::Supplied,
+        };
         self.claimed.insert(value.clone());
         self.count_held(value);
-        self.plan.claims.push(Claim { space: value.space.clone(), entry, terms });
+        self.plan.claims.push(Claim { space: value.space.clone(), entry, terms, basis });
     }
 }
 

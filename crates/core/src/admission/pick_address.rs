@@ -141,15 +141,36 @@ impl<'a> Planner<'a> {
         had || self.claimed.contains(value) || self.kept.iter().any(|kept| kept.has(value))
     }
 
-    fn full(&self, pool: Source<'a>) -> Refusal {
-        let Usage { bound, pending, .. } = Usage::of_addresses(pool, self.index);
-        let planned = self.plan.claims.iter().filter(|claim| pool.gives.covers(&claim.value())).count();
-        let planned =
-            if planned == 0 { String::new() } else { format!(", {planned} needed by this object's other interfaces") };
+    /// Where the values of a pool without room are. The numbers add up to its ranges, less gateways and the like.
+    pub(super) fn fullness(&self, pool: Source<'a>) -> String {
+        let (Addresses { space, pickable, givable, excluded, withheld, .. }, index) = (&pool.gives, self.index);
+        if let Some(why) = pool.gives.emptiness() {
+            return format!("can give nothing, since {why}");
+        }
+        let Usage { bound, pending, free, .. } = Usage::of_addresses(pool, index);
+        let is_unheld =
+            |number: &&u128| givable.contains(**number) && index.holding(&space.value(**number)).next().is_none();
+        let (needed, withheld) = (index.count_free(space, pickable), withheld.iter().filter(is_unheld).count() as u128);
+        let unreadable: u128 = index.unusable(space, pickable).map(|(_, count)| count).sum();
+        let (free, stored) = (free.unwrap_or(0), u128::from(bound + pending));
+        // Entries that are still being written count as pending.
+        let pending = u128::from(pending) + free.saturating_sub(needed);
+        let others = [
+            (needed, "needed by this object's other interfaces"),
+            (givable.size().saturating_sub(stored + free + unreadable + withheld), "only on request"),
+            (withheld, "withheld"),
+            (unreadable, "unreadable"),
+            (excluded.size(), "excluded"),
+        ];
+        let others = others.iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!(", {count} {what}"));
         let advice = if pending == 0 { "" } else { ", or retry once pending values are rolled back" };
-        let remedy = Usage::damage(pool, self.index)
+        let remedy = Usage::damage(pool, index)
             .map_or("widen spec.ranges".to_owned(), |damage| format!("{damage}; run berth audit"));
-        let message = format!("{} is full ({bound} bound, {pending} pending{planned}); {remedy}{advice}", pool.key);
+        format!("is full ({bound} bound, {pending} pending{}); {remedy}{advice}", String::from_iter(others))
+    }
+
+    fn full(&self, pool: Source<'a>) -> Refusal {
+        let message = format!("{} {}", pool.key, self.fullness(pool));
         Refusal { pool: Some(pool.key.clone()), ..Refusal::new(Cause::Full, message) }
     }
 }

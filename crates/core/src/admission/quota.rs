@@ -43,13 +43,17 @@ impl<'a> Planner<'a> {
             stored.chain(planned).for_each(|value| held.add(&value, self.catalog));
             held
         });
-        if held.counts.get(&Some(pool.key.name.clone()).filter(|_| !outside)).copied().unwrap_or(0) < limit as usize {
+        let count = held.counts.get(&Some(pool.key.name.clone()).filter(|_| !outside)).copied().unwrap_or(0);
+        if count < limit as usize {
             return Ok(());
         }
         let (namespace, pool, which) = (quote(namespace), &pool.key, if outside { " outside the pools" } else { "" });
-        let message = format!(
-            "namespace {namespace} has all {limit} values{which} that {pool} allows it; raise spec.maxPerNamespace"
-        );
+        let has = if count == limit as usize {
+            format!("all {limit} values{which}")
+        } else {
+            format!("{count} values{which}, more than the {limit}")
+        };
+        let message = format!("namespace {namespace} has {has} that {pool} allows it; raise spec.maxPerNamespace");
         Err(Refusal::new(Cause::Quota, message))
     }
 }

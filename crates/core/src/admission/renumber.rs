@@ -1,6 +1,5 @@
 //! Interfaces that are to have another address, or none. A running guest holds the old one until it stops.
 
-use super::ips::has;
 use super::{Planner, place};
 use crate::{Cause, Choice, Family, Interface, IpWant, PoolKey, PoolKind, Refusal};
 
@@ -53,7 +52,7 @@ impl Planner<'_> {
         }
     }
 
-    /// Refuses a renumbering that has found no new address, and warns of requests that end and addresses given up.
+    /// Refuses a renumbering that has found no new address, and warns of requests that end.
     pub(super) fn tell_renumbered(&mut self) -> Result<(), Refusal> {
         let mut warnings = Vec::new();
         for (at, interface, family) in self.renumbered() {
@@ -64,12 +63,6 @@ impl Planner<'_> {
             for asked in interface.requested.iter().filter(|asked| asked.value.family() == family) {
                 let (place, ip) = (place(interface), asked.value.ip);
                 warnings.push(format!("{place}: the request for {ip} is removed; remove it from your manifest too"));
-            }
-        }
-        for (interface, given) in self.new.interfaces.iter().zip(&self.plan.assignment.interfaces) {
-            let had = self.before(interface).filter(|_| interface.refuses_ips).into_iter().flat_map(|old| &old.ips);
-            for ip in had.map(|old| old.value.ip).filter(|ip| !has(&given.ips, *ip)) {
-                warnings.push(format!("{}: {ip} is given up; a running guest has it until it stops", place(interface)));
             }
         }
         warnings.into_iter().for_each(|warning| self.warn(warning));

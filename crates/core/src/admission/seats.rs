@@ -27,13 +27,7 @@ impl<'a> Planner<'a> {
         // On a new object, an explanation is a copy of another's.
         let why = |zone: &Zone| if self.old.is_some() { zone.why.clone() } else { Text::default() };
         self.plan.assignment.zone = zone.map(|zone| Zone { why: why(zone), ..zone.clone() });
-        let kind = self.new.holder.key().kind;
-        let pools = self.catalog.domain_pools(
-            &kind,
-            &self.new.labels,
-            &self.request.namespace.labels,
-            &self.new.choices.domain,
-        );
+        let pools = self.domain_pools();
         let is_new =
             self.old.is_none() || self.newly_names(PoolKind::Domain) && !placement.fixed || placement.leaves.is_some();
         match zone {

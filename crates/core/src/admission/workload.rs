@@ -60,6 +60,41 @@ pub enum Link {
     Unknown,
 }
 
+impl fmt::Display for Link {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Primary => f.write_str("the pod network"),
+            Self::Network(network) => network.fmt(f),
+            Self::Unknown => f.write_str("any network"),
+        }
+    }
+}
+
+/// Why an adapter wants no value for an interface, or has found no interface.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Exemption {
+    /// A guest leaves it to KubeVirt to add one.
+    Unlisted,
+    /// A pod names no Multus network.
+    Unattached,
+    Unplugged,
+    HostNetwork,
+    OwnClaim,
+    Plugin,
+}
+
+/// What the definition of an interface's network means for it.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum Wiring {
+    /// Nothing, or it has not been looked up.
+    #[default]
+    Plain,
+    /// There is none. This network has one, and a name like it.
+    Missing(Option<Box<Network>>),
+    /// Its plugin fails for an interface that brings no address.
+    NeedsAddress,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum MacWant {
     Never,
@@ -117,6 +152,8 @@ pub struct Interface {
     pub refuses_ips: bool,
     /// This update asks for new addresses, from these pools.
     pub renumber: Option<Choice>,
+    pub exemption: Option<Exemption>,
+    pub wiring: Wiring,
 }
 
 impl Interface {
@@ -137,6 +174,8 @@ impl Interface {
             replaces_primary: false,
             refuses_ips: false,
             renumber: None,
+            exemption: None,
+            wiring: Wiring::Plain,
         }
     }
 
@@ -260,6 +299,10 @@ pub struct Workload {
     pub kept_for: Option<KeptFor>,
     /// The reservations that are for this workload, once they have been looked up.
     pub reservations: Vec<Self>,
+    /// Why it has no interface.
+    pub exemption: Option<Exemption>,
+    /// Warnings of what it says to no effect.
+    pub ignored: Vec<String>,
 }
 
 impl Workload {
@@ -276,6 +319,8 @@ impl Workload {
             flaws: Vec::new(),
             kept_for: None,
             reservations: Vec::new(),
+            exemption: None,
+            ignored: Vec::new(),
         }
     }
 

@@ -7,9 +7,11 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use super::{FieldError, Subnets};
+use crate::limits::MAX_RANGES;
+use crate::value::spelling::{check_pair, ip_range, listed, mac_range};
 use crate::{
-    Address, Family, Kind, Link, Network, ParseError, Space, Text, Value, Values, ip_number, ip_range, is_dns_label,
-    is_dns_subdomain, mac_range, quote,
+    Address, Family, IpRange, Kind, Link, Network, ParseError, Space, Text, Value, Values, ip_number, is_dns_label,
+    is_dns_subdomain, quote,
 };
 
 /// What happens to a supplied value that another object holds.
@@ -79,6 +81,8 @@ pub struct Addresses {
     pub space: Space,
     /// All that `spec.ranges` covers.
     pub ranges: Values,
+    /// What it would give but for `spec.exclude`.
+    pub excluded: Values,
     /// What may be given: `ranges` without exclusions, gateways, and network and broadcast addresses.
     pub givable: Values,
     /// What may be given unasked.
@@ -113,13 +117,42 @@ pub(super) fn each<T>(
     texts.iter().enumerate().map(located).collect()
 }
 
+/// Every range of a list, with the position of the item that it is in.
+fn all_ranges<T>(
+    field: &str,
+    texts: &[String],
+    read: impl Fn(&str) -> Result<T, String>,
+    numbers: impl Fn(&T) -> RangeInclusive<u128>,
+) -> Result<Vec<(usize, T)>, FieldError> {
+    if texts.iter().flat_map(|text| listed(text)).nth(MAX_RANGES).is_some() {
+        return Err(FieldError::new(format!("spec.{field}"), format!("has more than the {MAX_RANGES} ranges allowed")));
+    }
+    let items = each(field, texts, |text| {
+        let ranges = listed(text).map(&read).collect::<Result<Vec<_>, _>>()?;
+        check_pair(text, &Vec::from_iter(ranges.iter().map(&numbers))).map(|()| ranges)
+    })?;
+    Ok(items
+        .into_iter()
+        .enumerate()
+        .flat_map(|(at, ranges)| ranges.into_iter().map(move |range| (at, range)))
+        .collect())
+}
+
+fn values(
+    field: &str,
+    texts: &[String],
+    read: impl Fn(&str) -> Result<RangeInclusive<u128>, String>,
+) -> Result<Values, FieldError> {
+    Ok(all_ranges(field, texts, read, Clone::clone)?.into_iter().map(|(_, range)| range).collect())
+}
+
 fn no_ranges() -> FieldError {
     FieldError::new("spec.ranges", "is empty; give at least one range")
 }
 
 impl Addresses {
     pub fn macs(rules: AddressRules<'_>) -> Result<Self, FieldError> {
-        let ranges = each("ranges", rules.ranges, |text| {
+        let ranges = values("ranges", rules.ranges, |text| {
             let range = mac_range(text)?;
             // Every other first octet is multicast, so a range that spans two has some.
             let (first, last) = (range.start() >> 40, range.end() >> 40);
@@ -146,27 +179,31 @@ impl Addresses {
                 ParseError::new(space, "a lower-case name of at most 63 characters"),
             ));
         }
-        let family = each("ranges", rules.ranges, ip_range)?.first().ok_or_else(no_ranges)?.family;
+        let first = listed(rules.ranges.first().ok_or_else(no_ranges)?).next().and_then(|text| ip_range(text).ok());
+        let family = first.map_or(Family::V4, |range| range.family);
         let of_family = |text: &str| match ip_range(text)? {
             range if range.family == family => Ok(range),
-            _ => Err(format!("{} is not {family} like the first range; dual stack takes two pools", quote(text))),
+            _ => Err(format!(
+                "{} is not {family} like the first range; dual stack takes two pools, so move it to a second IpPool with \
+                 the same spec.networks",
+                quote(text.trim())
+            )),
         };
-        let ranges = each("ranges", rules.ranges, of_family)?;
+        let ranges = all_ranges("ranges", rules.ranges, of_family, |range: &IpRange| range.numbers.clone())?;
         let subnets = Subnets::new(&ranges, prefix, gateway)?;
         let space = Space::Ip { family, name: space.into() };
-        let (numbers, reserved) = (ranges.into_iter().map(|range| range.numbers).collect(), subnets.reserved());
+        let (numbers, reserved) = (ranges.into_iter().map(|(_, range)| range.numbers).collect(), subnets.reserved());
         Self::new(space, numbers, subnets, reserved, rules, |text| Ok(of_family(text)?.numbers))
     }
 
     fn new(
         space: Space,
-        ranges: Vec<RangeInclusive<u128>>,
+        ranges: Values,
         subnets: Subnets,
         reserved: impl IntoIterator<Item = u128>,
         rules: AddressRules<'_>,
         read: impl Fn(&str) -> Result<RangeInclusive<u128>, String>,
     ) -> Result<Self, FieldError> {
-        let ranges: Values = ranges.into_iter().collect();
         if ranges.is_empty() {
             return Err(no_ranges());
         }
@@ -174,11 +211,13 @@ impl Addresses {
         if usable.is_empty() {
             return Err(FieldError::new("spec.ranges", "has only reserved addresses, such as the gateway; widen it"));
         }
-        let givable = usable.without(&each("exclude", rules.exclude, &read)?.into_iter().collect());
+        let excluded = usable.and(&values("exclude", rules.exclude, &read)?);
+        let givable = usable.without(&excluded);
         Ok(Self {
             space,
             ranges,
-            pickable: givable.without(&each("requestOnly", rules.request_only, &read)?.into_iter().collect()),
+            excluded,
+            pickable: givable.without(&values("requestOnly", rules.request_only, &read)?),
             givable,
             networks: each("networks", rules.networks, |text| text.parse().map_err(|why: ParseError| why.to_string()))?,
             max_per_namespace: None,
@@ -254,6 +293,9 @@ mod tests {
             ("2001:db8::/48", None, Some("fe80::1"), (1 << 80) - 1),
             ("2001:db8::/127", None, None, 2),
             ("::/0", None, None, u128::MAX),
+            ("192.0.2.0-192.0.2.20/24", None, None, 20),
+            ("192.0.2.10-19; 192.0.2.30;", Some(24), None, 11),
+            ("192.0.2.10; 192.0.2.20; 192.0.2.30", Some(24), None, 3),
         ] {
             assert_eq!(ips(ranges, prefix, gateway).unwrap().givable.size(), size, "{ranges}");
         }
@@ -274,6 +316,13 @@ mod tests {
             ),
             (macs("01:00:5e:00:00:01"), "spec.ranges[0]: \"01:00:5e:00:00:01\" has multicast"),
             (ips("", None, None), "spec.ranges: is empty"),
+            (
+                ips("192.0.2.10; 192.0.2.20", None, None),
+                "spec.ranges[0]: \"192.0.2.10; 192.0.2.20\" may be a range or two",
+            ),
+            (ips(&"192.0.2.1;".repeat(1025), None, None), "spec.ranges: has more than the 1024"),
+            (ips("192.0.2.1-9;192.0.2.20,192.0.2.0/23", Some(24), None), "spec.prefix: spec.ranges[1] does not fit"),
+            (ips("192.0.2.1-9/24", Some(16), None), "spec.prefix: 16 contradicts the /24 of spec.ranges[0]"),
             (ips("192.0.2.1-2001:db8::1", None, None), "spec.ranges[0]: \"192.0.2.1-2001:db8::1\" mixes"),
             (ips("192.0.2.0/24,2001:db8::/64", None, None), "spec.ranges[1]: \"2001:db8::/64\" is not IPv4"),
             (ips("192.0.2.0/24", None, Some("192.0.3")), "spec.gateway: \"192.0.3\" is not an IP address"),

@@ -87,7 +87,7 @@ impl Catalog {
     }
 
     /// The namespaces that a usable pool serves, or `None` if there is no such pool.
-    pub(crate) fn namespaces_of(&self, key: &PoolKey) -> Option<&Selector> {
+    pub fn namespaces_of(&self, key: &PoolKey) -> Option<&Selector> {
         let addresses = self.addresses().map(|pool| (&pool.key, &pool.namespaces));
         let mut all = addresses.chain(self.domains.iter().map(|pool| (&pool.key, &pool.namespaces)));
         all.find(|(other, _)| *other == key).map(|(_, namespaces)| namespaces)

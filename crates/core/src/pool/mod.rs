@@ -2,12 +2,14 @@
 
 mod addresses;
 mod catalog;
+mod concerns;
 mod coverage;
 mod domains;
 mod leftovers;
 mod resting;
 mod selector;
 mod settings;
+mod standing;
 mod subnets;
 mod usage;
 mod wiring;
@@ -21,6 +23,7 @@ pub use domains::{Domain, Domains, FailurePolicy, MAX_DOMAIN_LENGTH, OnFailure, 
 pub use leftovers::{Leftovers, Survey};
 pub use selector::{Labels, Operator, Requirement, Selector};
 pub use settings::{Dns, Route, Settings};
+pub use standing::{Cell, Standing, SubnetMap};
 pub use subnets::Subnets;
 pub(crate) use subnets::is_on_link;
 pub use usage::Usage;

@@ -1,6 +1,8 @@
 //! Labels, and the selectors of pools.
 
-use crate::Text;
+use std::fmt;
+
+use crate::{Text, some_of};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Labels(
@@ -40,16 +42,52 @@ pub struct Requirement {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Selector(pub Vec<Requirement>);
 
+impl Requirement {
+    fn is_met(&self, value: Option<&str>) -> bool {
+        let among = |values: &[Text]| value.is_some_and(|value| values.iter().any(|other| other == value));
+        match &self.operator {
+            Operator::In(values) => among(values),
+            Operator::NotIn(values) => !among(values),
+            Operator::Exists => value.is_some(),
+            Operator::DoesNotExist => value.is_none(),
+        }
+    }
+}
+
+/// As `kubectl -l` takes it.
+impl fmt::Display for Requirement {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let key = &self.key;
+        match &self.operator {
+            Operator::In(values) if values.len() == 1 => write!(f, "{key}={}", values[0]),
+            Operator::In(values) => write!(f, "{key} in ({})", some_of(values)),
+            Operator::NotIn(values) => write!(f, "{key} notin ({})", some_of(values)),
+            Operator::Exists => write!(f, "{key}"),
+            Operator::DoesNotExist => write!(f, "!{key}"),
+        }
+    }
+}
+
 impl Selector {
     pub fn matches(&self, labels: &Labels) -> bool {
-        self.0.iter().all(|Requirement { key, operator }| {
-            let value = labels.get(key);
-            let among = |values: &[Text]| value.is_some_and(|value| values.iter().any(|other| other == value));
+        self.0.iter().all(|requirement| requirement.is_met(labels.get(&requirement.key)))
+    }
+
+    /// The requirements that the labels do not meet.
+    pub(crate) fn unmet(&self, labels: &Labels) -> String {
+        some_of(self.0.iter().filter(|requirement| !requirement.is_met(labels.get(&requirement.key))))
+    }
+
+    /// Whether its requirements of one key contradict each other.
+    pub(crate) fn is_impossible(&self) -> bool {
+        self.0.iter().any(|Requirement { key, operator }| {
+            let fails = |value| self.0.iter().any(|other| other.key == *key && !other.is_met(Some(value)));
             match operator {
-                Operator::In(values) => among(values),
-                Operator::NotIn(values) => !among(values),
-                Operator::Exists => value.is_some(),
-                Operator::DoesNotExist => value.is_none(),
+                Operator::In(values) => values.iter().all(|value| fails(value)),
+                Operator::Exists => {
+                    self.0.iter().any(|other| other.key == *key && other.operator == Operator::DoesNotExist)
+                }
+                _ => false,
             }
         })
     }

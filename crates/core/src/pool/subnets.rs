@@ -49,18 +49,28 @@ pub(crate) fn is_on_link(net: IpNet, router: IpAddr) -> bool {
 }
 
 impl Subnets {
-    pub(crate) fn new(ranges: &[IpRange], prefix: Option<u8>, gateway: Option<&str>) -> Result<Self, FieldError> {
+    /// Each range comes with its position in `spec.ranges`.
+    pub(crate) fn new(
+        ranges: &[(usize, IpRange)],
+        prefix: Option<u8>,
+        gateway: Option<&str>,
+    ) -> Result<Self, FieldError> {
         let mut subnets = Self::default();
-        for (at, range) in ranges.iter().enumerate() {
+        for (at, range) in ranges {
+            // A CIDR may be only a way to write a range. A prefix length after `first-last` can mean only the subnet.
+            let suffix = range.cidr.filter(|net| span(*net) != range.numbers).map(|net| net.prefix_len());
             let holds = |net: &IpNet| around(range, net.prefix_len()) == Some(*net);
             let net = match prefix {
                 Some(prefix) if prefix > range.family.bits() => {
                     Err(format!("{prefix} is too long for {}", range.family))
                 }
+                Some(prefix) if let Some(other) = suffix.filter(|other| *other != prefix) => {
+                    Err(format!("{prefix} contradicts the /{other} of spec.ranges[{at}]; remove one"))
+                }
                 Some(prefix) if prefix == range.family.bits() => Ok(range.family.ip(*range.numbers.start()).into()),
                 Some(prefix) => around(range, prefix).ok_or(format!("spec.ranges[{at}] does not fit in one /{prefix}")),
                 None => {
-                    let stated = range.cidr.or_else(|| ranges.iter().filter_map(|other| other.cidr).find(holds));
+                    let stated = range.cidr.or_else(|| ranges.iter().filter_map(|(_, other)| other.cidr).find(holds));
                     let usual = if range.family == Family::V4 { 24 } else { 64 };
                     let assume = || (0..=usual).rev().find_map(|prefix| around(range, prefix));
                     let net = stated.or_else(|| assume().inspect(|net| subnets.assumed = Some(*net)));
@@ -138,6 +148,10 @@ impl Subnets {
 
     pub(crate) fn contains(&self, ip: IpAddr) -> bool {
         self.nets.iter().any(|net| net.contains(&ip))
+    }
+
+    pub(super) fn nets(&self) -> impl Iterator<Item = IpNet> {
+        self.nets.iter().copied()
     }
 
     pub(super) fn has(&self, net: IpNet) -> bool {

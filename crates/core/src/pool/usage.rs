@@ -49,6 +49,12 @@ impl Usage {
         Self { free: Some(pickable.size() - picked - unusable), ..usage }
     }
 
+    /// How many of a pool's values a namespace holds, as its quota counts them.
+    pub fn of_namespace(pool: &Pool<Addresses>, namespace: &str, index: &Index) -> usize {
+        let numbers = index.entries_in(namespace, &pool.gives.space).map(|entry| entry.number);
+        BTreeSet::from_iter(numbers.filter(|number| pool.gives.ranges.contains(*number))).len()
+    }
+
     /// What keeps a pool from picking values that nobody is known to hold.
     pub fn damage(pool: &Pool<Addresses>, index: &Index) -> Option<String> {
         let unusable: Vec<_> = index.unusable(&pool.gives.space, &pool.gives.pickable).collect();

@@ -140,6 +140,6 @@ impl<'a> Reconciliation<'a> {
             Some(_) => Change::Adopt { entry: entry.clone(), nameless },
             None => Change::AdoptUnheld(entry.clone()),
         };
-        self.act(Action { reason: Reason::Adopt, value, entry, change, settles: false });
+        self.act(Action { reason: Reason::Adopt, value, entry, change, settles: false, is_orphan: false });
     }
 }

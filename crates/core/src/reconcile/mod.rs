@@ -74,9 +74,25 @@ pub struct Action {
     pub change: Change,
     /// The entry's admission is proven to be over: see [`Index::settle`].
     pub settles: bool,
+    /// No object of the holder exists.
+    pub is_orphan: bool,
 }
 
 impl Action {
+    /// What has become of the value, and why. `None` if it has not changed hands.
+    pub fn history(&self) -> Option<(&'static str, &'static str)> {
+        Some(match self.reason {
+            Reason::Confirm => ("confirmed", "the object was stored"),
+            Reason::Rebind => ("confirmed", "a new object of the same name has it"),
+            Reason::Adopt => ("adopted", "an object had it without an entry"),
+            Reason::Note => return None,
+            Reason::RollBack if self.is_orphan => ("rolled back", "the object was never stored"),
+            Reason::RollBack => ("rolled back", "the object was not stored with it"),
+            Reason::Release if self.is_orphan => ("released", "the holder is gone"),
+            Reason::Release => ("released", "the holder no longer has it"),
+        })
+    }
+
     pub fn block(&self) -> BlockId {
         BlockId::of(&self.value)
     }
@@ -232,7 +248,7 @@ impl<'a> Reconciliation<'a> {
         // Seats are interchangeable, so an object says nothing about which admission a nameless one came from.
         let traceable = line.entry.holder.name.exact().is_some() || line.id.space.domain().is_none();
         let settles = line.entry.state == State::Pending(Origin::Picked) && traceable;
-        self.act(Action { reason, value: line.value(), entry, change, settles });
+        self.act(Action { reason, value: line.value(), entry, change, settles, is_orphan: false });
     }
 
     /// The entry, brought up to date with where the object has its value.
@@ -305,7 +321,14 @@ impl<'a> Reconciliation<'a> {
     fn replace(&mut self, reason: Reason, line: StoredEntry<'_>, new: Option<Entry>) {
         let entry = new.as_ref().unwrap_or(line.entry).clone();
         let change = Change::Replace { old: line.entry.clone(), new };
-        self.act(Action { reason, value: line.value(), entry, change, settles: false });
+        self.act(Action {
+            reason,
+            value: line.value(),
+            entry,
+            change,
+            settles: false,
+            is_orphan: self.objects().next().is_none(),
+        });
     }
 
     fn wait(&mut self, until: Uptime) {

@@ -26,7 +26,7 @@ pub struct Retention {
 fn noted(line: StoredEntry<'_>, note: Note) -> Action {
     let entry = Entry { note, ..line.entry.clone() };
     let change = Change::Replace { old: line.entry.clone(), new: Some(entry.clone()) };
-    Action { reason: Reason::Note, value: line.value(), entry, change, settles: false }
+    Action { reason: Reason::Note, value: line.value(), entry, change, settles: false, is_orphan: true }
 }
 
 impl<'a> Reconciliation<'a> {

@@ -1,6 +1,7 @@
 //! The things handed out, each an integer in a space.
 
 pub(crate) mod range;
+pub(crate) mod spelling;
 
 use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};

@@ -5,6 +5,7 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use berth_api::crds::pools::{self, PoolObject};
+use berth_api::names::DECLARED_IN;
 use berth_api::{Head, Resource};
 use berth_cluster::{ApiError, Cache, Caches, Cluster, Events, PatchKind, Scope, Subject, Triggers};
 use berth_core::{PoolKey, Text};
@@ -13,7 +14,6 @@ use serde_json::{Value, json};
 
 const KEY: &str = "pools.json";
 /// On a pool: the UID of the ConfigMap that declares it. So an uninstall, or the next install, deletes no pool.
-const DECLARED_IN: &str = "berth.dev/declared-in";
 
 #[derive(Clone, PartialEq)]
 struct Declared {

@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
 use std::time::Duration;
 
-use berth_api::crds::pools::{self, Adopted, AnyPool, DAMAGED, DELIVERABLE, PoolObject, PoolStatus, READY};
+use berth_api::crds::pools::{self, Adopted, AnyPool, DAMAGED, DEGRADED, DELIVERABLE, PoolObject, PoolStatus, READY};
 use berth_cluster::{Caches, Cluster, NetworkGap, Pools};
-use berth_core::{Catalog, Leftovers, PoolKey, PoolKind, Survey, Usage};
+use berth_core::{Catalog, Leftovers, PoolKey, PoolKind, Survey, Usage, Why};
 use berth_ledger::LedgerReader;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use serde_json::json;
@@ -32,6 +32,22 @@ fn condition(object: &PoolObject, name: &str, holds: bool, reason: &str, message
         observed_generation: Some(object.meta.generation),
         last_transition_time: since.unwrap_or_else(berth_api::now),
     }
+}
+
+struct Count {
+    usage: Usage,
+    /// What damage to the ledger the usage includes.
+    damage: Option<String>,
+    concerns: Vec<Why>,
+}
+
+/// A pool that is fine has no such condition.
+fn degradation(object: &PoolObject, concerns: &[Why], holders_outside: u64) -> Option<Condition> {
+    let holders = format!("{holders_outside} of its holders");
+    let all =
+        Vec::from_iter(concerns.iter().cloned().chain((holders_outside > 0).then(|| Why::holders_outside(&holders))));
+    let message = Vec::from_iter(all.iter().map(|why| why.message.as_str())).join("; and ");
+    Some(condition(object, DEGRADED, true, all.first()?.reason, message))
 }
 
 pub(crate) struct PoolStatuses<'a> {
@@ -62,7 +78,7 @@ impl PoolStatuses<'_> {
                 leftovers = self.leftovers(&pools.catalog);
             }
             if is_stale {
-                usages = pools.objects.iter().map(|object| self.usage(&pools, &object.key)).collect();
+                usages = pools.objects.iter().map(|object| self.count(&pools, &object.key)).collect();
                 oldest = self.ledger.read(|index| {
                     index.lines().filter(|line| !line.entry.is_bound()).map(|line| line.stamp.since).min()
                 });
@@ -89,11 +105,15 @@ impl PoolStatuses<'_> {
         }
     }
 
-    /// How full the pool is, and what damage to the ledger that includes.
-    fn usage(&self, pools: &Pools, key: &PoolKey) -> (Usage, Option<String>) {
-        let pool = pools.catalog.addresses().find(|pool| pool.key == *key);
-        self.ledger
-            .read(|index| (Usage::of(key, &pools.catalog, index), pool.and_then(|pool| Usage::damage(pool, index))))
+    fn count(&self, Pools { catalog, .. }: &Pools, key: &PoolKey) -> Count {
+        let pool = catalog.addresses().find(|pool| pool.key == *key);
+        let of_domains = || catalog.domains.iter().find(|pool| pool.key == *key).map(|pool| pool.concerns());
+        let concerns = pool.map(|pool| pool.concerns(catalog)).or_else(of_domains).unwrap_or_default();
+        self.ledger.read(|index| Count {
+            usage: Usage::of(key, catalog, index),
+            damage: pool.and_then(|pool| Usage::damage(pool, index)),
+            concerns,
+        })
     }
 
     fn leftovers(&self, catalog: &Catalog) -> BTreeMap<PoolKey, Leftovers> {
@@ -150,7 +170,7 @@ impl PoolStatuses<'_> {
         &self,
         pools: &Pools,
         object: &PoolObject,
-        (usage, damage): &(Usage, Option<String>),
+        Count { usage, damage, concerns }: &Count,
         left: Option<&Leftovers>,
     ) -> bool {
         let damaged = damage
@@ -175,8 +195,11 @@ impl PoolStatuses<'_> {
         };
         let (subnet, gateway) = object.subnet_and_gateway();
         let (before, some) = (&object.status, |list: &Vec<String>| Some(list.clone()).filter(|list| !list.is_empty()));
+        let holders_outside = left.map_or(before.holders_outside, |left| left.holders_outside as i64);
+        let outside = if object.key.kind == PoolKind::Domain { usage.outside } else { holders_outside as u64 };
+        let degraded = degradation(object, concerns, outside);
         let status = PoolStatus {
-            holders_outside: left.map_or(before.holders_outside, |left| left.holders_outside as i64),
+            holders_outside,
             resting: left.map_or(before.resting.clone(), |left| some(&left.resting)),
             withheld: left.map_or(before.withheld.clone(), |left| some(&left.withheld)),
             subnet,
@@ -188,7 +211,12 @@ impl PoolStatuses<'_> {
             bound: usage.bound as i64,
             outside: usage.outside as i64,
             installation: Some(pools.installation.to_string()).filter(|uid| !uid.is_empty()),
-            conditions: [ready].into_iter().chain(self.deliverability(pools, object)).chain(damaged).collect(),
+            conditions: [ready]
+                .into_iter()
+                .chain(self.deliverability(pools, object))
+                .chain(damaged)
+                .chain(degraded)
+                .collect(),
         };
         if status == object.status {
             return false;

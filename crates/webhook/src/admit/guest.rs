@@ -36,6 +36,10 @@ impl Webhook {
         self.may_tell(guest).then(|| GuestNetwork::plan(guest, &self.labels_of(guest), &self.caches.pools().catalog))
     }
 
+    pub(super) fn is_told_by_cloud_init(&self, guest: &Workload) -> bool {
+        guest.ips_are_record && self.network_of(guest).is_some_and(|network| network.cloud_init)
+    }
+
     /// Tells a VM that is starting of each address that no pool says anything about any longer.
     pub(super) fn tell_undescribed(&self, request: &Request<'_>, guest: &Workload) {
         let network = GuestNetwork::plan(guest, &self.labels_of(guest), &self.caches.pools().catalog);
@@ -97,10 +101,6 @@ impl Webhook {
 
     /// Warns now of what the VM's next start would find.
     fn advise_vm(&self, vm: &Review, json: &str, stored: Option<&str>, plan: &mut Plan) -> Result<Told, Refusal> {
-        if vm.meta.annotation(names::CLOUD_INIT).is_some() && vm.new.cloud_init.is_none() {
-            let key = names::CLOUD_INIT;
-            plan.warnings.push(format!("{key} has no effect here; put it in spec.template.metadata.annotations"));
-        }
         let before = vm.old.as_ref().and_then(|old| self.network_of(old)).unwrap_or_default();
         // Every VM's create comes here, so it is copied only if there can be something to tell.
         let assigned = self.may_tell(&vm.new).then(|| vm.new.clone().assigned(&plan.assignment));

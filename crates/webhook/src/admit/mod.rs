@@ -2,20 +2,23 @@
 //!
 //! `kubevirt` admits the objects that KubeVirt makes from a VM, `guest` tells a guest its network, `reserved` finds a
 //! workload's reservations, `pass_on` lets a value go from one pod to the next, and `pool` checks a pool.
+//! `advice` has the warnings that no plan gives, and `inquiry` explains a decision.
 
+mod advice;
 mod guest;
+mod inquiry;
 mod kubevirt;
 mod pass_on;
 mod pool;
 mod reserved;
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use berth_api::kinds::{self, Review, cni, kubemacpool};
 use berth_cluster::{ApiError, Subject};
-use berth_core::{Cause, IpWant, Lineage, Link, NetworkPattern, Plan, Refusal, Workload, quote};
+use berth_core::{Cause, Lineage, Namespace, Plan, PoolKey, PoolKind, Refusal, Text, Workload};
 use berth_ledger::Admission;
+use json_patch::PatchOperation;
 use tokio::time::{Instant, timeout_at};
 
 use crate::Webhook;
@@ -38,24 +41,45 @@ pub(crate) async fn read_by<T>(
 }
 
 impl Webhook {
-    pub(crate) async fn mutate(&self, request: &Request<'_>, deadline: Instant) -> Answer {
+    /// `None` for a request that stores no workload.
+    fn read_workload(&self, request: &Request<'_>) -> Result<Option<Review>, Refusal> {
         let (Some((new, old)), Some(adapter)) =
             (request.objects()?, kinds::find(&request.kind.group, &request.kind.kind))
         else {
-            return Ok(Allowed::default());
+            return Ok(None);
         };
-        let began = Instant::now();
-        let mut review =
+        let review =
             adapter.review(new, old, &request.namespace).map_err(|error| malformed(format!("the object: {error}")))?;
         if !self.is_synced() {
             return Err(Refusal::new(Cause::NotReady, "this replica of Berth is still starting; retry in a moment"));
         }
-        if let Some(answer) = self.serve_kubevirt(request, &review, new, deadline).await {
+        Ok(Some(review))
+    }
+
+    pub(crate) async fn mutate(&self, request: &Request<'_>, deadline: Instant) -> Answer {
+        let Some((mut review, (json, _))) = self.read_workload(request)?.zip(request.objects()?) else {
+            return Ok(Allowed::default());
+        };
+        if let Some(answer) = self.serve_kubevirt(request, &review, json, deadline).await {
             return answer;
         }
         if cni::is_left_to_plugin(&review, &self.caches.pools().catalog) {
             return Ok(Allowed::default());
         }
+        let (plan, for_guest) = self.decide(request, &mut review, deadline).await?;
+        self.tell_controller(request, &review, &plan.warnings);
+        let patch = [review.patch(&plan.assignment), for_guest, pass_on::mark(&review, &plan)].concat();
+        Ok(Allowed { patch, warnings: plan.warnings })
+    }
+
+    /// The plan with all its warnings, and the patch that tells a guest its network.
+    async fn decide(
+        &self,
+        request: &Request<'_>,
+        review: &mut Review,
+        deadline: Instant,
+    ) -> Result<(Plan, Vec<PatchOperation>), Refusal> {
+        let (began, (new, old)) = (Instant::now(), request.objects()?.unwrap_or_default());
         // A clone keeps its mark, and shows it again when it is restored from a backup.
         if review.new.lineage == Lineage::Clone && !self.is_kubevirt(request) {
             review.new.lineage = Lineage::Unknown;
@@ -65,25 +89,39 @@ impl Webhook {
                 Ok(plan) => break plan,
                 Err(refusal) => refusal,
             };
-            self.await_pass_on(&review, refusal, (began, deadline))
+            self.await_pass_on(review, refusal, (began, deadline))
                 .await
-                .map_err(|why| self.explain(request, &review, why))?;
+                .map_err(|why| self.annotate(request, review, why))?;
         };
-        plan.warnings.extend(self.expiry_warning(&review, new));
-        for claim in plan.claims.iter().filter(|_| request.dry_run != Some(true)) {
-            tracing::debug!(value = %claim.value(), slot = ?claim.entry.slot, "pending");
-        }
-        let told = self.tell_guest(request, &review, &mut plan)?;
+        plan.warnings.splice(..0, self.misplaced_keys(request, None));
+        plan.warnings.extend(self.expiry_warning(review, new));
+        let told = self.tell_guest(request, review, &mut plan)?;
         if let Some(old) = old.filter(|_| !plan.deferred.is_empty())
-            && self.is_running(&review, old, deadline).await
+            && self.is_running(review, old, deadline).await
         {
             plan.warnings.append(&mut plan.deferred);
         }
-        let undeliverable_networks = self.undeliverable_networks(&review.new, &plan, told.by_cloud_init);
-        Ok(Allowed {
-            patch: [review.patch(&plan.assignment), told.patch, pass_on::mark(&review, &plan)].concat(),
-            warnings: plan.warnings.into_iter().chain(undeliverable_networks).collect(),
-        })
+        let addresses = plan.claims.iter().filter(|claim| claim.value().as_ip().is_some());
+        let pool = |name: &Text| PoolKey { kind: PoolKind::Ip, name: name.clone() };
+        let given = Vec::from_iter(addresses.map(|claim| (&claim.entry.slot, pool(&claim.entry.pool))));
+        let undeliverable =
+            self.undeliverable(&review.new, given.iter().map(|(slot, key)| (*slot, key)), told.by_cloud_init);
+        let before = review.old.as_ref().and_then(|old| old.placement.zone.as_ref());
+        let zone = plan.assignment.zone.as_ref().filter(|zone| before.is_none_or(|before| before.name != zone.name));
+        let unknown = self.unknown_zone(&review.new, zone).await;
+        plan.warnings.extend(undeliverable.into_iter().chain(unknown));
+        Ok((plan, told.patch))
+    }
+
+    async fn namespace_of(
+        &self,
+        request: &Request<'_>,
+        new: &Workload,
+        deadline: Instant,
+    ) -> Result<Namespace, Refusal> {
+        let read = self.caches.find_namespace(&self.cluster, &request.namespace);
+        let labels = if new.holder.is_valid() { read_by(deadline, "the namespace", read).await? } else { None };
+        Ok(kubemacpool::namespace(labels.unwrap_or_default(), &new.holder.key().kind, self.options.kubemacpool))
     }
 
     pub(crate) async fn assign(
@@ -93,20 +131,9 @@ impl Webhook {
         mut old: Option<&mut Workload>,
         deadline: Instant,
     ) -> Result<Plan, Refusal> {
-        let labels = match new.holder.is_valid() {
-            true => {
-                read_by(deadline, "the namespace", self.caches.find_namespace(&self.cluster, &request.namespace))
-                    .await?
-            }
-            false => None,
-        };
-        let namespace =
-            &kubemacpool::namespace(labels.unwrap_or_default(), &new.holder.key().kind, self.options.kubemacpool);
-        for workload in [Some(&mut *new), old.as_deref_mut()].into_iter().flatten() {
-            if !self.caches.pools().catalog.macs.is_empty() {
-                read_by(deadline, "the networks", self.caches.mark_unfit(&self.cluster, workload)).await?;
-            }
-        }
+        let namespace = &self.namespace_of(request, new, deadline).await?;
+        let both = Vec::from_iter([Some(&mut *new), old.as_deref_mut()].into_iter().flatten());
+        read_by(deadline, "the networks", self.caches.look_up_networks(&self.cluster, both)).await?;
         let (mut changes, began) = (self.caches.pool_changes(), Instant::now());
         let (dry_run, max_waiting) = (request.dry_run == Some(true), self.options.max_waiting);
         loop {
@@ -138,24 +165,8 @@ impl Webhook {
         }
     }
 
-    /// A warning for each Multus network that would not honour an address that it is newly given, or the pool's routes.
-    fn undeliverable_networks(&self, workload: &Workload, plan: &Plan, by_cloud_init: bool) -> Vec<String> {
-        let (pools, mut warnings) = (self.caches.pools(), BTreeMap::new());
-        for claim in plan.claims.iter().filter(|claim| claim.value().as_ip().is_some()) {
-            let interface = workload.interface(&claim.entry.slot).filter(|own| own.ip_want == IpWant::EachFamily);
-            let Some(Link::Network(network)) = interface.map(|interface| &interface.link) else { continue };
-            let pool = pools.catalog.ips.iter().find(|pool| pool.key.name == claim.entry.pool);
-            let Some(pool) = pool.filter(|_| !warnings.contains_key(network)) else { continue };
-            let pattern = NetworkPattern { namespace: Some(network.namespace.clone()), name: network.name.clone() };
-            let worst = self.caches.worst_gap(&[pattern], &pool.gives, by_cloud_init).flatten();
-            warnings
-                .extend(worst.filter(|worst| worst.gap.is_fault).map(|worst| (network, worst.explain(&pools.catalog))));
-        }
-        warnings.iter().map(|(network, text)| format!("the network {} {text}", quote(&network.to_string()))).collect()
-    }
-
     /// Tells the operator of a full pool, and the user of a likely cause that the decision cannot know.
-    fn explain(&self, request: &Request<'_>, review: &Review, mut refusal: Refusal) -> Refusal {
+    fn annotate(&self, request: &Request<'_>, review: &Review, mut refusal: Refusal) -> Refusal {
         if let Some(key) =
             refusal.pool.as_ref().filter(|_| refusal.cause == Cause::Full && request.dry_run != Some(true))
         {

@@ -31,6 +31,8 @@ use crate::review::{Answer, Request, response};
 enum Route {
     Mutate,
     Validate,
+    Advise { is_skipped: bool },
+    Explain { sees_all: bool },
 }
 
 pub(crate) fn router(webhook: Arc<Webhook>) -> Router {
@@ -50,6 +52,10 @@ pub(crate) fn router(webhook: Arc<Webhook>) -> Router {
         // A version that knows no reservations would admit them unchecked on the usual path. Here it answers 404.
         .route("/reserve", handler(Route::Mutate))
         .route("/validate", handler(Route::Validate))
+        .route("/advise", handler(Route::Advise { is_skipped: false }))
+        .route("/advise-skipped", handler(Route::Advise { is_skipped: true }))
+        .route("/explain", handler(Route::Explain { sees_all: false }))
+        .route("/explain-all", handler(Route::Explain { sees_all: true }))
         .with_state(webhook)
 }
 
@@ -82,9 +88,11 @@ async fn handle(webhook: &Webhook, route: Route, connection: &Connection, reques
             (*status, "", "other", Err(refusal.clone()))
         }
     };
-    let outcome = answer.as_ref().map_or_else(|refusal| refusal.cause.word(), |_| "allowed");
-    webhook.metrics.admissions.with_label_values(&[kind, outcome]).inc();
-    webhook.metrics.duration.with_label_values(&[kind]).observe(started.elapsed().as_secs_f64());
+    if matches!(route, Route::Mutate | Route::Validate) {
+        let outcome = answer.as_ref().map_or_else(|refusal| refusal.cause.word(), |_| "allowed");
+        webhook.metrics.admissions.with_label_values(&[kind, outcome]).inc();
+        webhook.metrics.duration.with_label_values(&[kind]).observe(started.elapsed().as_secs_f64());
+    }
     let mut response = (status, Json(response(uid, &answer))).into_response();
     if webhook.draining.load(Ordering::Relaxed) {
         // Sends the API server to another replica, without the race that closing an idle connection has.
@@ -130,7 +138,14 @@ async fn review(webhook: &Webhook, route: Route, request: &Request<'_>, deadline
     );
     let answer = match route {
         Route::Mutate => webhook.mutate(request, deadline).instrument(span.clone()).await,
-        Route::Validate => webhook.validate(request),
+        Route::Validate => webhook.validate(request).await,
+        Route::Advise { is_skipped } => webhook.advise(request, is_skipped),
+        Route::Explain { sees_all } => {
+            return Err(Refusal::new(
+                Cause::Malformed,
+                webhook.inquire(request, sees_all, deadline).await?.to_string(),
+            ));
+        }
     };
     if let Err(refusal) = &answer {
         tracing::info!(parent: &span, cause = refusal.cause.word(), reason = %refusal, "refused");

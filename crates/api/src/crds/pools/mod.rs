@@ -13,7 +13,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 pub use spec::*;
-pub use status::{Adopted, DAMAGED, DELIVERABLE, PoolStatus, READY};
+pub use status::{Adopted, DAMAGED, DEGRADED, DELIVERABLE, PoolStatus, READY};
 
 use crate::Resource;
 use crate::meta::{Head, Meta};

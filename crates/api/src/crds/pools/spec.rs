@@ -39,7 +39,7 @@ pub enum ReleaseSpec {
 #[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct AddressSpec {
-    /// The values: each item is first-last or one value, or in an IpPool a CIDR.
+    /// The values: each item is first-last or one value, or in an IpPool a CIDR. Most other spellings work too.
     #[schemars(length(max = 1024))]
     pub ranges: Vec<String>,
     /// Ranges that are never given.

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 pub const READY: &str = "Ready";
 pub const DELIVERABLE: &str = "Deliverable";
 pub const DAMAGED: &str = "Damaged";
+pub const DEGRADED: &str = "Degraded";
 
 /// How full the pool is, and whether it may be used.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize, JsonSchema)]
@@ -45,6 +46,7 @@ pub struct PoolStatus {
     /// Ready: the values already on objects are recorded. Deliverable: the pool's networks can take its addresses and
     /// routes.
     /// Damaged: some of its values are in a Block that Berth cannot read.
+    /// Degraded: it can give nothing, gives what another pool excludes, or has left holders outside.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
 }

@@ -58,6 +58,8 @@ pub struct Definition {
     pub delivery: Result<(), Undeliverable>,
     /// An ipvlan interface shares the MAC of its parent.
     pub takes_mac: bool,
+    /// Its IPAM is static, and has no address of its own.
+    pub needs_address: bool,
     pub(super) addressing: Addressing,
     pub(super) mtu: Option<u16>,
 }
@@ -71,7 +73,8 @@ impl Definition {
             spec: Value,
         }
         let object = serde_json::from_str::<Object>(json).map(|object| object.spec);
-        let trusted = Self { delivery: Ok(()), takes_mac: true, addressing: Addressing::Other, mtu: None };
+        let trusted =
+            Self { delivery: Ok(()), takes_mac: true, needs_address: false, addressing: Addressing::Other, mtu: None };
         let config = match object.iter().find_map(|spec| spec["config"].as_str()).filter(|text| !text.trim().is_empty())
         {
             None if object.is_ok() => return trusted,
@@ -83,6 +86,7 @@ impl Definition {
         Self {
             delivery,
             takes_mac: plugins.iter().all(|plugin| plugin["type"] != "ipvlan"),
+            needs_address: plugins.iter().any(|plugin| plugin["ipam"]["type"] == "static" && !has_addresses(plugin)),
             addressing: addressing(plugins, delivery),
             mtu: plugins.iter().rev().find_map(|plugin| u16::deserialize(&plugin["mtu"]).ok()),
         }
@@ -103,8 +107,15 @@ fn addressing(plugins: &[Value], delivery: Result<(), Undeliverable>) -> Address
     }
 }
 
+fn is_set(value: &Value) -> bool {
+    !(value.is_null() || *value == "" || value.as_array().is_some_and(Vec::is_empty))
+}
+
+fn has_addresses(plugin: &Value) -> bool {
+    is_set(&plugin["ipam"]["addresses"]) || is_set(&plugin["args"]["cni"]["ips"])
+}
+
 fn delivery(plugins: &[Value]) -> Result<(), Undeliverable> {
-    let is_set = |value: &Value| !(value.is_null() || *value == "" || value.as_array().is_some_and(Vec::is_empty));
     let check_plugin = |plugin: &Value| match (plugin["type"].as_str(), plugin["ipam"]["type"].as_str()) {
         (Some("bridge"), _) if plugin["disableContainerInterface"] == true => Some(Err(Undeliverable::NoInterface)),
         (Some("ovn-k8s-cni-overlay"), _) if is_set(&plugin["subnets"]) || plugin["topology"] == "layer3" => {
@@ -114,14 +125,11 @@ fn delivery(plugins: &[Value]) -> Result<(), Undeliverable> {
         (Some("ovn-k8s-cni-overlay"), None | Some("")) => Some(Ok(())),
         (Some("kube-ovn"), _) | (_, Some("kube-ovn")) => Some(Err(Undeliverable::KubeOvn)),
         // Without the capability the address comes in CNI_ARGS, which does not replace the network's own.
-        (_, Some("static")) => {
-            let has_own = is_set(&plugin["ipam"]["addresses"]) || is_set(&plugin["args"]["cni"]["ips"]);
-            Some(if has_own && plugin["capabilities"]["ips"] != true {
-                Err(Undeliverable::NoCapability)
-            } else {
-                Ok(())
-            })
-        }
+        (_, Some("static")) => Some(if has_addresses(plugin) && plugin["capabilities"]["ips"] != true {
+            Err(Undeliverable::NoCapability)
+        } else {
+            Ok(())
+        }),
         _ => None,
     };
     plugins.iter().find_map(check_plugin).unwrap_or(Err(Undeliverable::NotStatic))

@@ -7,8 +7,8 @@ use std::collections::BTreeMap;
 
 use berth_core::limits::MAX_NAME;
 use berth_core::{
-    Address, Interface, IpWant, Link, MAX_INTERFACES, MacField, MacWant, Network, Spelled, Text, Workload, bounded,
-    is_dns_subdomain, quote,
+    Address, Exemption, Interface, IpWant, Link, MAX_INTERFACES, MacField, MacWant, Network, Spelled, Text, Workload,
+    bounded, is_dns_subdomain, quote,
 };
 use serde_json::Value;
 
@@ -326,10 +326,11 @@ fn defer(stated: &Interface, mac: bool, workload: &mut Workload) {
         .filter(|interface| interface.slot == stated.slot && interface.link == stated.link)
     {
         if !mac {
-            interface.ip_want = IpWant::Never;
+            (interface.ip_want, interface.exemption) = (IpWant::Never, interface.exemption.or(Some(Exemption::Plugin)));
         } else if interface.link != Link::Primary && stated.mac != MacField::Empty {
             // On the primary network the annotation is for the launcher pod, and a guest has a MAC of its own.
-            interface.mac_want = MacWant::Never;
+            (interface.mac_want, interface.exemption) =
+                (MacWant::Never, interface.exemption.or(Some(Exemption::Plugin)));
         }
     }
 }

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use berth_core::limits::MAX_ADDRESSES;
 use berth_core::{
-    Address, Assignment, Interface, IpWant, Link, MAX_INTERFACES, MacWant, Malformed, Network, Workload, quote,
+    Address, Assignment, Exemption, Interface, IpWant, Link, MAX_INTERFACES, MacWant, Malformed, Network, Workload,
+    quote,
 };
 use serde::Deserialize;
 
@@ -40,8 +41,9 @@ struct Domain {
 }
 
 #[derive(Debug, Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 struct Devices {
+    autoattach_pod_interface: Option<bool>,
     #[serde(deserialize_with = "small")]
     interfaces: Option<Vec<GuestInterface>>,
 }
@@ -141,9 +143,12 @@ impl GuestSpec {
         self.interfaces().iter().filter(|guest| guest.is_present()).map(|guest| guest.name.as_str())
     }
 
+    fn devices(&self) -> Option<&Devices> {
+        self.domain.as_ref()?.devices.as_ref()
+    }
+
     fn interfaces(&self) -> &[GuestInterface] {
-        let devices = self.domain.as_ref().and_then(|domain| domain.devices.as_ref());
-        devices.and_then(|devices| devices.interfaces.as_deref()).unwrap_or_default()
+        self.devices().and_then(|devices| devices.interfaces.as_deref()).unwrap_or_default()
     }
 
     pub fn networks(&self) -> &[GuestNetwork] {
@@ -187,6 +192,7 @@ impl GuestSpec {
             let mut interface = Interface::new(&guest.name, link);
             interface.replaces_primary = multus.is_some_and(|(_, is_default)| *is_default);
             let present = guest.is_present();
+            interface.exemption = (!present).then_some(Exemption::Unplugged);
             interface.mac_want = match multus {
                 _ if !present => MacWant::Never,
                 // The guest takes over the pod's own MAC, which is the only one that many clusters let through.
@@ -214,6 +220,12 @@ impl GuestSpec {
             let message = format!("{}: there is no interface {} on a Multus network", names::REQUEST_IPS, quote(slot));
             workload.flaws.push(Malformed { message, text: slot.clone(), hides_values: false });
         }
+        if let Some(slot) = ips.keys().find(|slot| !networks.contains_key(slot)) {
+            let why = format!("there is no interface {} on a Multus network", quote(slot));
+            workload.ignored.push(format!("{}: {why}, so its addresses are dropped", names::IPS));
+        }
+        let is_attached = self.devices().and_then(|devices| devices.autoattach_pod_interface) != Some(false);
+        workload.exemption = (self.interfaces().is_empty() && is_attached).then_some(Exemption::Unlisted);
         let primary = &Interface::new(primary, Link::Primary).slot;
         Places { annotations, namespace: &meta.namespace, primary, is_guest: true }.read(&replaced, workload);
         workload.ips_are_record = true;

@@ -7,8 +7,8 @@ pub mod volume;
 use std::collections::{BTreeMap, BTreeSet};
 
 use berth_core::{
-    Address, Assignment, Delivery, Given, HeldValue, Interface, IpWant, Kind, Link, MacOrIp, MacWant, Network, Nonce,
-    Observed, Relation, Role, Workload,
+    Address, Assignment, Delivery, Exemption, Given, HeldValue, Interface, IpWant, Kind, Link, MacOrIp, MacWant,
+    Network, Nonce, Observed, Relation, Role, Workload,
 };
 use json_patch::PatchOperation;
 use serde::Deserialize;
@@ -153,6 +153,8 @@ impl Object for Pod {
         }
         // No network plugin is called for a pod on the host's network.
         let networked = self.spec.host_network != Some(true);
+        let unnetworked = (!networked).then_some(Exemption::HostNetwork);
+        workload.exemption = unnetworked.or(Some(Exemption::Unattached));
         let places = Places {
             annotations: meta.annotations.as_ref(),
             namespace: &meta.namespace,
@@ -162,6 +164,7 @@ impl Object for Pod {
         let attachments = MULTUS_KEYS.map(|key| places.attachments(key, workload)).concat();
         for (attachment, slot, namespace) in &attachments {
             let mut interface = attachment.read(slot, namespace, workload);
+            interface.exemption = unnetworked.or(attachment.has_own_claim().then_some(Exemption::OwnClaim));
             if networked {
                 interface.mac_want = MacWant::IfAsked;
                 interface.ip_want = if attachment.has_own_claim() { IpWant::Never } else { IpWant::EachFamily };
@@ -171,7 +174,7 @@ impl Object for Pod {
         let mut delivered_by = MULTUS_KEYS.to_vec();
         if self.has_primary() {
             let ip_want = if networked { IpWant::EachFamily } else { IpWant::Never };
-            let interface = Interface { ip_want, ..places.read_primary(workload) };
+            let interface = Interface { ip_want, exemption: unnetworked, ..places.read_primary(workload) };
             workload.interfaces.push(interface);
             delivered_by.extend([cni::CALICO, cni::KUBE_OVN]);
         }

@@ -289,6 +289,17 @@ impl Index {
         lines.filter(move |line| line.entry.holder.name == key.name && line.entry.holder.key() == *key)
     }
 
+    fn blocks_of(&self, namespace: &str) -> BTreeSet<&Arc<BlockId>> {
+        let pairs = self.holders_from(HolderKey::first(namespace, None, ""));
+        pairs.take_while(|(key, _)| key.namespace == namespace).map(|(_, id)| id).collect()
+    }
+
+    /// The stored entries of a namespace, in order of value.
+    pub fn lines_within<'a>(&'a self, namespace: &'a str) -> impl Iterator<Item = StoredEntry<'a>> {
+        let lines = self.blocks_of(namespace).into_iter().filter_map(|id| self.blocks.get(id)).flat_map(Cached::lines);
+        lines.filter(move |line| line.entry.holder.namespace == namespace)
+    }
+
     /// A holder's entries, stored or reserved.
     pub(crate) fn entries_of<'a>(&'a self, key: &HolderKey) -> impl Iterator<Item = (&'a Space, &'a Entry)> {
         let reserved = self.unstored(move |_, entry| entry.holder.name == key.name && entry.holder.key() == *key);
@@ -297,10 +308,8 @@ impl Index {
 
     /// The entries of a namespace in a space, stored or reserved.
     pub(crate) fn entries_in<'a>(&'a self, namespace: &'a str, space: &'a Space) -> impl Iterator<Item = &'a Entry> {
-        let pairs = self.holders_from(HolderKey::first(namespace, None, ""));
-        let pairs = pairs.take_while(|(key, _)| key.namespace == namespace);
-        let ids: BTreeSet<_> = pairs.map(|(_, id)| id).filter(|id| id.space == *space).collect();
-        let stored = ids.into_iter().filter_map(|id| self.blocks.get(id)).flat_map(|cached| &cached.block.entries);
+        let ids = self.blocks_of(namespace).into_iter().filter(move |id| id.space == *space);
+        let stored = ids.filter_map(|id| self.blocks.get(id)).flat_map(|cached| &cached.block.entries);
         let reserved = self.unstored(move |other, _| other == space).map(|(_, entry)| entry);
         stored.chain(reserved).filter(move |entry| entry.holder.namespace == namespace)
     }

@@ -13,7 +13,7 @@ use berth_api::kinds::reservation::{RESERVATION, Reservation};
 use berth_api::kinds::{ADAPTERS, Adapter};
 use berth_cluster::{ApiError, Caches, Cluster, NamespaceLimit, Scope, Subject};
 use berth_core::{Action, Catalog, Holder, HolderKey, Kind, Labels, Name, Observed, Reason, Retention, Space, Value};
-use berth_ledger::LedgerReader;
+use berth_ledger::{LedgerReader, history};
 use futures::FutureExt;
 
 pub(crate) use self::passes::Adoption;
@@ -99,17 +99,13 @@ impl World for Entries<'_> {
         Ok(())
     }
 
-    fn done(&self, Action { reason, value, entry, .. }: &Action, after: Duration) {
+    fn done(&self, action @ Action { reason, value, entry, .. }: &Action, after: Duration) {
         let (holder, resource) = (&entry.holder, value.space.resource());
         if let Some(counter) = self.report.metrics.counter(*reason) {
             counter.with_label_values(&[resource]).inc();
         }
-        match reason {
-            Reason::Confirm | Reason::Rebind => tracing::debug!(%value, %holder, "confirmed"),
-            Reason::Note => {}
-            Reason::Adopt => tracing::info!(%value, %holder, "adopted"),
-            Reason::Release => tracing::info!(%value, %holder, "released"),
-            Reason::RollBack => tracing::info!(%value, %holder, "rolled back"),
+        if let Some((event, why)) = action.history() {
+            history::record(event, value, entry, why);
         }
         if *reason == Reason::Confirm {
             self.report.metrics.confirmation_delay.with_label_values::<&str>(&[]).observe(after.as_secs_f64());

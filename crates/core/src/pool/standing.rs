@@ -1,0 +1,172 @@
+//! What each value of a space is, and the map of a subnet that follows from it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::RangeInclusive;
+
+use ipnet::IpNet;
+
+use crate::{Addresses, Catalog, Index, Pool, PoolKey, Space, StoredEntry, Value, Values, ip_number, span};
+
+/// A map has a cell for each address up to this many bits. A larger one has [`SLICE_BITS`] of slices.
+const DETAIL_BITS: u8 = 10;
+const SLICE_BITS: u8 = 8;
+
+/// Where several hold, the first counts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Standing {
+    Bound,
+    Pending,
+    /// Only a reservation holds it.
+    Reserved,
+    Gateway,
+    Free,
+    Withheld,
+    OnRequest,
+    Excluded,
+    /// A network or a broadcast address.
+    Edge,
+    /// A DNS server or a router that a pool names, or a MAC that nobody may have.
+    Server,
+    NoPool,
+}
+
+impl Standing {
+    pub fn word(self) -> &'static str {
+        match self {
+            Self::Bound => "bound",
+            Self::Pending => "pending",
+            Self::Reserved => "reserved",
+            Self::Gateway => "gateway",
+            Self::Free => "free",
+            Self::Withheld => "withheld",
+            Self::OnRequest => "request-only",
+            Self::Excluded => "excluded",
+            Self::Edge => "network-or-broadcast",
+            Self::Server => "infrastructure",
+            Self::NoPool => "no-pool",
+        }
+    }
+
+    pub fn of_entry(line: &StoredEntry<'_>) -> Self {
+        match line.entry {
+            entry if entry.holder.kind.is_reservation() => Self::Reserved,
+            entry if entry.is_bound() => Self::Bound,
+            _ => Self::Pending,
+        }
+    }
+}
+
+fn singles(numbers: impl IntoIterator<Item = u128>) -> Values {
+    numbers.into_iter().map(|number| number..=number).collect()
+}
+
+impl Addresses {
+    /// What it makes of the values that nobody holds, in the order of [`Standing`].
+    fn layers(&self) -> [(Standing, Values); 7] {
+        [
+            (Standing::Gateway, singles(self.subnets.gateway.map(ip_number))),
+            (Standing::Free, self.pickable.clone()),
+            (Standing::Withheld, singles(self.withheld.iter().copied())),
+            (Standing::OnRequest, self.givable.clone()),
+            (Standing::Excluded, self.excluded.clone()),
+            (Standing::Edge, self.ranges.and(&singles(self.subnets.ends().map(ip_number)))),
+            (Standing::Server, self.ranges.clone()),
+        ]
+    }
+}
+
+/// One address of a map, or one slice of a large one.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Cell {
+    pub numbers: RangeInclusive<u128>,
+    pub counts: BTreeMap<Standing, u128>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SubnetMap {
+    pub space: Space,
+    pub subnet: IpNet,
+    /// The part that is drawn. Of a large subnet, that is the least that has its pools' ranges.
+    pub drawn: IpNet,
+    pub pools: Vec<PoolKey>,
+    pub cells: Vec<Cell>,
+}
+
+/// The least network that has all these numbers.
+fn enclosing(like: IpNet, values: &Values) -> Option<IpNet> {
+    let (first, last) = (*values.ranges().next()?.start(), *values.ranges().last()?.end());
+    let prefix = like.max_prefix_len() - (128 - (first ^ last).leading_zeros()) as u8;
+    Some(IpNet::new(crate::Family::of(like.addr()).ip(first), prefix).ok()?.trunc())
+}
+
+fn cells(drawn: IpNet, pools: &[&Pool<Addresses>], held: &BTreeMap<u128, Standing>) -> Vec<Cell> {
+    let mut layers = Vec::from_iter(pools.iter().flat_map(|pool| pool.gives.layers()));
+    layers.extend(held.range(span(drawn)).map(|(number, standing)| (*standing, singles([*number]))));
+    layers.push((Standing::NoPool, [span(drawn)].into_iter().collect()));
+    layers.sort_by_key(|(standing, _)| std::cmp::Reverse(*standing));
+    let mut painted = rangemap::RangeInclusiveMap::new();
+    for (standing, values) in layers {
+        values.within(span(drawn)).for_each(|range| painted.insert(range, standing));
+    }
+    let bits = drawn.max_prefix_len() - drawn.prefix_len();
+    let (count, width) = if bits <= DETAIL_BITS { (1 << bits, 1) } else { (1 << SLICE_BITS, 1 << (bits - SLICE_BITS)) };
+    let cell = |nth: u128| {
+        let first = span(drawn).start() + nth * width;
+        let (numbers, mut counts) = (first..=first + (width - 1), BTreeMap::new());
+        for (range, standing) in painted.overlapping(&numbers) {
+            *counts.entry(*standing).or_default() += numbers.end().min(range.end()) - first.max(*range.start()) + 1;
+        }
+        Cell { numbers, counts }
+    };
+    (0..count).map(cell).collect()
+}
+
+impl Catalog {
+    /// What each pool that knows a value makes of it while nobody holds it.
+    pub fn standings(&self, value: &Value) -> Vec<(&Pool<Addresses>, Standing)> {
+        let alike = self.addresses().filter(|pool| pool.gives.space == value.space);
+        let standing = |pool: &Pool<Addresses>| {
+            let mut layers = pool.gives.layers().into_iter();
+            layers.find(|(_, values)| values.contains(value.number)).map(|(standing, _)| standing)
+        };
+        alike.filter_map(|pool| Some((pool, standing(pool)?))).collect()
+    }
+
+    /// One for each subnet of each space.
+    pub fn maps(&self, index: &Index) -> Vec<SubnetMap> {
+        let mut subnets = BTreeMap::<_, Vec<_>>::new();
+        for pool in &self.ips {
+            let Addresses { subnets: own, ranges, space, .. } = &pool.gives;
+            let whole = |net: IpNet| if own.are_single() { enclosing(net, ranges) } else { Some(net) };
+            for net in BTreeSet::from_iter(own.nets().filter_map(whole)) {
+                subnets.entry((space, net)).or_default().push(pool);
+            }
+        }
+        let mut held = BTreeMap::<&Space, BTreeMap<u128, Standing>>::new();
+        for line in index.lines().filter(|line| line.value().as_ip().is_some()) {
+            let standing = held.entry(&line.id.space).or_default().entry(line.entry.number).or_insert(Standing::NoPool);
+            *standing = Standing::of_entry(&line).min(*standing);
+        }
+        let map = |((space, subnet), pools): ((&Space, IpNet), Vec<&Pool<Addresses>>)| {
+            let ranges = pools.iter().flat_map(|pool| pool.gives.ranges.within(span(subnet))).collect();
+            let is_large = subnet.max_prefix_len() - subnet.prefix_len() > DETAIL_BITS;
+            let drawn = enclosing(subnet, &ranges).filter(|_| is_large).unwrap_or(subnet);
+            let is_near = |pool: &&Pool<Addresses>| {
+                pool.gives.space == *space && (pool.gives.ranges.within(span(drawn)).next().is_some())
+            };
+            let cells = cells(
+                drawn,
+                &Vec::from_iter(self.ips.iter().filter(is_near)),
+                held.get(space).unwrap_or(&BTreeMap::new()),
+            );
+            SubnetMap {
+                space: space.clone(),
+                subnet,
+                drawn,
+                pools: pools.iter().map(|pool| pool.key.clone()).collect(),
+                cells,
+            }
+        };
+        subnets.into_iter().map(map).collect()
+    }
+}

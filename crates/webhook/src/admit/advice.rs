@@ -1,0 +1,92 @@
+//! Warnings that rest on more than the plan knows: on an object's keys, on its networks' definitions, and on the nodes.
+
+use std::collections::BTreeMap;
+
+use berth_api::kinds::cni::gap::Gap;
+use berth_api::kinds::keys::Applied;
+use berth_api::kinds::{self, Review};
+use berth_api::{Resource, names};
+use berth_cluster::Subject;
+use berth_core::{IpWant, Link, NetworkPattern, PoolKey, Text, Why, Workload, Zone, quote};
+
+use crate::Webhook;
+use crate::review::{Allowed, Answer, Request};
+
+pub(super) const DISABLED: &str = "the namespace has the label berth.dev/allocate=disabled";
+const SKIPPED: &str = "the namespace is one of the chart's skipNamespaces";
+
+/// The controllers that make workloads for users.
+const CONTROLLERS: [Resource; 7] = [
+    Resource::v1("apps", "ReplicaSet", "replicasets"),
+    Resource::v1("apps", "StatefulSet", "statefulsets"),
+    Resource::v1("apps", "DaemonSet", "daemonsets"),
+    Resource::v1("batch", "Job", "jobs"),
+    Resource::optional("pool.kubevirt.io", "VirtualMachinePool", "virtualmachinepools"),
+    Resource::optional("kubevirt.io", "VirtualMachineInstanceReplicaSet", "virtualmachineinstancereplicasets"),
+    Resource::optional("cluster.x-k8s.io", "MachineSet", "machinesets"),
+];
+
+impl Webhook {
+    /// For a request that Berth has no part in. The API server goes on if it gets no answer.
+    pub(crate) fn advise(&self, request: &Request<'_>, is_skipped: bool) -> Answer {
+        let labels = self.caches.namespace(&request.namespace).unwrap_or_default();
+        let is_disabled = request.operation == "CREATE" && labels.get(names::ALLOCATE) == Some("disabled");
+        let unseen = is_skipped.then_some(SKIPPED).or(is_disabled.then_some(DISABLED));
+        Ok(Allowed { patch: Vec::new(), warnings: self.misplaced_keys(request, unseen) })
+    }
+
+    /// KubeVirt copies annotations from templates to where they mean nothing.
+    pub(super) fn misplaced_keys(&self, request: &Request<'_>, unseen: Option<&str>) -> Vec<String> {
+        let objects = request.objects().ok().flatten().filter(|_| !self.is_kubevirt(request));
+        let applied = objects.map(|(json, stored)| Applied { kind: &request.kind.kind, json, stored, unseen });
+        applied.map(|applied| applied.warnings()).unwrap_or_default()
+    }
+
+    /// The same, of all its keys and not only the new ones.
+    pub(super) fn keys_as_created(&self, request: &Request<'_>) -> Vec<String> {
+        let Ok(Some((json, _))) = request.objects() else { return Vec::new() };
+        Applied { kind: &request.kind.kind, json, stored: None, unseen: None }.warnings()
+    }
+
+    /// A warning for each Multus network that would not honour an address, or its pool's routes. `given` has each
+    /// address's interface and pool.
+    pub(super) fn undeliverable<'a>(
+        &self,
+        workload: &Workload,
+        given: impl Iterator<Item = (&'a Text, &'a PoolKey)>,
+        by_cloud_init: bool,
+    ) -> Vec<String> {
+        let (pools, mut warnings) = (self.caches.pools(), BTreeMap::new());
+        for (slot, key) in given {
+            let interface = workload.interface(slot).filter(|own| own.ip_want == IpWant::EachFamily);
+            let Some(Link::Network(network)) = interface.map(|interface| &interface.link) else { continue };
+            let pool = pools.catalog.ips.iter().find(|pool| pool.key == *key);
+            let Some(pool) = pool.filter(|_| !warnings.contains_key(network)) else { continue };
+            let pattern = NetworkPattern { namespace: Some(network.namespace.clone()), name: network.name.clone() };
+            // The plan tells of a network without a definition.
+            let worst = self.caches.worst_gap(&[pattern], &pool.gives, by_cloud_init).flatten();
+            let fault = worst.filter(|worst| worst.gap.is_fault && worst.gap != Gap::MISSING);
+            warnings.extend(fault.map(|worst| (network, worst.explain(&pools.catalog))));
+        }
+        warnings.iter().map(|(network, text)| format!("the network {} {text}", quote(&network.to_string()))).collect()
+    }
+
+    /// A Machine's domains are those of another cluster.
+    pub(super) async fn unknown_zone(&self, workload: &Workload, zone: Option<&Zone>) -> Option<String> {
+        let zone = zone.filter(|_| workload.placement.cluster.is_empty())?;
+        Why::unknown_zone(&zone.name, self.caches.zones_of_nodes().await.as_deref()).map(|why| why.message)
+    }
+
+    /// Nobody reads the warnings that a controller gets, so its own object gets them as Events.
+    pub(super) fn tell_controller(&self, request: &Request<'_>, review: &Review, warnings: &[String]) {
+        let owned = |resource: Resource| Some((resource, review.meta.controlled_by(resource.group, resource.kind)?));
+        let Some((resource, owner)) = CONTROLLERS.into_iter().find_map(owned) else { return };
+        let kind =
+            kinds::find(&request.kind.group, &request.kind.kind).map_or("object", |adapter| adapter.resource.kind);
+        let (namespace, name, uid) = (review.meta.namespace.clone(), owner.name.clone(), Some(owner.uid.clone()));
+        let subject = Subject { resource, namespace, name, uid };
+        if request.dry_run != Some(true) && !warnings.is_empty() {
+            self.events.warn(subject, "AdmissionWarning", "", format!("one of its {kind}s: {}", warnings.join(". ")));
+        }
+    }
+}
