@@ -21,6 +21,11 @@ pub fn definition(name: &str, config: &Value) -> Value {
     json!({"apiVersion": "k8s.cni.cncf.io/v1", "kind": "NetworkAttachmentDefinition", "metadata": metadata(name), "spec": spec})
 }
 
+/// A network that takes the address that it is given.
+pub fn static_network(name: &str) -> Value {
+    definition(name, &json!({"type": "bridge", "capabilities": {"ips": true}, "ipam": {"type": "static"}}))
+}
+
 /// A VMI without a VM.
 pub fn vmi(name: &str, interfaces: &[&str]) -> Value {
     vmi_of_spec(name, &guest(interfaces))

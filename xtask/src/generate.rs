@@ -29,11 +29,12 @@ fn flags(page: &mut String, path: &str, command: &clap::Command) -> Result<()> {
             Some([name, ..]) if choices.is_empty() => format!(" {name}"),
             _ => format!(" {}", choices.join("\\|")),
         };
+        let short = option.get_short().map(|letter| format!("-{letter}, ")).unwrap_or_default();
         let default: String =
             option.get_default_values().iter().map(|default| format!("`{}`", default.to_string_lossy())).collect();
         writeln!(
             page,
-            "| `--{long}{value}` | {default} | {}. |",
+            "| `{short}--{long}{value}` | {default} | {}. |",
             option.get_help().map(ToString::to_string).unwrap_or_default()
         )?;
     }
@@ -43,7 +44,8 @@ fn flags(page: &mut String, path: &str, command: &clap::Command) -> Result<()> {
 fn commands() -> Result<String> {
     let mut page = format!(
         "# Commands\n\n<!-- {NOTICE} -->\n\nEvery flag has a variable: `--admin-listen` is `BERTH_ADMIN_LISTEN`. The cluster comes from `KUBECONFIG`,\n\
-         `~/.kube/config` or the pod's service account. A command that cannot do its work exits with 2.\n"
+         `~/.kube/config` or the pod's service account. A command that cannot do its work exits with 2.\n\n\
+         These flags go before or after any command:\n"
     );
     flags(&mut page, "", &berth::command()).map(|()| page)
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use berth_api::kinds::kubemacpool::Mode;
 use berth_core::IpRange;
-use berth_inspect::at_least;
+use berth_inspect::{ClusterFlags, at_least};
 use berth_routes::IpNet;
 use clap::{Args, CommandFactory, Parser, Subcommand, ValueEnum};
 
@@ -20,6 +20,8 @@ use clap::{Args, CommandFactory, Parser, Subcommand, ValueEnum};
 pub struct Cli {
     #[command(subcommand)]
     pub command: Command,
+    #[command(flatten, next_help_heading = "Cluster")]
+    pub cluster: ClusterFlags,
 }
 
 #[derive(Subcommand)]

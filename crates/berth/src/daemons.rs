@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail};
 use berth_api::kinds::kubemacpool::KubeMacPool;
 use berth_cluster::{Cluster, Described, Metrics};
-use berth_inspect::output;
+use berth_inspect::{ClusterFlags, connect, output};
 use berth_reconciler::Reconciler;
 use berth_routes::{Agent, Kernel};
 use berth_webhook::{Certificate, TlsOptions, TlsVersion, Webhook};
@@ -20,7 +20,7 @@ use crate::{admin, log};
 const SAFE_HOLD: Duration = Duration::from_secs(40);
 
 /// Sets up logging and connects. The future ends on SIGTERM or SIGINT.
-async fn start(flags: &DaemonFlags) -> Result<(Cluster, impl Future<Output = ()> + use<>)> {
+async fn start(flags: &DaemonFlags, cluster: &ClusterFlags) -> Result<(Cluster, impl Future<Output = ()> + use<>)> {
     let filter = EnvFilter::try_new(&flags.log_level).context("--log-level")?;
     let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(|| log::Log).with_ansi(false);
     match flags.log_format {
@@ -35,15 +35,15 @@ async fn start(flags: &DaemonFlags) -> Result<(Cluster, impl Future<Output = ()>
         }
     };
     tracing::info!(version = env!("CARGO_PKG_VERSION"), "starting");
-    Ok((Cluster::connect().await?, stop))
+    Ok((connect(cluster).await?, stop))
 }
 
 fn namespace(flags: &InstallFlags, cluster: &Cluster) -> String {
     flags.namespace.clone().unwrap_or_else(|| cluster.namespace().to_owned())
 }
 
-pub async fn webhook(flags: WebhookFlags) -> Result<()> {
-    let (cluster, stop) = start(&flags.daemon).await?;
+pub async fn webhook(flags: WebhookFlags, target: &ClusterFlags) -> Result<()> {
+    let (cluster, stop) = start(&flags.daemon, target).await?;
     let certificate = match flags.tls_cert.zip(flags.tls_key) {
         Some((cert, key)) => Certificate::Files { cert, key },
         None => Certificate::Managed { namespace: namespace(&flags.install, &cluster), validity: flags.ca_validity },
@@ -67,8 +67,8 @@ pub async fn webhook(flags: WebhookFlags) -> Result<()> {
     Ok(webhook.serve(flags.listen, stop).await?)
 }
 
-pub async fn reconciler(flags: ReconcilerFlags) -> Result<()> {
-    let (cluster, stop) = start(&flags.daemon).await?;
+pub async fn reconciler(flags: ReconcilerFlags, target: &ClusterFlags) -> Result<()> {
+    let (cluster, stop) = start(&flags.daemon, target).await?;
     if flags.hold < SAFE_HOLD {
         tracing::warn!(hold = ?flags.hold, "a hold under 40 s is for tests only: a slow create can outlast it, and its value be given twice");
     }
@@ -89,18 +89,18 @@ pub async fn reconciler(flags: ReconcilerFlags) -> Result<()> {
     Ok(())
 }
 
-pub async fn routes(flags: RoutesFlags) -> Result<()> {
+pub async fn routes(flags: RoutesFlags, target: &ClusterFlags) -> Result<()> {
     let RoutesFlags { node, cluster_cidr: cluster_cidrs, node_condition, resync, dry_run, daemon } = flags;
     let options = berth_routes::Options { node, cluster_cidrs, node_condition, resync };
     let (kernel, netlink) = Kernel::open().context("cannot open a netlink socket")?;
     let work = async {
         if dry_run {
-            let plan = berth_routes::dry_run(&options, &Cluster::connect().await?, &kernel).await?;
+            let plan = berth_routes::dry_run(&options, &connect(target).await?, &kernel).await?;
             let lines = plan.steps.iter().map(ToString::to_string).chain(plan.problems.iter().map(ToString::to_string));
             let summary = format!("{} of {} routes are in place.\n", plan.present, plan.wanted);
             return output::print(&(lines.map(|line| line + "\n").collect::<String>() + &summary));
         }
-        let ((cluster, stop), metrics) = (start(&daemon).await?, Metrics::default());
+        let ((cluster, stop), metrics) = (start(&daemon, target).await?, Metrics::default());
         let agent = Arc::new(Agent::new(options, &metrics));
         let probed = agent.clone();
         admin::serve(daemon.admin_listen, metrics, move || probed.readiness()).await?;

@@ -19,13 +19,13 @@ pub fn crds() -> Result<String> {
     berth_api::crds().iter().map(|crd| Ok(format!("---\n{}", output::yaml(crd)?))).collect()
 }
 
-async fn run(command: Command) -> Result<ExitCode> {
+async fn run(Cli { command, cluster }: Cli) -> Result<ExitCode> {
     match command {
-        Command::Webhook(flags) => daemons::webhook(flags).await?,
-        Command::Reconciler(flags) => daemons::reconciler(flags).await?,
-        Command::Routes(flags) => daemons::routes(flags).await?,
+        Command::Webhook(flags) => daemons::webhook(flags, &cluster).await?,
+        Command::Reconciler(flags) => daemons::reconciler(flags, &cluster).await?,
+        Command::Routes(flags) => daemons::routes(flags, &cluster).await?,
         Command::Crds => output::print(&crds()?)?,
-        Command::Inspect(command) => return command.run().await,
+        Command::Inspect(command) => return command.run(&cluster).await,
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut cli::command(), "berth", &mut script);
@@ -37,10 +37,10 @@ async fn run(command: Command) -> Result<ExitCode> {
 
 /// Exits with 2 if the command could not do its work.
 pub fn main() -> ExitCode {
-    let Cli { command } = Cli::from_arg_matches(&command().get_matches()).unwrap_or_else(|error| error.exit());
+    let cli = Cli::from_arg_matches(&command().get_matches()).unwrap_or_else(|error| error.exit());
     // One thread admits more than any API server stores, and handing work between threads costs more than the work.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    runtime.map_err(Into::into).and_then(|runtime| runtime.block_on(run(command))).unwrap_or_else(|error| {
+    runtime.map_err(Into::into).and_then(|runtime| runtime.block_on(run(cli))).unwrap_or_else(|error| {
         eprintln!("berth: {}", berth_core::escape(&format!("{error:#}")));
         ExitCode::from(2)
     })

@@ -8,13 +8,13 @@ use berth_api::kinds::kubevirt::{VM, VMI, report};
 use berth_api::names;
 use berth_cluster::{Cluster, Scope};
 use berth_core::{Adoptable, Disposition, GuestValues, Workload, adoptable, escape, quote};
-use futures::{StreamExt, TryStreamExt, stream};
+
 use serde_json::json;
 
 use crate::flags::AdoptFlags;
 use crate::orders::{self, Answer, VMS};
-use crate::output;
-use crate::snapshot::{Snapshot, connect};
+use crate::snapshot::Snapshot;
+use crate::{output, progress};
 
 const WRITERS: usize = 8;
 
@@ -85,10 +85,11 @@ async fn guests(cluster: &Cluster) -> Result<Vec<GuestValues>> {
     Ok(all)
 }
 
-pub async fn adopt(AdoptFlags { vm: name, all_namespaces, change }: AdoptFlags) -> Result<ExitCode> {
-    let cluster = &connect(change.cluster).await?;
-    let namespace = if all_namespaces { "" } else { change.namespace.as_deref().unwrap_or(cluster.namespace()) };
-    let scope = name.iter().fold(Scope::within(VMS, namespace), |scope, name| scope.named(name));
+pub async fn adopt(cluster: &Cluster, namespace: Option<&str>, flags: AdoptFlags) -> Result<ExitCode> {
+    let AdoptFlags { vm: name, all_namespaces, selector, change } = flags;
+    let namespace = if all_namespaces { "" } else { namespace.unwrap_or(cluster.namespace()) };
+    let scope =
+        name.iter().fold(Scope::within(VMS, namespace).selected(selector.as_deref()), |scope, name| scope.named(name));
     let mut workloads = Vec::new();
     let each = |json: &str| {
         let stored =
@@ -105,7 +106,10 @@ pub async fn adopt(AdoptFlags { vm: name, all_namespaces, change }: AdoptFlags) 
         .zip(found)
         .map(|(workload, found)| Vm { workload, found, warnings: Vec::new() })
         .collect();
-    stream::iter(&mut vms).map(|vm| vm.check(cluster)).buffer_unordered(WRITERS).try_collect::<()>().await?;
+    progress::each("Checking VMs", vms.iter_mut().map(|vm| vm.check(cluster)).collect(), WRITERS)
+        .await
+        .into_iter()
+        .collect::<Result<()>>()?;
 
     let all = || vms.iter().flat_map(|vm| vm.found.iter().map(move |one| (&vm.workload.holder, one)));
     let row = |(holder, one): (&berth_core::Holder, &Adoptable)| {
@@ -144,8 +148,8 @@ pub async fn adopt(AdoptFlags { vm: name, all_namespaces, change }: AdoptFlags) 
         return Ok(ExitCode::from(u8::from(conflicts > 0)));
     }
     let write = async |vm| anyhow::Ok((vm, Vm::order(vm, cluster, &Vm::wanted(vm), false).await?));
-    let needed = stream::iter(vms.iter().filter(|vm| !vm.wanted().is_empty()));
-    for (vm, result) in needed.map(write).buffered(WRITERS).try_collect::<Vec<_>>().await? {
+    let needed = vms.iter().filter(|vm| !vm.wanted().is_empty()).map(write).collect();
+    for (vm, result) in progress::each("Writing VMs", needed, WRITERS).await.into_iter().collect::<Result<Vec<_>>>()? {
         if let Err(why) = result {
             eprintln!("berth: {}: {}", vm.workload.holder, escape(&why));
             (count, failed) = (count - vm.wanted().len(), true);

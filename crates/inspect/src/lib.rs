@@ -4,35 +4,56 @@
 //! They run where kubectl does, so nothing here may need Linux.
 
 mod adopt;
+mod ask;
 mod audit;
-mod entries;
+mod explain;
 mod flags;
 mod import;
+mod input;
+mod list;
+mod listing;
+mod object;
 mod orders;
 pub mod output;
+mod progress;
 mod renumber;
+mod report;
 mod sheet;
 mod snapshot;
 mod status;
+mod version;
+mod visible;
+mod who;
 
 use std::process::ExitCode;
 
 use anyhow::Result;
 use flags::Source;
-pub use flags::{Command, at_least};
+pub use flags::{ClusterFlags, Command, at_least};
+pub use snapshot::connect;
 
 impl Command {
-    pub async fn run(self) -> Result<ExitCode> {
+    pub async fn run(self, flags: &ClusterFlags) -> Result<ExitCode> {
+        let (namespace, cluster) = (flags.namespace.as_deref(), connect(flags));
         match self {
-            Self::Status(flags) => status::status(flags).await?,
-            Self::List(flags) => entries::list(flags).await?,
-            Self::Who { value, reader } => return entries::who(&value, reader).await,
-            Self::Audit { settle, reader } => return audit::audit(settle, reader).await,
-            Self::Adopt(flags) => return adopt::adopt(flags).await,
-            Self::Renumber(flags) => return renumber::renumber(flags).await,
-            Self::Import(Source::Csv(flags)) => return import::csv(flags).await,
-            Self::Import(Source::Kubemacpool { namespace, cluster }) => {
-                import::kubemacpool(&namespace, cluster).await?
+            Self::Status(own) => status::status(&cluster.await?, namespace, own).await?,
+            Self::List(own) => list::list(&cluster.await?, namespace, own).await?,
+            Self::Who { value, output } => {
+                let wanted = who::Wanted::parse(&value)?;
+                return who::who(&cluster.await?, namespace, wanted, output).await;
+            }
+            Self::Explain(own) => return explain::explain(flags, own).await,
+            Self::Audit { audit, output } => return audit::audit(&cluster.await?, audit.settle, output).await,
+            Self::Report(audit) => report::report(&cluster.await?, audit.settle).await?,
+            Self::Version { client, output } => version::version(flags, client, output.flags()).await?,
+            Self::Adopt(own) => return adopt::adopt(&cluster.await?, namespace, own).await,
+            Self::Renumber(own) => return renumber::renumber(&cluster.await?, namespace, own).await,
+            Self::Import(Source::Csv(own)) => return import::csv(flags, own).await,
+            Self::Import(Source::Kubemacpool) => {
+                import::kubemacpool(&cluster.await?, namespace.unwrap_or("kubemacpool-system")).await?
+            }
+            Self::Import(Source::Whereabouts { definitions }) => {
+                return import::whereabouts(&cluster.await?, definitions).await;
             }
         }
         Ok(ExitCode::SUCCESS)

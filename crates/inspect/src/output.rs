@@ -38,16 +38,31 @@ pub fn json(object: &impl serde::Serialize) -> Result<String> {
     Ok(serde_json::to_string_pretty(object)? + "\n")
 }
 
-/// Aligned columns. Cells may be anyone's text, so whatever a terminal would act on is escaped.
+/// One line for people, on standard error.
+pub fn note(text: &str) {
+    eprintln!("{}", escape(text));
+}
+
+pub(crate) fn yes_or_no(holds: bool) -> String {
+    if holds { "yes" } else { "no" }.to_owned()
+}
+
 pub fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
-    let tame = |cell: String| {
-        if cell.is_empty() { "-".to_owned() } else { cell.escape_debug().to_string().replace("\\\"", "\"") }
-    };
-    let rows: Vec<_> = [header.map(String::from)].into_iter().chain(rows).map(|row| row.map(tame)).collect();
-    let widths: [usize; N] =
-        std::array::from_fn(|at| rows.iter().map(|row| row[at].chars().count()).max().unwrap_or(0));
-    let line = |row: &[String; N]| {
-        let cells: String = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  ")).collect();
+    aligned([header.map(String::from)].into_iter().chain(rows).map(Vec::from).collect(), &mut Vec::new())
+}
+
+/// Columns that are at least `widths` wide. Cells may be anyone's text, so whatever a terminal would act on is escaped.
+pub(crate) fn aligned(mut rows: Vec<Vec<String>>, widths: &mut Vec<usize>) -> String {
+    for row in &mut rows {
+        widths.resize(row.len(), 0);
+        for (cell, width) in row.iter_mut().zip(&mut *widths) {
+            let tame = cell.escape_debug().to_string().replace("\\\"", "\"").replace("\\'", "'");
+            *cell = if cell.is_empty() { "-".to_owned() } else { tame };
+            *width = cell.chars().count().max(*width);
+        }
+    }
+    let line = |row: &Vec<String>| {
+        let cells: String = row.iter().zip(&*widths).map(|(cell, width)| format!("{cell:width$}  ")).collect();
         format!("{}\n", cells.trim_end())
     };
     rows.iter().map(line).collect()

@@ -5,22 +5,21 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use berth_api::kinds::kubevirt::{VM, orders::EVERY};
 use berth_api::names;
-use berth_cluster::Scope;
+use berth_cluster::{Cluster, Scope};
 use berth_core::{Choice, Interface, PoolKind, escape, quote};
 use serde_json::json;
 
 use crate::flags::RenumberFlags;
 use crate::orders::{self, Answer, VMS};
 use crate::output;
-use crate::snapshot::connect;
 
 fn shown(interface: Option<&Interface>) -> String {
     Vec::from_iter(interface.iter().flat_map(|one| &one.ips).map(|address| address.text.as_str())).join(",")
 }
 
-pub async fn renumber(RenumberFlags { vm: name, interface, pool, change }: RenumberFlags) -> Result<ExitCode> {
-    let cluster = connect(change.cluster).await?;
-    let namespace = change.namespace.as_deref().unwrap_or(cluster.namespace());
+pub async fn renumber(cluster: &Cluster, namespace: Option<&str>, flags: RenumberFlags) -> Result<ExitCode> {
+    let RenumberFlags { vm: name, interface, pool, change } = flags;
+    let namespace = namespace.unwrap_or(cluster.namespace());
     let json = cluster.get(Scope::within(VMS, namespace), &name).await?;
     let json =
         json.with_context(|| format!("there is no VM {} in the namespace {}", quote(&name), quote(namespace)))?;
@@ -37,7 +36,7 @@ pub async fn renumber(RenumberFlags { vm: name, interface, pool, change }: Renum
     if let Some(pools) = &widened {
         annotations[PoolKind::Ip.annotation()] = json!(pools);
     }
-    let (after, warnings) = match orders::give(&cluster, &before, names::RENUMBER, &annotations, !change.apply).await? {
+    let (after, warnings) = match orders::give(cluster, &before, names::RENUMBER, &annotations, !change.apply).await? {
         Answer::Refused(why) => {
             eprintln!("berth: {}", escape(&why));
             return Ok(ExitCode::FAILURE);

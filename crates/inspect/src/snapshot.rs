@@ -11,8 +11,8 @@ use berth_core::{Catalog, Index, Labels, PoolKind, Text, Value};
 
 use crate::flags::ClusterFlags;
 
-pub async fn connect(flags: ClusterFlags) -> Result<Cluster> {
-    Ok(Cluster::connect_to(flags.kubeconfig.as_deref(), flags.context).await?)
+pub async fn connect(flags: &ClusterFlags) -> Result<Cluster> {
+    Ok(Cluster::connect_to(flags.kubeconfig.as_deref(), flags.context.clone()).await?)
 }
 
 /// Each namespace's labels.
@@ -42,7 +42,16 @@ impl Snapshot {
     pub fn is_givable(&self, value: &Value) -> bool {
         self.catalog.covering(value).any(|pool| pool.gives.givable.contains(value.number))
     }
+    pub fn new(pools: Vec<PoolObject>, index: Index) -> Self {
+        Self { catalog: pools::catalog(&pools, ""), pools, index }
+    }
+
     pub async fn read(cluster: &Cluster) -> Result<Self> {
+        let pools = Self::pools(cluster).await?;
+        Ok(Self::new(pools, berth_ledger::read_all(cluster).await.context("cannot list Blocks")?))
+    }
+
+    pub async fn pools(cluster: &Cluster) -> Result<Vec<PoolObject>> {
         let mut objects = Vec::new();
         for kind in PoolKind::ALL {
             let scope = pools::resource(kind).into();
@@ -53,7 +62,6 @@ impl Snapshot {
                 other => drop(other.with_context(|| format!("cannot list {}s", kind.as_str()))?),
             }
         }
-        let index = berth_ledger::read_all(cluster).await.context("cannot list Blocks")?;
-        Ok(Self { catalog: pools::catalog(&objects, ""), pools: objects, index })
+        Ok(objects)
     }
 }

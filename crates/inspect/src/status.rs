@@ -1,54 +1,22 @@
 //! `berth status`.
 
-use anyhow::Result;
-use berth_api::crds::pools::PoolObject;
-use berth_core::{Text, Usage};
-use serde::Serialize;
-use serde_json::json;
+use std::collections::{BTreeMap, BTreeSet};
 
-use crate::flags::{Format, ReaderFlags};
+use anyhow::{Context, Result, ensure};
+use berth_api::Head;
+use berth_api::crds::pools;
+use berth_api::inquiry::PoolRow;
+use berth_cluster::{Cluster, Scope};
+use berth_core::{PoolKind, Text, Usage};
+
+use crate::flags::StatusFlags;
+use crate::list::no_such_pool;
+use crate::listing::{Column, Listing};
 use crate::output;
-use crate::snapshot::{Snapshot, connect};
+use crate::snapshot::Snapshot;
+use crate::visible::Visible;
 
 const BAR: usize = 20;
-
-#[derive(Serialize)]
-struct Row {
-    kind: &'static str,
-    name: Text,
-    ready: bool,
-    /// Why the pool is invalid.
-    problem: Option<String>,
-    /// In decimal, since IPv6 overflows JSON's numbers. Null if there is no limit.
-    size: Option<String>,
-    free: Option<String>,
-    pending: u64,
-    bound: u64,
-    outside: u64,
-    subnet: Option<String>,
-    gateway: Option<String>,
-    #[serde(skip)]
-    used: Option<f64>,
-}
-
-fn row(snapshot: &Snapshot, object: &PoolObject) -> Row {
-    let Usage { size, free, pending, bound, outside } = Usage::of(&object.key, &snapshot.catalog, &snapshot.index);
-    let (subnet, gateway) = object.subnet_and_gateway();
-    Row {
-        subnet,
-        gateway,
-        kind: object.key.kind.as_str(),
-        name: object.key.name.clone(),
-        ready: object.is_ready(object.status.installation.as_deref().unwrap_or_default()),
-        problem: snapshot.catalog.broken.get(&object.key).cloned(),
-        size: size.map(|size| size.to_string()),
-        free: free.map(|free| free.to_string()),
-        pending,
-        bound,
-        outside,
-        used: size.filter(|size| *size > 0).map(|size| (pending + bound) as f64 / size as f64),
-    }
-}
 
 /// It rounds down, so that only a full pool looks full.
 fn bar(used: f64) -> String {
@@ -56,29 +24,145 @@ fn bar(used: f64) -> String {
     format!("[{filled:.<BAR$}] {:>3}%", (used * 100.0) as u64)
 }
 
-pub async fn status(flags: ReaderFlags) -> Result<()> {
-    let snapshot = Snapshot::read(&connect(flags.cluster).await?).await?;
-    let rows: Vec<_> = snapshot.pools.iter().map(|object| row(&snapshot, object)).collect();
-    if flags.output == Format::Json {
-        return output::print(&output::json(&json!({"pools": rows}))?);
+fn or_blank(value: Option<impl ToString>) -> String {
+    value.map(|value| value.to_string()).unwrap_or_default()
+}
+
+const USUAL: [Column<PoolRow>; 10] = [
+    ("POOL", |row| format!("{}/{}", row.kind, row.name)),
+    ("READY", |row| output::yes_or_no(row.ready)),
+    ("SIZE", |row| or_blank(row.size.as_ref())),
+    ("FREE", |row| or_blank(row.free.as_ref())),
+    ("PENDING", |row| row.pending.to_string()),
+    ("BOUND", |row| row.bound.to_string()),
+    ("OUTSIDE", |row| row.outside.to_string()),
+    ("USED", |row| or_blank(row.problem.as_ref().map(|why| why.replace('"', "")).or(row.used().map(bar)))),
+    ("SUBNET", |row| or_blank(row.subnet.as_ref())),
+    ("GATEWAY", |row| or_blank(row.gateway.as_ref())),
+];
+const HELD: Column<PoolRow> = ("HELD", |row| or_blank(row.held));
+const QUOTA: Column<PoolRow> = ("QUOTA", |row| or_blank(row.quota));
+const WARNING: Column<PoolRow> = ("WARNING", |row| or_blank(row.warning.as_ref().map(|why| &why.reason)));
+const MORE: [Column<PoolRow>; 2] =
+    [("PRIORITY", |row| row.priority.to_string()), ("NETWORKS", |row| row.networks.join(","))];
+
+/// Takes `blue`, or `ippool/blue` as kubectl or this command prints it.
+fn is_named(row: &PoolRow, text: &str) -> bool {
+    let (kind, name) = text.split_once('/').unwrap_or((&row.kind, text));
+    let kind = kind.to_lowercase();
+    row.name == name && row.kind.eq_ignore_ascii_case(kind.trim_end_matches(".berth.dev").trim_end_matches('s'))
+}
+
+/// The pools that have the labels, by kind and name.
+async fn labelled(cluster: &Cluster, selector: &str) -> Result<BTreeSet<(Text, Text)>> {
+    let mut all = BTreeSet::new();
+    for kind in PoolKind::ALL {
+        let scope = Scope::from(pools::resource(kind)).selected(Some(selector)).metadata_only();
+        let each = |json: &str| {
+            all.extend(serde_json::from_str(json).map(|head: Head| (kind.as_str().into(), head.metadata.name)))
+        };
+        cluster.list(&scope, each).await.context("cannot list the pools with the labels")?;
     }
-    if rows.is_empty() {
-        return output::print("There are no pools, so Berth picks nothing.\n");
+    Ok(all)
+}
+
+/// A pool's conditions, and who has its values or what its domains have.
+fn details(Snapshot { pools, catalog, index }: &Snapshot, row: &PoolRow) -> String {
+    let is_it = |key: &berth_core::PoolKey| key.name == row.name && key.kind.as_str() == row.kind;
+    let conditions = pools.iter().filter(|object| is_it(&object.key)).flat_map(|object| &object.status.conditions);
+    let conditions =
+        conditions.map(|own| [own.type_.clone(), own.status.clone(), own.reason.clone(), own.message.clone()]);
+    let mut text = format!(
+        "\n{}/{}\n{}",
+        row.kind,
+        row.name,
+        output::table(["CONDITION", "STATUS", "REASON", "MESSAGE"], conditions)
+    );
+    if let Some(pool) = catalog.addresses().find(|pool| is_it(&pool.key)) {
+        let lines = index.lines_in(&pool.gives.space).filter(|line| pool.gives.ranges.contains(line.entry.number));
+        let mut numbers = BTreeMap::<_, BTreeSet<_>>::new();
+        for line in lines {
+            numbers.entry(&line.entry.holder.namespace).or_default().insert(line.entry.number);
+        }
+        let mut held = Vec::from_iter(numbers.into_iter().map(|(namespace, numbers)| (namespace, numbers.len())));
+        held.sort_by_key(|(_, count)| std::cmp::Reverse(*count));
+        let rows =
+            held.iter().map(|(namespace, count)| [namespace.to_string(), count.to_string(), or_blank(row.quota)]);
+        text += &if held.is_empty() {
+            String::new()
+        } else {
+            format!("\n{}", output::table(["NAMESPACE", "HELD", "QUOTA"], rows))
+        };
     }
-    let cells = |row: Row| {
-        [
-            format!("{}/{}", row.kind, row.name),
-            if row.ready { "yes" } else { "no" }.to_owned(),
-            row.size.unwrap_or_default(),
-            row.free.unwrap_or_default(),
-            row.pending.to_string(),
-            row.bound.to_string(),
-            row.outside.to_string(),
-            row.problem.map(|why| why.replace('"', "")).or(row.used.map(bar)).unwrap_or_default(),
-            row.subnet.unwrap_or_default(),
-            row.gateway.unwrap_or_default(),
-        ]
+    if let Some(pool) = catalog.domains.iter().find(|pool| is_it(&pool.key)) {
+        let cells = |(name, usage): (Text, Usage)| {
+            [
+                name.into(),
+                or_blank(usage.size),
+                or_blank(usage.free),
+                usage.pending.to_string(),
+                usage.bound.to_string(),
+            ]
+        };
+        let rows = Usage::by_domain(pool, index).into_iter().map(cells);
+        text += &format!("\n{}", output::table(["DOMAIN", "SIZE", "FREE", "PENDING", "BOUND"], rows));
+    }
+    text
+}
+
+pub async fn status(cluster: &Cluster, namespace: Option<&str>, flags: StatusFlags) -> Result<()> {
+    let StatusFlags { pool, selection, output, all_namespaces } = &flags;
+    let namespace = namespace.filter(|_| !all_namespaces);
+    let visible = Visible::read(cluster, namespace, *all_namespaces).await?;
+    let chosen = async |visible: &Visible| {
+        let mut rows = visible.pools(namespace);
+        rows.retain(|row| pool.as_ref().is_none_or(|text| is_named(row, text)));
+        if let Some(selector) = &selection.selector {
+            let keys = labelled(cluster, selector).await?;
+            rows.retain(|row| keys.contains(&(row.kind.clone(), row.name.clone())));
+        }
+        anyhow::Ok(rows)
     };
-    let header = ["POOL", "READY", "SIZE", "FREE", "PENDING", "BOUND", "OUTSIDE", "USED", "SUBNET", "GATEWAY"];
-    output::print(&output::table(header, rows.into_iter().map(cells)))
+    let (rows, all) = (chosen(&visible).await?, visible.pools(None));
+    if let Some(text) = pool {
+        ensure!(all.iter().any(|row| is_named(row, text)), no_such_pool(text, all.iter().map(|row| row.name.as_str())));
+    }
+
+    // Scripts read the usual columns by position, so the others come last, and only where they have something to say.
+    let (mut usual, mut wide) = (USUAL.to_vec(), Vec::new());
+    if rows.iter().any(|row| row.held.is_some()) {
+        usual.extend([HELD, QUOTA])
+    } else {
+        wide.push(QUOTA)
+    }
+    if selection.watch || rows.iter().any(|row| row.warning.is_some()) {
+        usual.push(WARNING)
+    } else {
+        wide.push(WARNING)
+    }
+    let if_none = match &visible {
+        _ if !all.is_empty() => "No pool has these labels.",
+        Visible::All(_) => "There are no pools, so Berth picks nothing.",
+        Visible::Own(..) => "No pool serves this namespace, so Berth picks nothing in it.",
+    };
+    let mut listing = Listing::new(*output, "pools", [&usual, &[&wide[..], &MORE].concat()], if_none);
+    if selection.watch {
+        let gone = |row: &PoolRow, new: &[PoolRow]| {
+            let is_gone = new.iter().all(|other| (&other.kind, &other.name) != (&row.kind, &row.name));
+            is_gone.then(|| PoolRow { ready: false, problem: Some("deleted".to_owned()), ..row.clone() })
+        };
+        listing.print_changes(rows, gone)?;
+        return visible.watch(cluster, async |visible| listing.print_changes(chosen(visible).await?, gone)).await;
+    }
+    listing.print(&rows)?;
+    for row in rows.iter().filter(|_| output.is_table()) {
+        match (&visible, &row.warning) {
+            (Visible::All(snapshot), _) if pool.is_some() && !output.no_headers => {
+                output::print(&details(snapshot, row))?
+            }
+            (_, Some(why)) => output::note(&format!("Warning: {}/{}: {}", row.kind, row.name, why.message)),
+            _ => {}
+        }
+    }
+    Ok(())
 }

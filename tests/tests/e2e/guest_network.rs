@@ -310,7 +310,9 @@ fn a_hosting_providers_pool_gives_each_address_alone_and_shows_its_gateway() -> 
             .warned("198.51.100.1 is outside the subnet")?;
         bed.await_status(&hosted, json!({"subnet": "203.0.113.0/24"})).await?;
         for table in [bed.kubectl(&["get", "ippools.berth.dev"], "").await?, bed.berth(&["status"]).await?] {
-            let last_two = |line: &str| Vec::from_iter(line.split_whitespace().rev().take(2)).join(" ");
+            let last_two = |line: &str| {
+                Vec::from_iter(line.trim_end_matches("WARNING").split_whitespace().rev().take(2)).join(" ")
+            };
             assert_eq!(Vec::from_iter(table.lines().map(last_two)), ["GATEWAY SUBNET", "198.51.100.1 203.0.113.0/24"]);
         }
         Ok(())

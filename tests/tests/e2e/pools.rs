@@ -82,7 +82,8 @@ fn kubectl_get_berth_shows_each_pools_counts() -> Result<()> {
         // kubectl looks a category up in a cache, which only an unknown kind refreshes.
         bed.kubectl(&["get", "macpools"], "").await?;
         let table = Vec::from_iter(bed.kubectl(&["get", "berth"], "").await?.split_whitespace()).join(" ");
-        let expected = "NAME SIZE FREE PENDING BOUND READY AGE SUBNET GATEWAY ippool.berth.dev/blue 254 253 0 1 True ";
+        let expected =
+            "NAME SIZE FREE PENDING BOUND READY AGE SUBNET GATEWAY WARNING ippool.berth.dev/blue 254 253 0 1 True ";
         assert!(table.starts_with(expected), "{table}");
         Ok(())
     })

@@ -69,6 +69,7 @@ fn a_reservation_without_values_is_picked_for_and_keeps_them_when_it_is_applied_
 #[test]
 fn a_reservation_takes_over_what_its_vm_has_and_deleting_it_takes_nothing_away() -> Result<()> {
     with_berth(async |bed| {
+        bed.api.create(&static_network("blue")).await?;
         bed.add_pools([macs(100), ip_pool("blue", "192.0.2.0/24", json!({"maxPerNamespace": 1}))]).await?;
         let db = bed.api.create(&vm("db", &["default", "n1"])).await?;
         let on_blue = &values_of([&db])[1..];

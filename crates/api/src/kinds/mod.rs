@@ -19,6 +19,7 @@ pub mod reservation;
 #[cfg(test)]
 mod tests;
 mod values;
+pub mod whereabouts;
 
 pub use adapter::{Adapter, CountsAs, Parsed, Review};
 use adapter::{Object, read};

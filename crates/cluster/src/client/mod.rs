@@ -133,6 +133,11 @@ impl Cluster {
         self.client.default_namespace()
     }
 
+    /// The API server's host.
+    pub fn host(&self) -> &str {
+        self.config.cluster_url.host().unwrap_or_default()
+    }
+
     /// The same connection with another deadline for each call.
     pub fn within(&self, timeout: Duration) -> Self {
         Self { timeout, ..self.clone() }

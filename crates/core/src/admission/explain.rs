@@ -108,8 +108,10 @@ impl<'a> Explainer<'a> {
     }
 
     fn part(&self, kind: PoolKind, interface: Option<&Interface>, values: Vec<Explained>, lack: Option<Why>) -> Part {
-        let (interface, lack) =
-            (interface.map(|one| (one.slot.clone(), one.link.clone())), lack.filter(|_| values.is_empty()));
+        // Of a refused edit it is not known what the object would have kept.
+let is_known = |why: &Why| self.plan.is_some() || why.reason != "Existing";
+let (interface, lack) =
+            (interface.map(|one| (one.slot.clone(), one.link.clone())), lack.filter(|why| values.is_empty() && is_known(why)));
         Part { kind, interface, values, lack, passed: Vec::new(), unlisted: 0 }
     }
 
@@ -174,7 +176,7 @@ impl<'a> Explainer<'a> {
             let pool = planner.catalog.domains.iter().find(|pool| spaces.contains(&&pool.space(&zone.name)));
             let how = match zone.placed {
                 true if zone.why.is_empty() => Why::new("Picked", "chosen by Berth"),
-                true => Why::new("Picked", zone.why.as_str()),
+                true => Why::new("Picked", zone.why.split_once("\" ").map_or(&*zone.why, |(_, rest)| rest)),
                 false => Why::new("Supplied", "supplied"),
             };
             Explained { text: zone.name.clone(), pool: pool.map(|pool| pool.key.clone()), how }

@@ -1,8 +1,7 @@
 //! `berth import csv`.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::io::Read;
-use std::path::Path;
+
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
@@ -11,26 +10,19 @@ use berth_api::kinds::cni;
 use berth_api::kinds::reservation::RESERVATION;
 use berth_cluster::{ApiError, Cluster, Scope};
 use berth_core::{Network, escape, quote};
-use futures::{StreamExt, stream};
+
 use serde_json::json;
 
 use super::changes::{self, Step};
 use super::networks::Networks;
 use super::{Remarks, rows};
-use crate::flags::CsvFlags;
-use crate::output;
+use crate::flags::{ClusterFlags, CsvFlags};
 use crate::sheet::{MAX_BYTES, Sheet};
 use crate::snapshot::{self, Snapshot, connect};
+use crate::{input, output, progress};
 
 /// Requests under way at once. Together they share writes of the ledger.
 const WRITERS: usize = 64;
-
-fn read(file: &Path) -> Result<Sheet> {
-    let (mut bytes, source): (_, Box<dyn Read>) =
-        (Vec::new(), if file == "-" { Box::new(std::io::stdin()) } else { Box::new(std::fs::File::open(file)?) });
-    source.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
-    Sheet::read(&bytes)
-}
 
 fn tell(mut remarks: Remarks, before: &str) {
     remarks.sort_by_key(|(row, _)| *row);
@@ -74,7 +66,11 @@ async fn write(cluster: &Cluster, step: &Step, dry_run: bool) -> Result<(), ApiE
 /// Returns the rows that failed.
 async fn write_all(cluster: &Cluster, steps: Vec<&Step>, dry_run: bool) -> Remarks {
     let one = async |step: &Step| Some((step.row, output::reason(&write(cluster, step, dry_run).await.err()?)));
-    stream::iter(steps).map(one).buffer_unordered(WRITERS).filter_map(std::future::ready).collect().await
+    progress::each("Writing reservations", steps.into_iter().map(one).collect(), WRITERS)
+        .await
+        .into_iter()
+        .flatten()
+        .collect()
 }
 
 async fn defined_networks(cluster: &Cluster) -> Result<BTreeSet<Network>> {
@@ -87,9 +83,14 @@ async fn defined_networks(cluster: &Cluster) -> Result<BTreeSet<Network>> {
     Ok(all)
 }
 
-pub async fn csv(CsvFlags { file, network, skip_unpooled, change }: CsvFlags) -> Result<ExitCode> {
-    let sheet = read(&file).with_context(|| format!("cannot import {}", quote(&file.to_string_lossy())))?;
-    let cluster = &connect(change.cluster).await?;
+pub async fn csv(
+    flags: &ClusterFlags,
+    CsvFlags { file, network, skip_unpooled, change }: CsvFlags,
+) -> Result<ExitCode> {
+    let sheet = input::read(&file, MAX_BYTES)
+        .and_then(|bytes| Sheet::read(&bytes))
+        .with_context(|| format!("cannot import {}", quote(&file.to_string_lossy())))?;
+    let cluster = &connect(flags).await?;
     let Snapshot { mut catalog, index, .. } = Snapshot::read(cluster).await?;
     // Whether a pool is Ready is for the webhook to say, and a request waits for that.
     catalog.macs.iter_mut().chain(&mut catalog.ips).for_each(|pool| pool.ready = true);
@@ -104,7 +105,7 @@ pub async fn csv(CsvFlags { file, network, skip_unpooled, change }: CsvFlags) ->
 
     let (mut bad, mut notes) = Default::default();
     let wanted =
-        rows::read_all(&sheet, change.namespace.as_deref().unwrap_or(cluster.namespace()), &mut bad, &mut notes);
+        rows::read_all(&sheet, flags.namespace.as_deref().unwrap_or(cluster.namespace()), &mut bad, &mut notes);
     let wanted = networks.resolve(wanted, &mut bad, &mut notes);
     let steps = changes::steps(wanted, &stored, &mut bad);
     changes::check(&steps, &catalog, index, &snapshot::namespaces(cluster).await?, &mut bad, &mut notes)?;

@@ -4,16 +4,13 @@ use anyhow::{Context, Result, ensure};
 use berth_api::Resource;
 use berth_api::kinds::kubemacpool;
 use berth_api::kinds::kubemacpool::settings::{MUTATOR, RANGE, mode, unicast};
-use berth_cluster::Scope;
+use berth_cluster::{Cluster, Scope};
 use berth_core::quote;
 use serde_json::Value;
 
-use crate::flags::ClusterFlags;
 use crate::output;
-use crate::snapshot::connect;
 
-pub async fn kubemacpool(namespace: &str, flags: ClusterFlags) -> Result<()> {
-    let cluster = connect(flags).await?;
+pub async fn kubemacpool(cluster: &Cluster, namespace: &str) -> Result<()> {
     let absent =
         || format!("there is no ConfigMap {RANGE} in {}; is KubeMacPool installed? See --namespace", quote(namespace));
     let json = cluster.get(Scope::within(Resource::CONFIG_MAP, namespace), RANGE).await?.with_context(absent)?;

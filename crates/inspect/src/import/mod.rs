@@ -9,8 +9,10 @@ mod identity;
 mod kubemacpool;
 mod networks;
 mod rows;
+mod whereabouts;
 
 pub use kubemacpool::kubemacpool;
+pub use whereabouts::whereabouts;
 
 pub use self::csv::csv;
 

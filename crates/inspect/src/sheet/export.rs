@@ -62,7 +62,12 @@ fn of_interface(holder: &Holder, slot: &Text, lines: &[StoredEntry<'_>], network
 }
 
 /// `lines` are the entries to show. Of those, it leaves out seats and what no object has.
-pub async fn export(cluster: &Cluster, snapshot: &Snapshot, lines: &[StoredEntry<'_>]) -> Result<String> {
+pub async fn export(
+    cluster: &Cluster,
+    snapshot: &Snapshot,
+    lines: &[StoredEntry<'_>],
+    has_header: bool,
+) -> Result<String> {
     let keys: BTreeSet<_> = lines.iter().map(|line| line.entry.holder.key()).collect();
     // An entry does not name its network, and outlasts its object.
     let mut held = BTreeMap::<(HolderKey, String), Option<String>>::new();
@@ -104,7 +109,7 @@ pub async fn export(cluster: &Cluster, snapshot: &Snapshot, lines: &[StoredEntry
         reservations.into_iter().map(of_reservation).chain(interfaces.iter().map(of_group)).collect();
     rows.sort();
     let mut writer = csv::Writer::from_writer(Vec::new());
-    writer.write_record(HEADER)?;
+    has_header.then(|| writer.write_record(HEADER)).transpose()?;
     rows.iter().try_for_each(|row| writer.write_record(row.iter().map(|cell| guard(cell))))?;
     Ok(String::from_utf8(writer.into_inner()?)?)
 }

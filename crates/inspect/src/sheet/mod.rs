@@ -5,9 +5,10 @@ pub mod cells;
 pub mod columns;
 pub mod export;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 
 use self::columns::{Column, Header};
+use crate::input;
 
 pub const MAX_BYTES: u64 = 32 << 20;
 const MAX_ROWS: usize = 100_000;
@@ -43,12 +44,7 @@ fn rows(text: &str, delimiter: u8) -> impl Iterator<Item = csv::Result<Row>> {
 
 impl Sheet {
     pub fn read(bytes: &[u8]) -> Result<Self> {
-        ensure!(bytes.len() as u64 <= MAX_BYTES, "it is larger than the {} MiB allowed; split it", MAX_BYTES >> 20);
-        let (text, _, is_garbled) = encoding_rs::UTF_8.decode(bytes);
-        ensure!(
-            !is_garbled && !text.contains('\0'),
-            "it is not UTF-8 text; in your spreadsheet, save it as \"CSV UTF-8\""
-        );
+        let text = input::text(bytes).map_err(|why| anyhow!("{why}; in your spreadsheet, save it as \"CSV UTF-8\""))?;
         let text = text.replace("\r\n", "\n").replace('\r', "\n") + "\n" + END;
         let (top, delimiter) = find_header(&text)
             .context("it has no header; add a row that names the columns, such as: vm,network,ips,mac")?;

@@ -36,7 +36,7 @@ pub(crate) fn relation(pod: &Meta) -> Option<Relation> {
 }
 
 /// The name that a launcher pod has for its guest's interface.
-pub(crate) fn hashed(name: &str) -> String {
+pub fn hashed(name: &str) -> String {
     format!("pod{:.11}", format!("{:x}", Sha256::digest(name)))
 }
 

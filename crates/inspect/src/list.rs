@@ -1,0 +1,125 @@
+//! `berth list`.
+
+use std::collections::BTreeSet;
+
+use anyhow::{Context, Result, ensure};
+use berth_api::Head;
+use berth_api::inquiry::EntryRow;
+use berth_api::kinds::kubevirt::launcher::owning_vm;
+use berth_api::kinds::{ADAPTERS, resource_of};
+use berth_cluster::{Cluster, Scope};
+use berth_core::{Holder, HolderKey, closest, quote};
+
+use crate::flags::{Format, ListFlags, OutputFlags};
+use crate::listing::Listing;
+use crate::output;
+use crate::sheet::export::export;
+use crate::visible::Visible;
+
+pub fn listing(flags: OutputFlags, if_none: &str) -> Listing<EntryRow> {
+    Listing::<EntryRow>::new(
+        flags,
+        "entries",
+        [
+            &[
+                ("VALUE", |row| row.value.clone()),
+                ("STATE", |row| row.state.to_string()),
+                ("HOLDER", EntryRow::holder),
+                ("SLOT", |row| row.slot.to_string()),
+                ("POOL", |row| row.pools.join(",")),
+                ("SPACE", |row| row.space.clone()),
+                ("TIME", |row| row.time.clone()),
+            ],
+            &[
+                ("UID", |row| row.uid.clone().unwrap_or_default().into()),
+                ("OUTSIDE", |row| output::yes_or_no(row.outside)),
+            ],
+        ],
+        if_none,
+    )
+}
+
+pub fn key_of(row: &EntryRow) -> Option<HolderKey> {
+    row.holder().parse().ok().map(|holder: Holder| holder.key())
+}
+
+/// The holders of these rows whose objects have the labels.
+async fn labelled(
+    cluster: &Cluster,
+    rows: &[EntryRow],
+    namespace: Option<&str>,
+    selector: &str,
+) -> Result<BTreeSet<HolderKey>> {
+    let holders = rows.iter().filter_map(|row| row.holder().parse::<Holder>().ok());
+    let (resources, mut keys) =
+        (BTreeSet::from_iter(holders.filter_map(|holder| resource_of(&holder.kind))), BTreeSet::new());
+    for adapter in ADAPTERS.iter().filter(|adapter| resources.contains(&adapter.resource)) {
+        let scope =
+            Scope::within(adapter.resource, namespace.unwrap_or_default()).selected(Some(selector)).metadata_only();
+        // The VMI of a VM has the labels of its template, and not the VM's.
+        let each = |json: &str| {
+            let meta = serde_json::from_str(json)
+                .ok()
+                .map(|head: Head| head.metadata)
+                .filter(|meta| owning_vm(meta).is_none());
+            keys.extend(meta.map(|meta| meta.holder(adapter.holder.clone()).key()));
+        };
+        cluster.choose_version(adapter.resource, None).await?;
+        cluster
+            .list(&scope, each)
+            .await
+            .with_context(|| format!("cannot list each {} with the labels", adapter.holder))?;
+    }
+    Ok(keys)
+}
+
+pub fn no_such_pool<'a>(name: &str, known: impl Iterator<Item = &'a str>) -> String {
+    let advice = closest(name, known).map(|like| format!("; did you mean {}?", quote(like)));
+    format!("there is no pool {}{}", quote(name), advice.unwrap_or_default())
+}
+
+pub async fn list(cluster: &Cluster, namespace: Option<&str>, flags: ListFlags) -> Result<()> {
+    let ListFlags { pool, state, outside, all_namespaces, selection, output } = &flags;
+    let (namespace, is_sheet) = (namespace.filter(|_| !all_namespaces), output.output == Format::Csv);
+    ensure!(!(is_sheet && selection.watch), "a sheet cannot be watched; leave out --watch or -o csv");
+    let visible = Visible::read(cluster, namespace, *all_namespaces).await?;
+    let namespace = if let Visible::Own(own, _) = &visible { Some(&**own) } else { namespace };
+    let is_in_pool = |row: &EntryRow| pool.as_ref().is_none_or(|pool| row.pools.iter().any(|name| name == pool));
+    if let Some(pool) = pool {
+        let pools = visible.pools(None);
+        let exists = pools.iter().any(|row| row.name == *pool) || visible.entries(None).iter().any(is_in_pool);
+        ensure!(exists, no_such_pool(pool, pools.iter().map(|row| row.name.as_str())));
+    }
+    let chosen = async |visible: &Visible| {
+        let mut rows = visible.entries(namespace);
+        rows.retain(|row| {
+            is_in_pool(row) && state.as_ref().is_none_or(|state| row.state == state) && (row.outside || !outside)
+        });
+        if let Some(selector) = &selection.selector {
+            let keys = labelled(cluster, &rows, namespace, selector).await?;
+            rows.retain(|row| key_of(row).is_some_and(|key| keys.contains(&key)));
+        }
+        anyhow::Ok(rows)
+    };
+    let rows = chosen(&visible).await?;
+    if let (Visible::All(snapshot), true) = (&visible, is_sheet) {
+        let rows = BTreeSet::from_iter(rows);
+        let lines = Vec::from_iter(
+            snapshot.index.lines().filter(|line| rows.contains(&EntryRow::new(&snapshot.catalog, *line))),
+        );
+        return output::print_exactly(&export(cluster, snapshot, &lines, !output.no_headers).await?);
+    }
+    let mut listing = listing(*output, "No entries.");
+    if !selection.watch {
+        return listing.print(&rows);
+    }
+    // A row that changes its state, or gets its name, is not gone.
+    let gone = |row: &EntryRow, new: &[EntryRow]| {
+        let is_next = |other: &EntryRow| {
+            other.value == row.value && other.holder().starts_with(row.holder().trim_end_matches('*'))
+        };
+        (!new.iter().any(is_next)).then(|| EntryRow { state: "removed".into(), ..row.clone() })
+    };
+    listing.print_changes(rows, gone)?;
+    visible.watch(cluster, async |visible| listing.print_changes(chosen(visible).await?, gone)).await
+}
