@@ -56,6 +56,7 @@ const KINDS: &str = "
     instancetypes instancetype.kubevirt.io v1beta1 virtualmachineinstancetypes VirtualMachineInstancetype
     preferences instancetype.kubevirt.io v1beta1 virtualmachinepreferences VirtualMachinePreference
     networks k8s.cni.cncf.io v1 network-attachment-definitions NetworkAttachmentDefinition
+    whereabouts whereabouts.cni.cncf.io v1alpha1 ippools IPPool
     certificates cert-manager.io v1 certificates Certificate
     issuers cert-manager.io v1 issuers Issuer
     servicemonitors monitoring.coreos.com v1 servicemonitors ServiceMonitor
@@ -164,6 +165,11 @@ impl Api {
         let mut config = kube::Config::from_custom_kubeconfig(file, &Default::default()).await?;
         (config.default_retry, config.proxy_url) = (false, None);
         Ok(Self { client: config.try_into()?, user: None })
+    }
+
+    /// For any other server that takes JSON.
+    pub(crate) fn at(url: &str) -> Result<Self> {
+        Ok(Self { client: kube::Config::new(url.parse()?).try_into()?, user: None })
     }
 
     /// Acts under another name, still with an administrator's rights.

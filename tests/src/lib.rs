@@ -5,6 +5,7 @@
 
 mod api;
 mod baseline;
+pub mod browser;
 pub mod capi;
 mod certs;
 pub mod chaos;
@@ -22,6 +23,7 @@ pub mod interop;
 mod kubevirt;
 mod ledger;
 mod mac_only;
+mod manual;
 pub mod metrics;
 mod nodes;
 mod pod;

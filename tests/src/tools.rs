@@ -111,7 +111,8 @@ pub fn find(program: &str) -> Option<PathBuf> {
 pub fn path(program: &str) -> Result<PathBuf> {
     let advice = match program {
         "ip" => "install iproute2",
-        "unshare" | "nsenter" => "install util-linux",
+        "chromium" | "chromedriver" => "install Chromium and its driver",
+        "unshare" | "nsenter" | "script" => "install util-linux",
         "openssl" | "cloud-init" | "busybox" | "tar" | "cp" => "install it",
         _ => "`cargo xtask test` fetches it if it can",
     };

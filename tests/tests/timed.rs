@@ -119,3 +119,46 @@ fn two_replicas_give_out_a_pool_exactly_once() -> Result<()> {
         Ok(())
     })
 }
+
+/// A full Block of 10.0.0.0/15, whose VMs do not exist, so that the audit has as many findings as there are values.
+fn full_block(nth: u32) -> Value {
+    let ip = |offset| std::net::Ipv4Addr::from_bits(0x0a00_0000 + 64 * nth + offset);
+    let line = |offset| {
+        let holder = format!("VirtualMachine/team-{}/a-workload-{nth}-{offset}", nth % 50);
+        format!(
+            "{} bound {holder} a440df6a-34fa-4330-b45b-cb0681c27144 n1 2026-12-29T07:38:46Z e4a56a45934eed18 pool=blue",
+            ip(offset)
+        )
+    };
+    json!({
+        "apiVersion": "berth.dev/v1", "kind": "Block", "metadata": {"name": format!("ipv4.default.{}", ip(0))},
+        "spec": {"format": 1, "space": "ipv4/default", "first": ip(0), "entries": Vec::from_iter((0..64).map(line))},
+    })
+}
+
+#[test]
+fn a_report_of_100_000_values_opens_within_two_seconds() -> Result<()> {
+    let _alone = ALONE.lock();
+    needing(browser::PROGRAMS, || {
+        on_own_cluster(Setup { crds: &[], ..Setup::default() }, async |bed| {
+            bed.apply_crds().await?;
+            // Half of them are in /24s, which are drawn address by address.
+            let ranges = (0..200)
+                .map(|nth| format!("10.0.{nth}.0/24"))
+                .chain(["10.0.200.0/21", "10.0.208.0/20", "10.0.224.0/19", "10.1.0.0/16"].map(String::from));
+            bed.api.create(&pool("IpPool", "blue", json!({"ranges": Vec::from_iter(ranges)}))).await?;
+            for some in Vec::from_iter(0..1563).chunks(32) {
+                create_all(bed, some.iter().copied().map(full_block)).await?;
+            }
+            bed.shell("berth report --settle 0s > report.html").await?;
+            let page = browser::Browser::start(bed.directory()).await?;
+            let took = page.open(&bed.directory().join("report.html")).await?;
+            println!("The page was drawn after {took:?}.");
+            assert!(took < Duration::from_secs(2), "{took:?}");
+            assert_eq!(page.texts("#count").await?, ["200 shown, of 100,032"]);
+            page.type_into("#search", "workload-1562-63").await?;
+            assert_eq!(page.texts("#rows tbody td:first-child").await?, ["10.1.134.191"]);
+            page.check_quiet().await
+        })
+    })
+}

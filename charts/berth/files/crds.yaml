@@ -292,8 +292,8 @@ spec:
               holdersOutside:
                 default: 0
                 description: >-
-                  How many holders have such a value, or an address on one of the pool's networks
-                  that no pool gives.
+                  How many holders have a value from the pool, or an address on one of its
+                  networks, that no pool gives now.
                 format: int64
                 type: integer
               installation:
@@ -735,8 +735,8 @@ spec:
               holdersOutside:
                 default: 0
                 description: >-
-                  How many holders have such a value, or an address on one of the pool's networks
-                  that no pool gives.
+                  How many holders have a value from the pool, or an address on one of its
+                  networks, that no pool gives now.
                 format: int64
                 type: integer
               installation:
@@ -1146,8 +1146,8 @@ spec:
               holdersOutside:
                 default: 0
                 description: >-
-                  How many holders have such a value, or an address on one of the pool's networks
-                  that no pool gives.
+                  How many holders have a value from the pool, or an address on one of its
+                  networks, that no pool gives now.
                 format: int64
                 type: integer
               installation:

@@ -98,11 +98,13 @@ c.?networkData.or(c.?networkDataBase64).orValue('')).filter(data, data != '')
 {{- $reservations := dict "apiGroups" (list "berth.dev") "apiVersions" (list "*") "resources" (list "addressreservations") }}
 {{- $others := dict "apiGroups" (list "" "apps" "batch" "kubevirt.io" "pool.kubevirt.io" "cluster.x-k8s.io" "k8s.cni.cncf.io" "ipam.cluster.x-k8s.io") "apiVersions" (list "*")
   "resources" (list "namespaces" "deployments" "statefulsets" "daemonsets" "jobs" "cronjobs" "virtualmachinepools" "virtualmachineinstancereplicasets" "machinedeployments" "network-attachment-definitions" "ipaddressclaims") }}
-{{- $pods := dict "apiGroups" (list "") "apiVersions" (list "*") "resources" (list "pods") }}
+{{- /* The other hooks see only some of these when they are created. */}}
+{{- $partly := merge (dict "resources" (list "pods" "machines" "cloudstackmachines")) $workloads }}
 {{- $create := dict "operations" (list "CREATE") }}
 {{- $update := dict "operations" (list "UPDATE") }}
 {{- $both := dict "operations" (list "CREATE" "UPDATE") }}
-{{- $seen := dict "key" "kubernetes.io/metadata.name" "operator" "NotIn" "values" (append .Values.skipNamespaces .Release.Namespace | uniq) }}
+{{- $skipped := dict "key" "kubernetes.io/metadata.name" "operator" "In" "values" (append .Values.skipNamespaces .Release.Namespace | uniq) }}
+{{- $seen := merge (dict "operator" "NotIn") $skipped }}
 {{- $keys := list }}
 {{- range $at := list "" ".?spec.?template" ".?spec.?jobTemplate.?spec.?template" ".?spec.?virtualMachineTemplate" ".?spec.?virtualMachineTemplate.?spec.?template" }}
 {{- range $map := list "labels" "annotations" }}
@@ -120,13 +122,11 @@ c.?networkData.or(c.?networkDataBase64).orValue('')).filter(data, data != '')
     "if" "request.?dryRun.orValue(false) && authorizer.group('berth.dev').resource('ippools').check('list').allowed()")
   (dict "name" "explain" "path" "/explain" "rules" $explainable "in" (list $seen) "objects" $asked "if" "request.?dryRun.orValue(false)")
   (dict "name" "advise" "path" "/advise" "in" (list $seen) "if" $unwarned
-    "rules" (list (merge (dict) $both $others) (merge (dict) $update $workloads) (merge (dict) $update $reservations) (merge (dict) $create $pods)))
+    "rules" (list (merge (dict) $both $others) (merge (dict) $update $workloads) (merge (dict) $update $reservations) (merge (dict) $create $partly)))
   (dict "name" "advise-disabled" "path" "/advise" "rules" (list (merge (dict) $create $workloads)) "if" $newKey
-    "in" (list $seen (dict "key" "berth.dev/allocate" "operator" "In" "values" (list "disabled")))) }}
-{{- with .Values.skipNamespaces }}
-{{- $advisers = append $advisers (dict "name" "advise-skipped" "path" "/advise-skipped" "rules" $explainable "if" $newKey
-  "in" (list (dict "key" "kubernetes.io/metadata.name" "operator" "In" "values" .))) }}
-{{- end }}
+    "in" (list $seen (dict "key" "berth.dev/allocate" "operator" "In" "values" (list "disabled"))))
+  (dict "name" "advise-skipped" "path" "/advise-skipped" "in" (list $skipped) "if" $newKey
+    "rules" (append $explainable (merge (dict) $both $others))) }}
 
 {{- /* Takes the root context, a path, and whether the request goes on without an answer. A self-managed caBundle is left out, so that an upgrade leaves it alone. */}}
 {{- define "berth.hook" -}}

@@ -3,7 +3,7 @@
 //! A command makes a dry run of an object with the label [`names::EXPLAIN`](crate::names::EXPLAIN). The webhook refuses
 //! it, with the answer as the reason. So whoever may write the object may ask, and no later admission step gets a say.
 
-use berth_core::{Catalog, Index, Link, Part, PoolKey, PoolKind, Space, StoredEntry, Text, Usage, Why};
+use berth_core::{Catalog, Link, Part, PoolKey, PoolKind, Space, StoredEntry, Text, Usage, Why};
 use serde::{Deserialize, Serialize};
 
 use crate::crds::pools::{DEGRADED, PoolObject};
@@ -100,8 +100,8 @@ pub struct PoolRow {
 }
 
 impl PoolRow {
-    pub fn new(object: &PoolObject, catalog: &Catalog, index: &Index, namespace: Option<&str>) -> Self {
-        let Usage { size, free, pending, bound, outside } = Usage::of(&object.key, catalog, index);
+    pub fn new(object: &PoolObject, catalog: &Catalog, usage: Usage, held: Option<usize>) -> Self {
+        let Usage { size, free, pending, bound, outside } = usage;
         let (subnet, gateway) = object.subnet_and_gateway();
         let addresses = catalog.addresses().find(|pool| pool.key == object.key);
         let domains = catalog.domains.iter().find(|pool| pool.key == object.key);
@@ -122,7 +122,7 @@ impl PoolRow {
             networks: addresses.iter().flat_map(|pool| &pool.gives.networks).map(ToString::to_string).collect(),
             priority: addresses.map(|pool| pool.priority).or(domains.map(|pool| pool.priority)).unwrap_or(0),
             quota: addresses.and_then(|pool| pool.gives.max_per_namespace),
-            held: addresses.zip(namespace).map(|(pool, namespace)| Usage::of_namespace(pool, namespace, index)),
+            held,
         }
     }
 
@@ -136,6 +136,7 @@ impl PoolRow {
 /// One namespace's entries, and the pools that serve it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 pub struct View {
+    /// With the counts of their status, which are a second or so behind.
     pub pools: Vec<PoolRow>,
     pub entries: Vec<EntryRow>,
 }

@@ -15,6 +15,7 @@ use clap::{Args, CommandFactory, Parser, Subcommand, ValueEnum};
 #[command(
     name = "berth",
     version,
+    args_override_self = true,
     after_help = "The cluster comes from KUBECONFIG, ~/.kube/config or the pod's service account."
 )]
 pub struct Cli {

@@ -5,9 +5,9 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 use berth_api::kinds::kubevirt::{VM, VMI, report};
-use berth_api::names;
-use berth_cluster::{Cluster, Scope};
-use berth_core::{Adoptable, Disposition, GuestValues, Workload, adoptable, escape, quote};
+use berth_api::{Head, Resource, names};
+use berth_cluster::{ApiError, Cluster, Scope};
+use berth_core::{Adoptable, Disposition, GuestValues, Mac, Workload, adoptable, escape, quote};
 
 use serde_json::json;
 
@@ -43,6 +43,20 @@ impl Vm {
                 warnings.iter().find(|warning| warning.contains(" is held by ")).cloned().map_or(Ok(warnings), Err)
             }
         })
+    }
+
+    /// Berth sees a migration's target pod only if the VMI has the annotation, and then gives it the VM's addresses.
+    async fn mark_guest(&self, cluster: &Cluster) -> Result<(), ApiError> {
+        let (holder, vmis) = (&self.workload.holder, Resource { version: VMS.version, ..VMI.resource });
+        let (scope, name) = (Scope::within(vmis, &holder.namespace).metadata_only(), holder.name.to_string());
+        let Some(json) = cluster.get(scope.clone(), &name).await? else { return Ok(()) };
+        let has_ips = self.wanted().iter().any(|one| one.value.parse::<Mac>().is_err());
+        if has_ips && serde_json::from_str::<Head>(&json)?.metadata.annotation(names::IPS).is_none() {
+            cluster
+                .submit(&scope, Some(&name), &json!({"metadata": {"annotations": {names::IPS: "{}"}}}), false)
+                .await?;
+        }
+        Ok(())
     }
 
     fn wanted(&self) -> Vec<&Adoptable> {
@@ -147,7 +161,18 @@ pub async fn adopt(cluster: &Cluster, namespace: Option<&str>, flags: AdoptFlags
         output::print(&format!("{count} to adopt, {conflicts} in conflict.{advice}\n"))?;
         return Ok(ExitCode::from(u8::from(conflicts > 0)));
     }
-    let write = async |vm| anyhow::Ok((vm, Vm::order(vm, cluster, &Vm::wanted(vm), false).await?));
+    let write = async |vm| {
+        let result = Vm::order(vm, cluster, &Vm::wanted(vm), false).await?;
+        if result.is_ok()
+            && let Err(error) = vm.mark_guest(cluster).await
+        {
+            output::note(&format!(
+                "Warning: {}: restart it before it migrates, since its VMI cannot be marked: {error}",
+                vm.workload.holder
+            ));
+        }
+        anyhow::Ok((vm, result))
+    };
     let needed = vms.iter().filter(|vm| !vm.wanted().is_empty()).map(write).collect();
     for (vm, result) in progress::each("Writing VMs", needed, WRITERS).await.into_iter().collect::<Result<Vec<_>>>()? {
         if let Err(why) = result {

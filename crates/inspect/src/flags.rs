@@ -19,6 +19,9 @@ pub enum Command {
         /// A value in any usual spelling, or an object such as vm/NAME
         #[arg(required = true, num_args = 1..=2)]
         value: Vec<String>,
+        /// Look for the object in every namespace
+        #[arg(long, short = 'A')]
+        all_namespaces: bool,
         #[command(flatten)]
         output: OutputFlags,
     },
@@ -191,7 +194,8 @@ pub struct SelectionFlags {
 #[derive(Args)]
 pub struct StatusFlags {
     /// Only this pool, as NAME or KIND/NAME, with its conditions and who uses it
-    pub pool: Option<String>,
+    #[arg(num_args = 1..=2)]
+    pub pool: Vec<String>,
     /// Every namespace, whatever --namespace says
     #[arg(long, short = 'A')]
     pub all_namespaces: bool,
@@ -226,7 +230,7 @@ pub struct ExplainFlags {
     /// Such as vm/NAME, pod/NAME or machine/NAME
     #[arg(num_args = 1..=2, required_unless_present = "filename", conflicts_with = "filename")]
     pub object: Vec<String>,
-    /// A file of manifests, or - for standard input. May be repeated
+    /// A file or a directory of manifests, or - for standard input. May be repeated
     #[arg(long, short, value_name = "FILE")]
     pub filename: Vec<PathBuf>,
     #[command(flatten)]

@@ -27,7 +27,7 @@ mod who;
 
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use flags::Source;
 pub use flags::{ClusterFlags, Command, at_least};
 pub use snapshot::connect;
@@ -35,12 +35,19 @@ pub use snapshot::connect;
 impl Command {
     pub async fn run(self, flags: &ClusterFlags) -> Result<ExitCode> {
         let (namespace, cluster) = (flags.namespace.as_deref(), connect(flags));
+        match (&self, namespace) {
+            (Self::Report(_), Some(_)) => bail!("a report shows every namespace; leave out --namespace"),
+            (Self::Audit { .. } | Self::Import(Source::Whereabouts { .. }), Some(_)) => {
+                output::note("Note: this command is for every namespace.")
+            }
+            _ => {}
+        }
         match self {
             Self::Status(own) => status::status(&cluster.await?, namespace, own).await?,
             Self::List(own) => list::list(&cluster.await?, namespace, own).await?,
-            Self::Who { value, output } => {
+            Self::Who { value, all_namespaces, output } => {
                 let wanted = who::Wanted::parse(&value)?;
-                return who::who(&cluster.await?, namespace, wanted, output).await;
+                return who::who(&cluster.await?, (namespace, all_namespaces), wanted, output).await;
             }
             Self::Explain(own) => return explain::explain(flags, own).await,
             Self::Audit { audit, output } => return audit::audit(&cluster.await?, audit.settle, output).await,

@@ -8,10 +8,11 @@ use berth_api::inquiry::EntryRow;
 use berth_api::kinds::kubevirt::launcher::owning_vm;
 use berth_api::kinds::{ADAPTERS, resource_of};
 use berth_cluster::{Cluster, Scope};
-use berth_core::{Holder, HolderKey, closest, quote};
+use berth_core::{Holder, HolderKey, PoolKind, Space};
 
 use crate::flags::{Format, ListFlags, OutputFlags};
 use crate::listing::Listing;
+use crate::object::PoolName;
 use crate::output;
 use crate::sheet::export::export;
 use crate::visible::Visible;
@@ -73,9 +74,26 @@ async fn labelled(
     Ok(keys)
 }
 
-pub fn no_such_pool<'a>(name: &str, known: impl Iterator<Item = &'a str>) -> String {
-    let advice = closest(name, known).map(|like| format!("; did you mean {}?", quote(like)));
-    format!("there is no pool {}{}", quote(name), advice.unwrap_or_default())
+fn kind_of(row: &EntryRow) -> PoolKind {
+    match row.space.parse() {
+        Ok(Space::Mac) => PoolKind::Mac,
+        Ok(Space::Ip { .. }) => PoolKind::Ip,
+        _ => PoolKind::Domain,
+    }
+}
+
+/// Tells a row that is gone from one that has changed, has got its name, or is only no longer chosen.
+fn removal(all: &[EntryRow]) -> impl Fn(&EntryRow) -> Option<EntryRow> {
+    let held = BTreeSet::from_iter(all.iter().map(|row| (&row.space, &row.value, row.holder())));
+    move |row| {
+        let start = row.holder().trim_end_matches('*').to_owned();
+        let is_it = |(space, value, holder): &&(&String, &String, String)| {
+            (*space, *value) == (&row.space, &row.value)
+                && (*holder == start || row.name.ends_with('*') && holder.starts_with(&start))
+        };
+        let is_held = held.range((&row.space, &row.value, start.clone())..).next().filter(is_it).is_some();
+        (!is_held).then(|| EntryRow { state: "removed".into(), ..row.clone() })
+    }
 }
 
 pub async fn list(cluster: &Cluster, namespace: Option<&str>, flags: ListFlags) -> Result<()> {
@@ -84,11 +102,13 @@ pub async fn list(cluster: &Cluster, namespace: Option<&str>, flags: ListFlags) 
     ensure!(!(is_sheet && selection.watch), "a sheet cannot be watched; leave out --watch or -o csv");
     let visible = Visible::read(cluster, namespace, *all_namespaces).await?;
     let namespace = if let Visible::Own(own, _) = &visible { Some(&**own) } else { namespace };
-    let is_in_pool = |row: &EntryRow| pool.as_ref().is_none_or(|pool| row.pools.iter().any(|name| name == pool));
-    if let Some(pool) = pool {
-        let pools = visible.pools(None);
-        let exists = pools.iter().any(|row| row.name == *pool) || visible.entries(None).iter().any(is_in_pool);
-        ensure!(exists, no_such_pool(pool, pools.iter().map(|row| row.name.as_str())));
+    let wanted = pool.as_deref().map(PoolName::parse);
+    let is_in_pool = |row: &EntryRow| {
+        wanted.is_none_or(|wanted| row.pools.iter().any(|name| wanted.is((kind_of(row).as_str(), name))))
+    };
+    // The entries of a deleted pool still have its name.
+    if let Some(wanted) = wanted.filter(|_| !visible.entries(None).iter().any(is_in_pool)) {
+        wanted.check(&visible.names())?;
     }
     let chosen = async |visible: &Visible| {
         let mut rows = visible.entries(namespace);
@@ -109,17 +129,15 @@ pub async fn list(cluster: &Cluster, namespace: Option<&str>, flags: ListFlags) 
         );
         return output::print_exactly(&export(cluster, snapshot, &lines, !output.no_headers).await?);
     }
+    if is_sheet {
+        output::note("Note: these are the rows of the table. The sheet that berth import csv reads takes more rights.");
+    }
     let mut listing = listing(*output, "No entries.");
     if !selection.watch {
         return listing.print(&rows);
     }
-    // A row that changes its state, or gets its name, is not gone.
-    let gone = |row: &EntryRow, new: &[EntryRow]| {
-        let is_next = |other: &EntryRow| {
-            other.value == row.value && other.holder().starts_with(row.holder().trim_end_matches('*'))
-        };
-        (!new.iter().any(is_next)).then(|| EntryRow { state: "removed".into(), ..row.clone() })
-    };
-    listing.print_changes(rows, gone)?;
-    visible.watch(cluster, async |visible| listing.print_changes(chosen(visible).await?, gone)).await
+    listing.print_changes(rows, |_| None)?;
+    let show =
+        async |visible: &Visible| listing.print_changes(chosen(visible).await?, removal(&visible.entries(namespace)));
+    visible.watch(cluster, show).await
 }

@@ -80,13 +80,13 @@ impl<R: Clone + Ord + Serialize> Listing<R> {
     }
 
     /// The first time it prints all rows, and then those that are new. `gone` says what to show of one that is no more.
-    pub fn print_changes(&mut self, rows: Vec<R>, gone: impl Fn(&R, &[R]) -> Option<R>) -> Result<()> {
+    pub fn print_changes(&mut self, rows: Vec<R>, gone: impl Fn(&R) -> Option<R>) -> Result<()> {
         let now = BTreeSet::from_iter(rows.iter().cloned());
         match self.shown.take() {
             None => self.print(&rows)?,
             Some(before) => {
                 let new = Vec::from_iter(rows.into_iter().filter(|row| !before.contains(row)));
-                let gone = Vec::from_iter(before.difference(&now).filter_map(|row| gone(row, &new)));
+                let gone = Vec::from_iter(before.difference(&now).filter_map(gone));
                 if !(gone.is_empty() && new.is_empty()) {
                     self.print(&[gone, new].concat())?;
                 }

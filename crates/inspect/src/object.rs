@@ -9,7 +9,7 @@ use berth_api::kinds::reservation::RESERVATION;
 use berth_api::kinds::{Adapter, cloudstack};
 use berth_api::{Head, Meta};
 use berth_cluster::{Cluster, Scope};
-use berth_core::{Text, is_dns_subdomain, quote};
+use berth_core::{Text, closest, is_dns_subdomain, quote};
 
 /// Each kind with its short name.
 static KINDS: [(&Adapter, &str); 7] = [
@@ -69,6 +69,35 @@ impl Object {
 impl std::fmt::Display for Object {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "{} {}", self.adapter.resource.kind, quote(&self.name))
+    }
+}
+
+/// `blue`, or `ippool/blue` as kubectl or `berth status` prints it.
+#[derive(Clone, Copy)]
+pub struct PoolName<'a> {
+    kind: Option<&'a str>,
+    name: &'a str,
+}
+
+impl<'a> PoolName<'a> {
+    pub fn parse(text: &'a str) -> Self {
+        text.split_once('/').map_or(Self { kind: None, name: text }, |(kind, name)| Self { kind: Some(kind), name })
+    }
+
+    pub fn is(self, (kind, name): (&str, &str)) -> bool {
+        let is_kind =
+            |typed: &str| kind.eq_ignore_ascii_case(typed.trim_end_matches(".berth.dev").trim_end_matches('s'));
+        self.name == name && self.kind.is_none_or(is_kind)
+    }
+
+    /// Fails if it is none of these kinds and names.
+    pub fn check(self, all: &[(&str, &str)]) -> Result<()> {
+        if all.iter().any(|pool| self.is(*pool)) {
+            return Ok(());
+        }
+        let like = closest(self.name, all.iter().map(|(_, name)| *name)).filter(|like| *like != self.name);
+        let advice = like.map(|like| format!("; did you mean {}?", quote(like))).unwrap_or_default();
+        bail!("there is no {} {}{advice}", self.kind.unwrap_or("pool"), quote(self.name))
     }
 }
 

@@ -1,10 +1,13 @@
 //! What the commands print.
 
 use std::io::{ErrorKind, IsTerminal, Write};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::Result;
 use berth_cluster::ApiError;
 use berth_core::escape;
+
+static IS_READ: AtomicBool = AtomicBool::new(true);
 
 /// Prints lines in which nothing can steer a terminal.
 pub fn print(text: &str) -> Result<()> {
@@ -25,9 +28,15 @@ pub(crate) fn reason(error: &ApiError) -> String {
 /// Prints text that is all Berth's. A reader that has seen enough, such as `head`, is no error.
 pub fn print_own(text: &str) -> Result<()> {
     match std::io::stdout().lock().write_all(text.as_bytes()) {
-        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error.into()),
-        _ => Ok(()),
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => IS_READ.store(false, Ordering::Relaxed),
+        other => other?,
     }
+    Ok(())
+}
+
+/// False once the reader has seen enough.
+pub(crate) fn is_read() -> bool {
+    IS_READ.load(Ordering::Relaxed)
 }
 
 pub fn yaml(object: &impl serde::Serialize) -> Result<String> {

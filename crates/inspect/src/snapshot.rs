@@ -7,7 +7,7 @@ use berth_api::crds::pools::{self, PoolObject};
 use berth_api::kinds::reservation::{RESERVATION, Reservation};
 use berth_api::{Head, Resource};
 use berth_cluster::{Cluster, Scope};
-use berth_core::{Catalog, Index, Labels, PoolKind, Text, Value};
+use berth_core::{Catalog, Index, Labels, PoolKind, Text};
 
 use crate::flags::ClusterFlags;
 
@@ -39,9 +39,6 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
-    pub fn is_givable(&self, value: &Value) -> bool {
-        self.catalog.covering(value).any(|pool| pool.gives.givable.contains(value.number))
-    }
     pub fn new(pools: Vec<PoolObject>, index: Index) -> Self {
         Self { catalog: pools::catalog(&pools, ""), pools, index }
     }

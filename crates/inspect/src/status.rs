@@ -2,16 +2,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use berth_api::Head;
 use berth_api::crds::pools;
 use berth_api::inquiry::PoolRow;
 use berth_cluster::{Cluster, Scope};
 use berth_core::{PoolKind, Text, Usage};
 
-use crate::flags::StatusFlags;
-use crate::list::no_such_pool;
+use crate::flags::{Format, StatusFlags};
 use crate::listing::{Column, Listing};
+use crate::object::PoolName;
 use crate::output;
 use crate::snapshot::Snapshot;
 use crate::visible::Visible;
@@ -40,17 +40,31 @@ const USUAL: [Column<PoolRow>; 10] = [
     ("SUBNET", |row| or_blank(row.subnet.as_ref())),
     ("GATEWAY", |row| or_blank(row.gateway.as_ref())),
 ];
-const HELD: Column<PoolRow> = ("HELD", |row| or_blank(row.held));
-const QUOTA: Column<PoolRow> = ("QUOTA", |row| or_blank(row.quota));
-const WARNING: Column<PoolRow> = ("WARNING", |row| or_blank(row.warning.as_ref().map(|why| &why.reason)));
-const MORE: [Column<PoolRow>; 2] =
-    [("PRIORITY", |row| row.priority.to_string()), ("NETWORKS", |row| row.networks.join(","))];
+const MORE: [Column<PoolRow>; 5] = [
+    ("HELD", |row| or_blank(row.held)),
+    ("QUOTA", |row| or_blank(row.quota)),
+    ("WARNING", |row| or_blank(row.warning.as_ref().map(|why| &why.reason))),
+    ("PRIORITY", |row| row.priority.to_string()),
+    ("NETWORKS", |row| row.networks.join(",")),
+];
 
-/// Takes `blue`, or `ippool/blue` as kubectl or this command prints it.
-fn is_named(row: &PoolRow, text: &str) -> bool {
-    let (kind, name) = text.split_once('/').unwrap_or((&row.kind, text));
-    let kind = kind.to_lowercase();
-    row.name == name && row.kind.eq_ignore_ascii_case(kind.trim_end_matches(".berth.dev").trim_end_matches('s'))
+/// Scripts read the usual columns by position, so the others come last. A plain table has only those that say something.
+fn columns(format: Format, rows: &[PoolRow], watches: bool) -> Vec<Column<PoolRow>> {
+    let is_shown = |(name, _): &Column<PoolRow>| match *name {
+        _ if format != Format::Table => true,
+        "HELD" | "QUOTA" => rows.iter().any(|row| row.held.is_some()),
+        "WARNING" => watches || rows.iter().any(|row| row.warning.is_some()),
+        _ => false,
+    };
+    let as_number = |column: Column<PoolRow>| -> Column<PoolRow> {
+        match column {
+            ("USED", _) if format == Format::Csv => {
+                ("USED", |row| or_blank(row.used().map(|used| format!("{used:.4}"))))
+            }
+            column => column,
+        }
+    };
+    USUAL.into_iter().map(as_number).chain(MORE.into_iter().filter(is_shown)).collect()
 }
 
 /// The pools that have the labels, by kind and name.
@@ -114,50 +128,40 @@ pub async fn status(cluster: &Cluster, namespace: Option<&str>, flags: StatusFla
     let StatusFlags { pool, selection, output, all_namespaces } = &flags;
     let namespace = namespace.filter(|_| !all_namespaces);
     let visible = Visible::read(cluster, namespace, *all_namespaces).await?;
+    let text = pool.join("/");
+    let wanted = Some(PoolName::parse(&text)).filter(|_| !pool.is_empty());
+    wanted.map(|wanted| wanted.check(&visible.names())).transpose()?;
     let chosen = async |visible: &Visible| {
-        let mut rows = visible.pools(namespace);
-        rows.retain(|row| pool.as_ref().is_none_or(|text| is_named(row, text)));
-        if let Some(selector) = &selection.selector {
-            let keys = labelled(cluster, selector).await?;
-            rows.retain(|row| keys.contains(&(row.kind.clone(), row.name.clone())));
-        }
-        anyhow::Ok(rows)
+        let labelled = match &selection.selector {
+            Some(selector) => Some(labelled(cluster, selector).await?),
+            None => None,
+        };
+        let has_labels =
+            |(kind, name): (&str, &str)| labelled.as_ref().is_none_or(|all| all.contains(&(kind.into(), name.into())));
+        anyhow::Ok(visible.pools(namespace, |pool| wanted.is_none_or(|wanted| wanted.is(pool)) && has_labels(pool)))
     };
-    let (rows, all) = (chosen(&visible).await?, visible.pools(None));
-    if let Some(text) = pool {
-        ensure!(all.iter().any(|row| is_named(row, text)), no_such_pool(text, all.iter().map(|row| row.name.as_str())));
-    }
-
-    // Scripts read the usual columns by position, so the others come last, and only where they have something to say.
-    let (mut usual, mut wide) = (USUAL.to_vec(), Vec::new());
-    if rows.iter().any(|row| row.held.is_some()) {
-        usual.extend([HELD, QUOTA])
-    } else {
-        wide.push(QUOTA)
-    }
-    if selection.watch || rows.iter().any(|row| row.warning.is_some()) {
-        usual.push(WARNING)
-    } else {
-        wide.push(WARNING)
-    }
+    let rows = chosen(&visible).await?;
     let if_none = match &visible {
-        _ if !all.is_empty() => "No pool has these labels.",
+        _ if !visible.names().is_empty() => "No pool has these labels.",
         Visible::All(_) => "There are no pools, so Berth picks nothing.",
         Visible::Own(..) => "No pool serves this namespace, so Berth picks nothing in it.",
     };
-    let mut listing = Listing::new(*output, "pools", [&usual, &[&wide[..], &MORE].concat()], if_none);
+    let mut listing = Listing::new(*output, "pools", [&columns(output.output, &rows, selection.watch), &[]], if_none);
     if selection.watch {
-        let gone = |row: &PoolRow, new: &[PoolRow]| {
-            let is_gone = new.iter().all(|other| (&other.kind, &other.name) != (&row.kind, &row.name));
-            is_gone.then(|| PoolRow { ready: false, problem: Some("deleted".to_owned()), ..row.clone() })
+        listing.print_changes(rows, |_| None)?;
+        let show = async |visible: &Visible| {
+            let deleted = |row: &PoolRow| {
+                let is_gone = !visible.names().contains(&(&row.kind, &row.name));
+                is_gone.then(|| PoolRow { ready: false, problem: Some("deleted".to_owned()), ..row.clone() })
+            };
+            listing.print_changes(chosen(visible).await?, deleted)
         };
-        listing.print_changes(rows, gone)?;
-        return visible.watch(cluster, async |visible| listing.print_changes(chosen(visible).await?, gone)).await;
+        return visible.watch(cluster, show).await;
     }
     listing.print(&rows)?;
     for row in rows.iter().filter(|_| output.is_table()) {
         match (&visible, &row.warning) {
-            (Visible::All(snapshot), _) if pool.is_some() && !output.no_headers => {
+            (Visible::All(snapshot), _) if wanted.is_some() && !output.no_headers => {
                 output::print(&details(snapshot, row))?
             }
             (_, Some(why)) => output::note(&format!("Warning: {}/{}: {}", row.kind, row.name, why.message)),

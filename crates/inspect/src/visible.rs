@@ -8,7 +8,7 @@ use berth_api::crds::block;
 use berth_api::crds::pools::{self, PoolObject};
 use berth_api::inquiry::{EntryRow, PoolRow, View};
 use berth_cluster::{ApiError, Cache, Cluster};
-use berth_core::{Index, PoolKind, Uptime, quote};
+use berth_core::{Index, PoolKind, Uptime, Usage, quote};
 use futures::FutureExt;
 use futures::future::select_all;
 
@@ -45,12 +45,33 @@ impl Visible {
         }
     }
 
-    pub fn pools(&self, namespace: Option<&str>) -> Vec<PoolRow> {
+    /// The kind and the name of each pool.
+    pub fn names(&self) -> Vec<(&str, &str)> {
+        match self {
+            Self::All(snapshot) => {
+                snapshot.pools.iter().map(|object| (object.key.kind.as_str(), &*object.key.name)).collect()
+            }
+            Self::Own(_, view) => view.pools.iter().map(|row| (&*row.kind, &*row.name)).collect(),
+        }
+    }
+
+    /// Counting a pool takes time, so only the `wanted` are.
+    pub fn pools(&self, namespace: Option<&str>, wanted: impl Fn((&str, &str)) -> bool) -> Vec<PoolRow> {
         match self {
             Self::All(Snapshot { pools, catalog, index }) => {
-                pools.iter().map(|object| PoolRow::new(object, catalog, index, namespace)).collect()
+                let held =
+                    namespace.map(|namespace| Usage::of_namespace(namespace, catalog, index)).unwrap_or_default();
+                let row = |object: &PoolObject| {
+                    PoolRow::new(
+                        object,
+                        catalog,
+                        Usage::of(&object.key, catalog, index),
+                        held.get(&object.key).copied(),
+                    )
+                };
+                pools.iter().filter(|object| wanted((object.key.kind.as_str(), &object.key.name))).map(row).collect()
             }
-            Self::Own(_, view) => view.pools.clone(),
+            Self::Own(_, view) => view.pools.iter().filter(|row| wanted((&row.kind, &row.name))).cloned().collect(),
         }
     }
 
@@ -66,13 +87,14 @@ impl Visible {
         }
     }
 
-    /// Calls `show` again after each change, until that fails.
+    /// Calls `show` again after each change, until that fails or nobody reads the output.
     pub async fn watch(&self, cluster: &Cluster, mut show: impl AsyncFnMut(&Self) -> Result<()>) -> Result<()> {
         if let Self::Own(namespace, _) = self {
-            loop {
+            while output::is_read() {
                 tokio::time::sleep(POLL).await;
                 show(&Self::Own(namespace.clone(), ask::view(cluster, namespace).await?)).await?;
             }
+            return Ok(());
         }
         let (blocks, by_kind) = (Cache::default(), PoolKind::ALL.map(|kind| (kind, Cache::default())));
         let pools = by_kind.iter().map(|(kind, cache)| {
@@ -83,7 +105,7 @@ impl Visible {
         let shown = async {
             let (mut of_blocks, mut of_pools) =
                 (blocks.changes(), by_kind.each_ref().map(|(_, cache)| cache.changes()));
-            loop {
+            while output::is_read() {
                 let pool_changed = select_all(of_pools.iter_mut().map(|changes| changes.changed().boxed_local()));
                 tokio::select! {
                     _ = of_blocks.changed() => {}
@@ -99,9 +121,10 @@ impl Visible {
                     tokio::time::sleep(PACE).await;
                 }
             }
+            Ok(())
         };
         tokio::select! {
-            failed = shown => failed,
+            ended = shown => ended,
             (never, ..) = select_all(pools) => match never {},
             never = blocks.follow(cluster, Resource::BLOCK.into(), |_, json| block::decode(json)) => match never {},
         }

@@ -7,14 +7,18 @@ use anyhow::{Result, anyhow};
 use berth_api::inquiry::EntryRow;
 use berth_api::kinds::pod::POD;
 use berth_cluster::Cluster;
-use berth_core::{Address, Catalog, HolderKey, Kind, Mac, Standing, Value, quote};
+use berth_core::{Address, Kind, Mac, Standing, Value, quote};
 use serde_json::json;
 
 use crate::flags::OutputFlags;
 use crate::list::{key_of, listing};
 use crate::object::Object;
 use crate::output;
+use crate::snapshot::Snapshot;
 use crate::visible::Visible;
+
+/// What a value is to a tenant that does not hold it.
+const UNKNOWN: &str = "unknown";
 
 pub enum Wanted {
     /// An address is looked for in every space, so the one that it has here does not matter.
@@ -40,6 +44,9 @@ fn said(standing: Standing, pool: &str) -> String {
     match standing {
         Standing::Gateway => format!("It is the gateway of {pool}."),
         Standing::Withheld => format!("It lies in {pool}, which withholds it while workloads have a narrower subnet."),
+        Standing::Unreadable => {
+            format!("It lies in {pool}, and may be held in a Block that Berth cannot read; run berth audit.")
+        }
         Standing::OnRequest => format!("It lies in {pool}, which gives it only on request."),
         Standing::Excluded => format!("It lies in {pool}. It is excluded there."),
         Standing::Edge => format!("It lies in {pool}, as the network or the broadcast address."),
@@ -48,12 +55,12 @@ fn said(standing: Standing, pool: &str) -> String {
     }
 }
 
-fn standings(catalog: &Catalog, wanted: &Value) -> Vec<(String, Standing)> {
+fn standings(Snapshot { catalog, index, .. }: &Snapshot, wanted: &Value) -> Vec<(String, Standing)> {
     let spaces = BTreeSet::from_iter(catalog.addresses().map(|pool| &pool.gives.space));
     let values = spaces.into_iter().map(|space| space.value(wanted.number));
     let alike = values.filter(|value| (value.as_mac(), value.as_ip()) == (wanted.as_mac(), wanted.as_ip()));
     let mut all = Vec::from_iter(
-        alike.flat_map(|value| catalog.standings(&value)).map(|(pool, own)| (pool.key.to_string(), own)),
+        alike.flat_map(|value| catalog.standings(&value, index)).map(|(pool, own)| (pool.key.to_string(), own)),
     );
     all.sort_by_key(|(_, standing)| *standing);
     all
@@ -83,10 +90,10 @@ fn of_value(visible: &Visible, wanted: &Value) -> (Vec<EntryRow>, &'static str, 
             (Standing::Reserved.word(), format!("{wanted} is reserved for {whom}, and nothing uses it."))
         }
         (None, Visible::Own(namespace, _)) => {
-            ("unknown", format!("Nobody in the namespace {} holds {wanted}.", quote(namespace)))
+            (UNKNOWN, format!("Nobody in the namespace {} holds {wanted}, and you may see no other.", quote(namespace)))
         }
         (None, Visible::All(snapshot)) => {
-            let all = standings(&snapshot.catalog, wanted);
+            let all = standings(snapshot, wanted);
             let sentences = Vec::from_iter(all.iter().map(|(pool, standing)| said(*standing, pool))).join(" ");
             let place = if all.is_empty() { "It lies in no pool." } else { &sentences };
             (
@@ -99,33 +106,44 @@ fn of_value(visible: &Visible, wanted: &Value) -> (Vec<EntryRow>, &'static str, 
 }
 
 /// Its own entries, those of the VM that it runs, and those of the reservations for it.
-async fn of_object(cluster: &Cluster, visible: &Visible, namespace: &str, object: &Object) -> Result<Vec<EntryRow>> {
+async fn of_object(
+    cluster: &Cluster,
+    visible: &Visible,
+    namespace: Option<&str>,
+    object: &Object,
+) -> Result<Vec<EntryRow>> {
     let mut holders = vec![object.clone()];
     if object.adapter.resource == POD.resource
+        && let Some(namespace) = namespace
         && let Some(guest) = object.find(cluster, namespace).await?.and_then(|meta| object.source(&meta))
     {
         output::note(&format!("{object} is a launcher of {guest}."));
         holders.push(guest);
     }
-    let keys =
-        Vec::from_iter(holders.iter().map(|one| HolderKey::new(one.adapter.holder.shared(), namespace, &one.name)));
-    let is_for = |row: &EntryRow, key: &HolderKey| {
-        is_reservation(row) && row.slot.split('/').take(2).eq([key.kind.as_str(), &key.name.to_string()])
+    let is_its = |row: &EntryRow, Object { adapter, name }: &Object| {
+        let kind = adapter.holder.shared();
+        let is_for = is_reservation(row) && row.slot.split('/').take(2).eq([kind.as_str(), name]);
+        is_for || row.name == *name && key_of(row).is_some_and(|key| key.kind == kind)
     };
-    let is_its = |row: &EntryRow| keys.iter().any(|key| key_of(row).as_ref() == Some(key) || is_for(row, key));
-    Ok(visible.entries(Some(namespace)).into_iter().filter(is_its).collect())
+    Ok(visible.entries(namespace).into_iter().filter(|row| holders.iter().any(|holder| is_its(row, holder))).collect())
 }
 
-pub async fn who(cluster: &Cluster, namespace: Option<&str>, wanted: Wanted, flags: OutputFlags) -> Result<ExitCode> {
-    let own = namespace.unwrap_or(cluster.namespace());
+pub async fn who(
+    cluster: &Cluster,
+    (namespace, everywhere): (Option<&str>, bool),
+    wanted: Wanted,
+    flags: OutputFlags,
+) -> Result<ExitCode> {
+    let own = Some(namespace.unwrap_or(cluster.namespace())).filter(|_| !everywhere);
     let (rows, status, text) = match wanted {
         Wanted::Value(value) => {
-            let (rows, word, text) = of_value(&Visible::read(cluster, namespace, false).await?, &value);
+            let (rows, word, text) = of_value(&Visible::read(cluster, namespace, everywhere).await?, &value);
             (rows, Some(word), text)
         }
         Wanted::Object(object) => {
-            let rows = of_object(cluster, &Visible::read(cluster, Some(own), false).await?, own, &object).await?;
-            let text = format!("No {object} in the namespace {} holds anything; see berth explain.", quote(own));
+            let rows = of_object(cluster, &Visible::read(cluster, own, everywhere).await?, own, &object).await?;
+            let place = own.map_or("any namespace".to_owned(), |own| format!("the namespace {}", quote(own)));
+            let text = format!("No {object} in {place} holds anything; see berth explain.");
             let text = if rows.is_empty() { text } else { String::new() };
             (rows, None, text)
         }
@@ -136,5 +154,5 @@ pub async fn who(cluster: &Cluster, namespace: Option<&str>, wanted: Wanted, fla
             flags.remark(&text)?;
         }
     }
-    Ok(ExitCode::from(u8::from(rows.is_empty())))
+    Ok(ExitCode::from(if status == Some(UNKNOWN) { 2 } else { rows.is_empty().into() }))
 }

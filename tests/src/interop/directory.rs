@@ -6,10 +6,11 @@ use std::path::{Path, PathBuf};
 use crate::api;
 use crate::harness::*;
 
-const PROGRAMS: [(&str, &str); 3] = [
+const PROGRAMS: [(&str, &str); 4] = [
     ("virt-api", "KubeVirt's program of that name"),
     ("virt-controller", "KubeVirt's program of that name, of the same version"),
     ("multus", "Multus' CNI plugin, the thin one that needs no daemon"),
+    ("whereabouts", "Whereabouts' CNI plugin"),
 ];
 
 struct Manifest {
@@ -21,7 +22,7 @@ struct Manifest {
     objects: &'static [(&'static str, &'static str)],
 }
 
-const MANIFESTS: [Manifest; 2] = [
+const MANIFESTS: [Manifest; 3] = [
     Manifest {
         file: "kubevirt.yaml",
         about: "the KubeVirt CRD, and the CRDs, RBAC and webhook configurations that virt-operator installs in the \
@@ -51,6 +52,12 @@ const MANIFESTS: [Manifest; 2] = [
         about: "Multus' install manifest, with the NetworkAttachmentDefinition CRD and the RBAC of kube-system/multus",
         crds: &["networks"],
         objects: &[("ServiceAccount", "multus")],
+    },
+    Manifest {
+        file: "whereabouts.yaml",
+        about: "Whereabouts' CRDs, and the RBAC of kube-system/whereabouts",
+        crds: &["whereabouts"],
+        objects: &[("ServiceAccount", "whereabouts")],
     },
 ];
 

@@ -95,7 +95,7 @@ impl Wire {
             ("CNI_CONTAINERID", uid),
             ("CNI_NETNS", &format!("/run/netns/{uid}")),
             ("CNI_IFNAME", "eth0"),
-            ("CNI_PATH", text(&self.config["binDir"])),
+            ("CNI_PATH", &format!("{}:{}", text(&self.config["binDir"]), self.multus.with_file_name("").display())),
             ("CNI_ARGS", &arguments),
         ]);
         let config = merge(self.config.clone(), json!({"delegates": [cluster]}));

@@ -4,6 +4,9 @@ use berth_core::{PoolKind, closest, quote};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
+use super::Adapter;
+use super::kubevirt::{VM, VMI};
+use super::pod::POD;
 use crate::meta::{Map, loose_map};
 use crate::names;
 
@@ -63,11 +66,11 @@ fn sites(kind: &str) -> &'static [(&'static str, Site)] {
 }
 
 /// For a kind that makes pods, VMs or VMIs: the path of its template as a JSON pointer, and the kind that it makes.
-pub fn template_of(kind: &str) -> Option<(String, &'static str)> {
+pub fn template_of(kind: &str) -> Option<(String, &'static Adapter)> {
     let (path, made) = match sites(kind) {
-        [(_, Site::Other), (path, Site::Pod), ..] => (path, "Pod"),
-        [(_, Site::Other), (path, Site::Vm), ..] => (path, "VirtualMachine"),
-        [(_, Site::Other), (path, Site::Vmi), ..] => (path, "VirtualMachineInstance"),
+        [(_, Site::Other), (path, Site::Pod), ..] => (path, &POD),
+        [(_, Site::Other), (path, Site::Vm), ..] => (path, &VM),
+        [(_, Site::Other), (path, Site::Vmi), ..] => (path, &VMI),
         _ => return None,
     };
     Some((format!("/{}", path.trim_end_matches('.').replace('.', "/")), made))

@@ -8,7 +8,8 @@ use ipnet::IpNet;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::{Meta, Resource, limits};
+use super::cni::NETWORK;
+use crate::{Meta, Resource, limits, names};
 
 pub const IP_POOL: Resource = Resource::optional("whereabouts.cni.cncf.io", "IPPool", "ippools");
 
@@ -31,6 +32,7 @@ struct Ipam {
     gateway: String,
     network_name: String,
     node_slice_size: String,
+    configuration_path: String,
     addresses: Option<Vec<Value>>,
 }
 
@@ -59,15 +61,16 @@ fn cidr(text: &str) -> Result<IpNet, String> {
 }
 
 impl Range {
-    /// Whereabouts ignores an end that is outside the subnet, or before the start.
+    /// Whereabouts ignores an end that is outside the subnet or before the start. With slices, it takes the whole subnet.
     fn read(&self, ipam: &Ipam) -> Result<Subnet, String> {
         let given = |text: &str| Some(text).filter(|text| !text.is_empty()).map(ip).transpose();
         let (net, start, end) = match self.range.split_once('-') {
             Some((start, end)) => cidr(end).and_then(|end| Ok((end.trunc(), Some(ip(start)?), Some(end.addr()))))?,
             None => (cidr(&self.range)?.trunc(), given(&self.range_start)?, given(&self.range_end)?),
         };
-        let start = start.filter(|start| net.contains(start)).unwrap_or(net.network());
-        let end = end.filter(|end| net.contains(end) && start <= *end).unwrap_or(net.broadcast());
+        let is_whole = !ipam.node_slice_size.is_empty();
+        let start = start.filter(|start| net.contains(start) && !is_whole).unwrap_or(net.network());
+        let end = end.filter(|end| net.contains(end) && start <= *end && !is_whole).unwrap_or(net.broadcast());
         let is_alike = |ip: &IpAddr| Family::of(*ip) == Family::of(start);
         let excluded = |text: &String| {
             if text.contains('/') { cidr(text).map(|net| net.trunc()) } else { ip(text).map(IpNet::from) }
@@ -77,7 +80,11 @@ impl Range {
             space: ipam.network_name.clone(),
             net,
             ends: (start, end),
-            exclude: exclude.iter().filter(|net| is_alike(&net.addr())).map(IpNet::to_string).collect(),
+            exclude: exclude
+                .iter()
+                .filter(|net| net.network() <= end && start <= net.broadcast() && !is_whole)
+                .map(IpNet::to_string)
+                .collect(),
             gateway: given(&ipam.gateway)?.filter(is_alike),
         })
     }
@@ -86,8 +93,8 @@ impl Range {
 /// A network that Whereabouts serves.
 pub struct Served {
     pub subnets: Vec<Subnet>,
-    /// Its `spec.config` with static IPAM in place of Whereabouts.
-    pub config: String,
+    /// Its definition, with static IPAM in place of Whereabouts.
+    pub definition: Value,
     /// What Berth will do otherwise.
     pub differences: Vec<&'static str>,
 }
@@ -113,6 +120,28 @@ fn make_static(plugin: &mut Value, subnets: &[Subnet]) {
     (plugin["ipam"], plugin["capabilities"]) = (ipam, capabilities.into());
 }
 
+/// An apply drops the labels and annotations that it leaves out, and one of those names a network's device.
+fn definition(stored: &Value, config: &Value) -> Value {
+    let mut metadata = stored["metadata"].as_object().cloned().unwrap_or_default();
+    metadata.retain(|key, _| ["name", "namespace", "labels", "annotations"].contains(&key.as_str()));
+    metadata.get_mut("annotations").and_then(Value::as_object_mut).map(|all| all.remove(names::LAST_APPLIED));
+    json!({"apiVersion": NETWORK.api_version("v1"), "kind": NETWORK.kind, "metadata": metadata, "spec": {"config": format!("{config:#}\n")}})
+}
+
+/// A bridge that is the gateway takes the subnet's first address, since the static plugin names no other.
+fn route_by_bridge(subnet: &mut Subnet) -> Result<(), String> {
+    let first = subnet.net.hosts().find(|ip| *ip != subnet.net.network());
+    match subnet.gateway.filter(|gateway| Some(*gateway) != first) {
+        Some(gateway) => {
+            Err(format!("with static IPAM its bridge could not stay the gateway {gateway}; move it by hand"))
+        }
+        None => {
+            subnet.gateway = first;
+            Ok(())
+        }
+    }
+}
+
 impl Served {
     /// Reads a NetworkAttachmentDefinition. `None` if it does not use Whereabouts.
     pub fn read(json: &str) -> Option<(Network, Result<Self, String>)> {
@@ -120,12 +149,12 @@ impl Served {
         let text = object["spec"]["config"].as_str().filter(|text| text.contains("whereabouts"))?;
         let network = Network::new(object["metadata"]["name"].as_str()?, object["metadata"]["namespace"].as_str()?);
         match limits::parse::<Value>(text) {
-            Ok(config) => Self::of_config(config).map(|served| (network, served)),
+            Ok(config) => Self::of_config(config, &object).map(|served| (network, served)),
             Err(error) => Some((network, Err(format!("its spec.config is not JSON: {error}")))),
         }
     }
 
-    fn of_config(mut config: Value) -> Option<Result<Self, String>> {
+    fn of_config(mut config: Value, stored: &Value) -> Option<Result<Self, String>> {
         let uses = |plugin: &Value| plugin["ipam"]["type"] == "whereabouts";
         let pointer = match config["plugins"].as_array() {
             Some(plugins) => format!("/plugins/{}", plugins.iter().position(uses)?),
@@ -135,9 +164,12 @@ impl Served {
         let converted = Ipam::deserialize(&plugin["ipam"]).map_err(|error| error.to_string()).and_then(|ipam| {
             let ranges =
                 [&ipam.first].into_iter().filter(|first| !first.range.is_empty()).chain(ipam.more.iter().flatten());
-            let subnets = ranges.map(|range| range.read(&ipam)).collect::<Result<Vec<_>, _>>()?;
+            let mut subnets = ranges.map(|range| range.read(&ipam)).collect::<Result<Vec<_>, _>>()?;
             if subnets.is_empty() {
                 return Err("it has no range, which may be in a file on each node; write its IpPool by hand".to_owned());
+            }
+            if plugin["isGateway"] == true || plugin["isDefaultGateway"] == true {
+                subnets.iter_mut().try_for_each(route_by_bridge)?;
             }
             let count = |family| subnets.iter().filter(|subnet| Family::of(subnet.net.addr()) == family).count();
             let differences = [
@@ -148,14 +180,18 @@ impl Served {
                 (!ipam.node_slice_size.is_empty(), "Berth does not divide a range between nodes"),
                 (ipam.addresses.iter().flatten().next().is_some(), "its fixed addresses are dropped"),
                 (
-                    plugin["isGateway"] == true || plugin["isDefaultGateway"] == true,
-                    "with isGateway, the bridge takes the subnet's first address",
+                    !ipam.configuration_path.is_empty(),
+                    "any exclude, gateway or routes in its configuration_path are not read",
                 ),
             ];
             make_static(plugin, &subnets);
             Ok((subnets, differences.into_iter().filter_map(|(holds, text)| holds.then_some(text)).collect()))
         });
-        Some(converted.map(|(subnets, differences)| Self { subnets, config: format!("{config:#}\n"), differences }))
+        Some(converted.map(|(subnets, differences)| Self {
+            subnets,
+            definition: definition(stored, &config),
+            differences,
+        }))
     }
 }
 
@@ -212,7 +248,10 @@ mod tests {
 
     fn converted(mut ipam: Value) -> Result<Served, String> {
         ipam["type"] = "whereabouts".into();
-        Served::of_config(json!({"plugins": [{"type": "tuning"}, {"type": "macvlan", "ipam": ipam}]})).unwrap()
+        let config = json!({"plugins": [{"type": "tuning"}, {"type": "macvlan", "ipam": ipam}]}).to_string();
+        let annotations = json!({"k8s.v1.cni.cncf.io/resourceName": "sriov", names::LAST_APPLIED: "{}"});
+        let metadata = json!({"namespace": "default", "name": "blue", "uid": "1", "annotations": annotations});
+        Served::read(&json!({"metadata": metadata, "spec": {"config": config}}).to_string()).unwrap().1
     }
 
     #[test]
@@ -237,6 +276,10 @@ mod tests {
                 json!({"range": "192.0.2.0/30", "ipRanges": [{"range": "2001:db8::/126"}]}),
                 "192.0.2.0-192.0.2.3 [], 2001:db8::-2001:db8::3 []",
             ),
+            (
+                json!({"range": "192.0.2.9-192.0.2.20/24", "exclude": ["192.0.2.9"], "node_slice_size": "/28"}),
+                "192.0.2.0-192.0.2.255 []",
+            ),
             (json!({"range": "192.0.2.0"}), r#""192.0.2.0" is not a CIDR"#),
             (
                 json!({"configuration_path": "/etc/x"}),
@@ -256,9 +299,9 @@ mod tests {
         let served = converted(json!({"range": "192.0.2.0/24", "gateway": "192.0.2.1", "routes": routes, "dns": dns}));
         let routes = json!([{"dst": "0.0.0.0/0", "gw": "192.0.2.1"}, routes[1], routes[2]]);
         let plugin = json!({"type": "macvlan", "capabilities": {"ips": true}, "ipam": {"type": "static", "routes": routes, "dns": dns}});
-        assert_eq!(
-            serde_json::from_str::<Value>(&served.unwrap().config).unwrap(),
-            json!({"plugins": [{"type": "tuning"}, plugin]})
-        );
+        let Served { definition, .. } = served.unwrap();
+        let config: Value = serde_json::from_str(definition["spec"]["config"].as_str().unwrap()).unwrap();
+        assert_eq!(config, json!({"plugins": [{"type": "tuning"}, plugin]}));
+        assert_eq!(definition["metadata"]["annotations"], json!({"k8s.v1.cni.cncf.io/resourceName": "sriov"}));
     }
 }

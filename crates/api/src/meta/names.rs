@@ -44,5 +44,8 @@ pub const ALLOCATE: &str = "berth.dev/allocate";
 /// On a namespace: `allocate` gives its pods MACs from pools that name no network.
 pub const POD_MACS: &str = "berth.dev/pod-macs";
 
+/// The manifest that `kubectl apply` was last given.
+pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+
 pub const ZONE: &str = "topology.kubernetes.io/zone";
 pub const OLD_ZONE: &str = "failure-domain.beta.kubernetes.io/zone";

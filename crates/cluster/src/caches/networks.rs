@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use berth_api::kinds::cni;
 use berth_api::kinds::cni::definition::Definition;
 use berth_api::kinds::cni::gap::Gap;
+use berth_api::kinds::{cloudstack, cni};
 use berth_core::{
     Addresses, Catalog, Link, MacField, MacWant, Network, NetworkPattern, Text, Wiring, Workload, closest,
     is_dns_label, is_dns_subdomain,
@@ -59,21 +59,27 @@ impl Caches {
         Ok(unseen.get(network).cloned())
     }
 
-    /// A network with a definition that was probably meant: in the same namespace, or else one that a pool names.
-    fn network_like(&self, typed: &Network) -> Option<Network> {
+    /// A network with a definition that was probably meant: one that a pool names, or else one in the same namespace. A
+    /// `tenant` is told only of its own networks, those in `default` and those of its pools.
+    fn network_like(&self, typed: &Network, tenant: Option<&Text>) -> Option<Network> {
+        let labels = tenant.map(|namespace| self.namespace(namespace).unwrap_or_default());
         let (networks, catalog) = (self.networks.now(), &self.pools().catalog);
-        let from = networks.items.range((typed.namespace.clone(), Text::default())..).map(|(key, _)| key);
-        let neighbours = from.take_while(|(namespace, _)| *namespace == typed.namespace).map(|(_, name)| name.as_str());
-        let near = closest(&typed.name, neighbours.take(MAX_ALIKE)).map(|name| Network::new(name, &typed.namespace));
-        let patterns = catalog.addresses().flat_map(|pool| &pool.gives.networks).filter(|own| own.name == typed.name);
+        let pools =
+            catalog.addresses().filter(|pool| labels.as_ref().is_none_or(|labels| pool.namespaces.matches(labels)));
+        let patterns = pools.flat_map(|pool| &pool.gives.networks).filter(|own| own.name == typed.name);
         let mut pooled = patterns.map(|own| Network::new(&own.name, own.namespace.as_deref().unwrap_or("default")));
-        pooled.find(|other| networks.get(&other.namespace, &other.name).is_some()).or(near)
+        let is_open = tenant.is_none_or(|own| *own == typed.namespace) || typed.namespace == "default";
+        let from = networks.items.range((typed.namespace.clone(), Text::default())..).map(|(key, _)| key);
+        let neighbours = from.take_while(|(namespace, _)| is_open && *namespace == typed.namespace).take(MAX_ALIKE);
+        let near =
+            || Some(Network::new(closest(&typed.name, neighbours.map(|(_, name)| name.as_str()))?, &typed.namespace));
+        pooled.find(|other| networks.get(&other.namespace, &other.name).is_some()).or_else(near)
     }
 
     /// Notes on each interface what its network's definition means for it.
     pub async fn look_up_networks(&self, cluster: &Cluster, workloads: Vec<&mut Workload>) -> Result<(), ApiError> {
         let (mut unseen, gives_macs) = (Unseen::new(), !self.pools().catalog.macs.is_empty());
-        let patience = Instant::now() + ADVICE_LIMIT;
+        let (patience, mut alike) = (Instant::now() + ADVICE_LIMIT, BTreeMap::new());
         for Workload { holder, interfaces, .. } in workloads {
             let cluster = cluster.for_tenant(&holder.namespace);
             for interface in interfaces.iter_mut().filter(|one| one.mac_want != MacWant::Never) {
@@ -87,7 +93,12 @@ impl Caches {
                         .and_then(|found| found.ok()?),
                 };
                 match found {
-                    Some(None) => interface.wiring = Wiring::Missing(self.network_like(network).map(Box::new)),
+                    Some(None) => {
+                        let like = alike
+                            .entry(network.clone())
+                            .or_insert_with(|| self.network_like(network, Some(&holder.namespace)));
+                        interface.wiring = Wiring::Missing(like.clone().map(Box::new));
+                    }
                     Some(Some(Definition { takes_mac, needs_address, .. })) => {
                         interface.mac_want = if takes_mac { interface.mac_want } else { MacWant::Unfit };
                         interface.wiring = if needs_address { Wiring::NeedsAddress } else { Wiring::Plain };
@@ -118,10 +129,14 @@ impl Caches {
             };
             let network = Network::new(&pattern.name, namespace);
             match self.definition(&cluster, &network, &mut unseen).await {
-                Ok(Some(None)) => all.push((pattern.clone(), self.network_like(&network))),
+                Ok(Some(None)) => all.push((pattern.clone(), self.network_like(&network, None))),
                 Ok(_) => {}
                 Err(_) => break,
             }
+        }
+        // CloudStack's networks have no definitions.
+        if all.iter().any(|(_, like)| like.is_none()) && cluster.version(cloudstack::MACHINE.resource).await.is_ok() {
+            all.retain(|(_, like)| like.is_some());
         }
         all
     }

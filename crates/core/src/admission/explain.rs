@@ -1,5 +1,7 @@
 //! Sets out a plan, or a refusal, value by value and pool by pool.
 
+use std::collections::{BTreeMap, BTreeSet};
+
 use super::pick_address::Source;
 use super::{Planner, Request};
 use crate::limits::MAX_POOLS_EXPLAINED;
@@ -39,7 +41,12 @@ pub fn explain<'a>(
     sees_all: bool,
 ) -> Vec<Part> {
     let mut cursors = Cursors::default();
-    let mut explainer = Explainer { planner: Planner::new(request, catalog, index, &mut cursors), plan, sees_all };
+    let mut explainer = Explainer {
+        planner: Planner::new(request, catalog, index, &mut cursors),
+        plan,
+        sees_all,
+        full: BTreeMap::new(),
+    };
     let (new, nothing, mut parts) = (request.new, Given::default(), Vec::new());
     if let Some(exemption) = new.exemption.filter(|_| new.interfaces.is_empty()) {
         parts.push(explainer.part(PoolKind::Mac, None, Vec::new(), Some(Exemption::why(exemption))));
@@ -52,7 +59,17 @@ pub fn explain<'a>(
     parts
 }
 
+fn paused() -> Why {
+    Why::new("Paused", "it is paused; unset spec.paused")
+}
+
+fn outranked(winner: &PoolKey) -> Why {
+    Why::new("Priority", format!("it matches, but {winner} comes first by priority and name"))
+}
+
 struct Explainer<'a> {
+    /// Counting a full pool reads all its entries, so it is done once.
+    full: BTreeMap<&'a PoolKey, Why>,
     planner: Planner<'a>,
     plan: Option<&'a Plan>,
     sees_all: bool,
@@ -78,40 +95,32 @@ impl<'a> Explainer<'a> {
         Explained { text: text.clone(), pool, how }
     }
 
-    /// Why a pool that matches gives nothing.
-    fn unused(&mut self, interface: &Interface, pool: Source<'a>, values: &[Explained]) -> Option<Why> {
+    /// What keeps a pool from giving anything to this workload.
+    fn hindrance(&mut self, interface: &Interface, pool: Source<'a>) -> Option<Why> {
         let zone = self.plan.and_then(|plan| plan.assignment.zone.as_ref()).map(|zone| &zone.name);
-        let is_alike = |key: &&PoolKey| {
-            self.planner
-                .catalog
-                .addresses()
-                .any(|other| other.key == **key && other.gives.family() == pool.gives.family())
-        };
-        let picked = values.iter().filter(|value| value.how.reason == "Picked");
-        let winner = picked.filter_map(|value| value.pool.as_ref()).find(is_alike);
-        Some(match (&pool.gives.domain, winner) {
-            _ if values.iter().any(|value| value.pool.as_ref() == Some(&pool.key)) => return None,
-            (Some(domain), _) if self.plan.is_some() && Some(domain) != zone => {
+        Some(match &pool.gives.domain {
+            Some(domain) if self.plan.is_some() && Some(domain) != zone => {
                 Why::new("Zone", format!("it serves only the zone {}", quote(domain)))
             }
-            _ if pool.paused => Why::new("Paused", "it is paused; unset spec.paused"),
+            _ if pool.paused => paused(),
             _ if !pool.ready => Why::new("NotReady", "it is not Ready"),
             _ if let Err(refusal) = self.planner.check_quota(pool, false) => Why::new("Quota", refusal.message),
-            _ if !self.planner.has_room(interface, &[pool]) => {
-                Why::new("Full", format!("it {}", self.planner.fullness(pool)))
-            }
-            (_, Some(winner)) => {
-                Why::new("Priority", format!("it matches, but {winner} comes first by priority and name"))
-            }
-            (_, None) => Why::new("NotNeeded", "it matches, and has room"),
+            _ if self.planner.has_room(interface, &[pool]) => return None,
+            _ => self
+                .full
+                .entry(&pool.key)
+                .or_insert_with(|| Why::new("Full", format!("it {}", self.planner.fullness(pool))))
+                .clone(),
         })
     }
 
     fn part(&self, kind: PoolKind, interface: Option<&Interface>, values: Vec<Explained>, lack: Option<Why>) -> Part {
         // Of a refused edit it is not known what the object would have kept.
-let is_known = |why: &Why| self.plan.is_some() || why.reason != "Existing";
-let (interface, lack) =
-            (interface.map(|one| (one.slot.clone(), one.link.clone())), lack.filter(|why| values.is_empty() && is_known(why)));
+        let is_known = |why: &Why| self.plan.is_some() || why.reason != "Existing";
+        let (interface, lack) = (
+            interface.map(|one| (one.slot.clone(), one.link.clone())),
+            lack.filter(|why| values.is_empty() && is_known(why)),
+        );
         Part { kind, interface, values, lack, passed: Vec::new(), unlisted: 0 }
     }
 
@@ -124,7 +133,7 @@ let (interface, lack) =
             PoolKind::Ip => catalog.ips.len(),
             PoolKind::Domain => catalog.domains.len(),
         };
-        let used = std::collections::BTreeSet::from_iter(part.values.iter().filter_map(|value| value.pool.as_ref()));
+        let used = BTreeSet::from_iter(part.values.iter().filter_map(|value| value.pool.as_ref()));
         let others = (usable + broken.clone().count()).saturating_sub(used.len());
         let invalid = broken.filter(|_| self.sees_all);
         let invalid = invalid.map(|(key, why)| (key, Why::new("Invalid", format!("it is invalid: {why}"))));
@@ -136,8 +145,21 @@ let (interface, lack) =
     }
 
     fn with_address_pools(&mut self, part: Part, interface: &Interface, pools: Vec<Source<'a>>) -> Part {
-        let unused = |pool: Source<'a>| Some((pool.key.clone(), self.unused(interface, pool, &part.values)?));
-        let matching = pools.into_iter().take(MAX_POOLS_EXPLAINED).filter_map(unused).collect();
+        let source = |pool: Source<'a>| part.values.iter().find(|value| value.pool.as_ref() == Some(&pool.key));
+        let mut matching = Vec::new();
+        for (at, &pool) in pools.iter().enumerate().filter(|(_, pool)| source(pool).is_none()).take(MAX_POOLS_EXPLAINED)
+        {
+            let has_won = |other: &Source<'a>| {
+                other.gives.family() == pool.gives.family()
+                    && source(other).is_some_and(|value| value.how.reason == "Picked")
+            };
+            let why = self.hindrance(interface, pool).unwrap_or_else(|| match pools.iter().position(has_won) {
+                Some(winner) if winner < at => outranked(&pools[winner].key),
+                Some(_) => Why::new("Full", "what it has left goes to the other interfaces, or was freed only lately"),
+                None => Why::new("NotNeeded", "it matches"),
+            });
+            matching.push((pool.key.clone(), why));
+        }
         self.with_pools(part, Some(interface), matching)
     }
 
@@ -167,7 +189,7 @@ let (interface, lack) =
 
     fn zone(&self) -> Option<Part> {
         let (planner, zone) = (&self.planner, self.plan.and_then(|plan| plan.assignment.zone.as_ref()));
-        if zone.is_none() && planner.catalog.domains.is_empty() || planner.is_reservation() {
+        if zone.is_none() && planner.catalog.domains.is_empty() || !planner.may_have_zone() {
             return None;
         }
         let claimed = self.plan.iter().flat_map(|plan| &plan.claims).map(|claim| &claim.space);
@@ -183,22 +205,20 @@ let (interface, lack) =
         });
         let used = value.as_ref().and_then(|value| value.pool.clone());
         let matching = planner.domain_pools().into_iter().filter(|pool| Some(&pool.key) != used.as_ref());
-        let (mut is_before, order) = (true, &planner.catalog.domains);
+        let position = |key: &PoolKey| planner.catalog.domains.iter().position(|other| other.key == *key);
         let chose = used.as_ref().filter(|_| planner.old.is_none() && zone.is_some_and(|zone| zone.placed));
         let unused = |pool: &crate::Pool<crate::Domains>| {
-            let position = |key: &PoolKey| order.iter().position(|other| other.key == *key);
-            is_before &= chose.is_none_or(|winner| position(&pool.key) < position(winner));
             let why = match chose {
-                _ if pool.paused => Why::new("Paused", "it is paused; unset spec.paused"),
-                Some(_) if is_before => Why::new("Full", "it has no domain with room"),
-                Some(winner) => {
-                    Why::new("Priority", format!("it matches, but {winner} comes first by priority and name"))
+                _ if pool.paused => paused(),
+                Some(winner) if position(&pool.key) < position(winner) => {
+                    Why::new("Full", "it has no domain with room")
                 }
+                Some(winner) => outranked(winner),
                 None => Why::new("NotNeeded", "it matches"),
             };
             (pool.key.clone(), why)
         };
-        let matching = matching.map(unused).collect();
+        let matching = matching.take(MAX_POOLS_EXPLAINED).map(unused).collect();
         Some(self.with_pools(
             self.part(PoolKind::Domain, None, Vec::from_iter(value), planner.lack_of_zone()),
             None,

@@ -7,7 +7,8 @@ use super::ips::has;
 use super::macs::{self, takes_mac};
 use super::{Planner, choice, place};
 use crate::{
-    Choice, Exemption, Given, Interface, IpWant, Link, MacPolicy, MacWant, PoolKey, PoolKind, Why, Wiring, quote,
+    Choice, Exemption, Given, Interface, IpWant, Link, MacPolicy, MacWant, PoolKey, PoolKind, Value, Why, Wiring,
+    quote, some_of,
 };
 
 impl<'a> Planner<'a> {
@@ -29,14 +30,17 @@ impl<'a> Planner<'a> {
         let takes = |one: &Interface| if kind == PoolKind::Mac { takes_mac(one) } else { one.ip_want != IpWant::Never };
         let is_served = |(one, given): (&Interface, &Given)| match kind {
             PoolKind::Mac => given.mac.is_some(),
-            _ => !given.ips.is_empty() || takes(one) && self.has_ip_pool(one),
+            _ => !given.ips.is_empty() || self.picks() && takes(one) && self.has_ip_pool(one),
         };
         let has_any = || match kind {
             PoolKind::Domain => self.plan.assignment.zone.is_some(),
             _ => self.own().any(is_served),
         };
-        if !self.newly_names(kind) || has_any() {
+        if !self.newly_names(kind) || kind == PoolKind::Domain && !self.may_have_zone() {
             return None;
+        }
+        if has_any() {
+            return self.kept_from_others(kind);
         }
         let interface = self.own().map(|(one, _)| one).min_by_key(|one| (!takes(one), one.link == Link::Primary));
         let lack = match (kind, interface) {
@@ -54,6 +58,29 @@ impl<'a> Planner<'a> {
             (lack, _) => lack.message,
         };
         Some(format!("{} has no effect, since {why}", kind.annotation()))
+    }
+
+    /// An edit names pools, and all that the workload has stays from others.
+    fn kept_from_others(&self, kind: PoolKind) -> Option<String> {
+        let values = |(one, given): (&Interface, &Given)| match kind {
+            PoolKind::Mac => Vec::from_iter(given.mac.iter().map(|mac| Value::mac(mac.value))),
+            _ => given.ips.iter().filter_map(|address| self.value_of(one, address.value.ip)).collect(),
+        };
+        let is_named = |value: &Value| {
+            self.catalog.covering(value).any(|pool| choice(&self.new.choices, kind).names(&pool.key.name))
+        };
+        let kept = match (kind, &self.plan.assignment.zone) {
+            _ if self.old.is_none() => return None,
+            (PoolKind::Domain, Some(zone)) if self.domain_pools().iter().all(|pool| !pool.counts(&zone.name)) => {
+                quote(&zone.name)
+            }
+            (PoolKind::Domain, _) => return None,
+            _ => Some(Vec::from_iter(self.own().flat_map(values)))
+                .filter(|all| !all.is_empty() && !all.iter().any(is_named))
+                .map(some_of)?,
+        };
+        let remedy = if kind == PoolKind::Ip && self.new.ips_are_record { "; run berth renumber for that" } else { "" };
+        Some(format!("{} does not replace {kept}, which it has already{remedy}", kind.annotation()))
     }
 
     /// A new guest that a MacPool would serve, and that has no interface to take a MAC.
@@ -108,14 +135,18 @@ impl<'a> Planner<'a> {
     /// What an edit takes from a guest. A renumbering says so itself, and so does a MAC that is left out.
     fn given_up(&self) -> Vec<String> {
         let Some(old) = self.old.filter(|_| self.new.ips_are_record) else { return Vec::new() };
-        let kept: BTreeSet<_> =
-            self.own().flat_map(|(one, given)| given.ips.iter().map(|address| (&one.link, address.value.ip))).collect();
+        // Two networks can share a space, and a network without a pool has none.
+        let which = |one: &Interface, ip| self.value_of(one, ip).ok_or((one.link.clone(), ip));
+        let kept: BTreeSet<_> = self
+            .own()
+            .flat_map(|(one, given)| given.ips.iter().map(move |address| which(one, address.value.ip)))
+            .collect();
         let of = |before: &Interface| {
             let now = self.new.interface(&before.slot);
             let is_kept = |mac| self.new.interfaces.iter().any(|other| macs::has(other, mac));
             let mac = before.mac.get().map(|mac| mac.value).filter(|mac| now.is_none() && !is_kept(*mac));
             let ips =
-                before.ips.iter().map(|address| address.value.ip).filter(|ip| !kept.contains(&(&before.link, *ip)));
+                before.ips.iter().map(|address| address.value.ip).filter(|ip| !kept.contains(&which(before, *ip)));
             let lost = Vec::from_iter(mac.map(|mac| mac.to_string()).into_iter().chain(ips.map(|ip| ip.to_string())));
             let why = match now {
                 _ if lost.is_empty() => return None,
@@ -131,7 +162,7 @@ impl<'a> Planner<'a> {
                 Some(_) => ", since it is given another".to_owned(),
             };
             let verb = if lost.len() == 1 { "is" } else { "are" };
-            let undo = "To keep a value, make an AddressReservation of it now";
+            let undo = "To keep a value, put it in an AddressReservation for this VM";
             Some(format!("{}: {} {verb} given up{why}. {undo}", place(before), lost.join(" and ")))
         };
         old.interfaces.iter().filter(|before| !before.is_stated()).filter_map(of).collect()

@@ -147,7 +147,7 @@ impl<'a> Planner<'a> {
         if let Some(why) = pool.gives.emptiness() {
             return format!("can give nothing, since {why}");
         }
-        let Usage { bound, pending, free, .. } = Usage::of_addresses(pool, index);
+        let Usage { bound, pending, free, .. } = Usage::inside(pool, index);
         let is_unheld =
             |number: &&u128| givable.contains(**number) && index.holding(&space.value(**number)).next().is_none();
         let (needed, withheld) = (index.count_free(space, pickable), withheld.iter().filter(is_unheld).count() as u128);

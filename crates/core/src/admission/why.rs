@@ -134,8 +134,7 @@ impl<'a> Planner<'a> {
             }
             _ => {
                 let pool = &if kind == PoolKind::Mac { &self.catalog.macs } else { &self.catalog.ips }[at];
-                let is_visible =
-                    self.serves_namespace(pool) || interface.is_some_and(|one| pool.gives.names(&one.link)) || sees_all;
+                let is_visible = self.serves_namespace(pool) || sees_all;
                 is_visible.then(|| (&pool.key, self.worded(pool, mismatch, || serves_instead(&pool.gives))))
             }
         })
@@ -153,7 +152,9 @@ impl<'a> Planner<'a> {
             }
             () if !is_served => Why::new("NoPool", format!("no {} serves {unserved}", kind.as_str())),
             () if self.old.is_none() => return None,
-            () if self.new.placement.fixed => Why::new("Existing", "it was created without one; create it again"),
+            () if self.new.placement.fixed || !self.new.ips_are_record => {
+                Why::new("Existing", "it was created without one; create it again")
+            }
             () => Why::new("Existing", format!("it was stored without one, and Berth adds none unasked; {remedy}")),
         })
     }
@@ -185,7 +186,8 @@ impl<'a> Planner<'a> {
 
     pub(super) fn lack_of_ip(&self, interface: &Interface) -> Option<Why> {
         let is_served = self.has_ip_pool(interface);
-        let is_named = || self.catalog.ips.iter().any(|pool| pool.gives.names(&interface.link));
+        let named = || self.catalog.ips.iter().filter(|pool| pool.gives.names(&interface.link));
+        let is_named = || named().next().is_some();
         let unserved = match (&interface.link, &interface.wiring) {
             _ if interface.refuses_ips => {
                 return Some(Why::new("Declined", "berth.dev/request-ips has an empty list for it; remove that"));
@@ -203,10 +205,18 @@ impl<'a> Planner<'a> {
             (Link::Network(network), _) if !is_named() => {
                 format!("{}; add it to a pool's spec.networks", quote(&network.to_string()))
             }
+            _ if is_named() && !named().any(|pool| self.serves_namespace(pool)) => {
+                "it; the namespaceSelector of each for its network leaves this namespace out".to_owned()
+            }
             _ => "it".to_owned(),
         };
         let remedy = "run berth adopt to keep its guest's, or berth renumber for a new one";
         self.lack(PoolKind::Ip, is_served, &unserved, remedy)
+    }
+
+    /// A reservation has none, and a CloudStackMachine has its Machine's.
+    pub(super) fn may_have_zone(&self) -> bool {
+        !self.is_reservation() && self.new.interfaces.iter().all(|one| one.ip_want != IpWant::OneV4)
     }
 
     pub(super) fn lack_of_zone(&self) -> Option<Why> {

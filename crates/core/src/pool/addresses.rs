@@ -83,6 +83,8 @@ pub struct Addresses {
     pub ranges: Values,
     /// What it would give but for `spec.exclude`.
     pub excluded: Values,
+    /// The items of its lists that have nothing to do with its ranges, such as `spec.exclude[0]`.
+    pub strays: Vec<String>,
     /// What may be given: `ranges` without exclusions, gateways, and network and broadcast addresses.
     pub givable: Values,
     /// What may be given unasked.
@@ -138,21 +140,13 @@ fn all_ranges<T>(
         .collect())
 }
 
-fn values(
-    field: &str,
-    texts: &[String],
-    read: impl Fn(&str) -> Result<RangeInclusive<u128>, String>,
-) -> Result<Values, FieldError> {
-    Ok(all_ranges(field, texts, read, Clone::clone)?.into_iter().map(|(_, range)| range).collect())
-}
-
 fn no_ranges() -> FieldError {
     FieldError::new("spec.ranges", "is empty; give at least one range")
 }
 
 impl Addresses {
     pub fn macs(rules: AddressRules<'_>) -> Result<Self, FieldError> {
-        let ranges = values("ranges", rules.ranges, |text| {
+        let read = |text: &str| {
             let range = mac_range(text)?;
             // Every other first octet is multicast, so a range that spans two has some.
             let (first, last) = (range.start() >> 40, range.end() >> 40);
@@ -163,7 +157,9 @@ impl Addresses {
                 ));
             }
             Ok(range)
-        })?;
+        };
+        let ranges =
+            all_ranges("ranges", rules.ranges, read, Clone::clone)?.into_iter().map(|(_, range)| range).collect();
         Self::new(Space::Mac, ranges, Subnets::default(), [0, KUBEVIRT_MAC], rules, mac_range)
     }
 
@@ -211,13 +207,21 @@ impl Addresses {
         if usable.is_empty() {
             return Err(FieldError::new("spec.ranges", "has only reserved addresses, such as the gateway; widen it"));
         }
-        let excluded = usable.and(&values("exclude", rules.exclude, &read)?);
+        let mut strays = Vec::new();
+        let mut within = |field, texts| {
+            let all = all_ranges(field, texts, &read, Clone::clone)?;
+            let outside = all.iter().filter(|(_, range)| ranges.within(range.clone()).next().is_none());
+            strays.extend(outside.map(|(at, _)| format!("spec.{field}[{at}]")));
+            Ok(usable.and(&all.into_iter().map(|(_, range)| range).collect()))
+        };
+        let (excluded, on_request) = (within("exclude", rules.exclude)?, within("requestOnly", rules.request_only)?);
         let givable = usable.without(&excluded);
         Ok(Self {
             space,
             ranges,
             excluded,
-            pickable: givable.without(&values("requestOnly", rules.request_only, &read)?),
+            strays,
+            pickable: givable.without(&on_request),
             givable,
             networks: each("networks", rules.networks, |text| text.parse().map_err(|why: ParseError| why.to_string()))?,
             max_per_namespace: None,
@@ -294,6 +298,8 @@ mod tests {
             ("2001:db8::/127", None, None, 2),
             ("::/0", None, None, u128::MAX),
             ("192.0.2.0-192.0.2.20/24", None, None, 20),
+            ("192.0.2.1 -\n192.0.2.9", None, None, 9),
+            ("192.0.2.1\n192.0.2.9\n", None, None, 2),
             ("192.0.2.10-19; 192.0.2.30;", Some(24), None, 11),
             ("192.0.2.10; 192.0.2.20; 192.0.2.30", Some(24), None, 3),
         ] {
@@ -320,6 +326,7 @@ mod tests {
                 ips("192.0.2.10; 192.0.2.20", None, None),
                 "spec.ranges[0]: \"192.0.2.10; 192.0.2.20\" may be a range or two",
             ),
+            (ips("192.0.2.10;192.0.2.20;255.255.255.0\n", None, None), "spec.ranges[0]: \"192.0.2.10;192.0.2.20;255"),
             (ips(&"192.0.2.1;".repeat(1025), None, None), "spec.ranges: has more than the 1024"),
             (ips("192.0.2.1-9;192.0.2.20,192.0.2.0/23", Some(24), None), "spec.prefix: spec.ranges[1] does not fit"),
             (ips("192.0.2.1-9/24", Some(16), None), "spec.prefix: 16 contradicts the /24 of spec.ranges[0]"),

@@ -99,6 +99,19 @@ impl Catalog {
         pools.iter().filter(move |pool| pool.gives.covers(value))
     }
 
+    /// Whether any pool could give the value now.
+    pub fn gives(&self, value: &Value) -> bool {
+        self.covering(value).any(|pool| pool.gives.givable.contains(value.number))
+    }
+
+    /// The pools of MACs and addresses that serve a namespace.
+    pub fn serving(&self, namespace: &Labels) -> Self {
+        let own = |pools: &[Pool<Addresses>]| {
+            pools.iter().filter(|pool| pool.namespaces.matches(namespace)).cloned().collect()
+        };
+        Self { macs: own(&self.macs), ips: own(&self.ips), ..Self::default() }
+    }
+
     /// The pool that retains a value when a holder of this kind is deleted, and for how long. An adopted MAC lies in no
     /// pool, so any MacPool of its namespace does.
     pub(crate) fn retaining(

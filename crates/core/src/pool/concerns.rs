@@ -13,10 +13,13 @@ fn shown(space: &Space, values: &Values) -> Option<String> {
     Some(if more == 0 { range } else { format!("{range} and {more} more") })
 }
 
-/// What one pool picks and another keeps back. A team's range that is cut out of a general pool is no mistake.
+/// What one pool picks and another keeps back. A range that is cut out for some workloads is no mistake.
 fn overreach(giver: &Pool<Addresses>, keeper: &Pool<Addresses>) -> Option<Why> {
     let (gives, keeps) = (&giver.gives, &keeper.gives);
-    let is_narrow = || !(giver.namespaces.0.is_empty() && giver.selector.0.is_empty());
+    let is_narrow = || {
+        let is_opt_in = gives.family().is_some() && gives.networks.is_empty() && !keeps.networks.is_empty();
+        is_opt_in || gives.domain.is_some() || !giver.namespaces.0.is_empty() || !giver.selector.0.is_empty()
+    };
     if keeps.excluded.is_empty()
         || gives.space != keeps.space
         || giver.key == keeper.key
@@ -57,9 +60,11 @@ impl Pool<Addresses> {
         catalog.addresses().filter_map(|other| overreach(other, self)).take(8).collect()
     }
 
-    /// The held values that `before` gave and that this version of the pool does not.
-    pub fn leaves_outside(&self, before: &Self, index: &Index) -> Option<Why> {
-        let (space, dropped) = (&before.gives.space, before.gives.givable.without(&self.gives.givable));
+    /// The held values that `before` gave and that no pool gives once this version of it is in the catalog.
+    pub fn leaves_outside(&self, before: &Self, catalog: &Catalog, index: &Index) -> Option<Why> {
+        let (space, lost) = (&before.gives.space, before.gives.givable.without(&self.gives.givable));
+        let others = catalog.addresses().filter(|other| other.gives.space == *space);
+        let dropped = others.fold(lost, |rest, other| rest.without(&other.gives.givable));
         let entries = || index.lines_in(space).map(|line| line.entry).filter(|entry| dropped.contains(entry.number));
         let values = shown(space, &entries().map(|entry| entry.number..=entry.number).collect())?;
         let holders = BTreeSet::from_iter(entries().map(|entry| entry.holder.key()));

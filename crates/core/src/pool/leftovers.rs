@@ -9,8 +9,8 @@ use crate::{Addresses, Catalog, Family, HolderKey, Index, Link, MacOrIp, Observe
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Leftovers {
-    /// The holders of a value that came from the pool and that it could not give now, or of an address on one of its
-    /// networks that no pool could.
+    /// The holders of a value that came from the pool or of an address on one of its networks, that no pool could give
+    /// now.
     pub holders_outside: usize,
     pub resting: Vec<String>,
     pub withheld: Vec<String>,
@@ -53,7 +53,8 @@ impl<'a> Survey<'a> {
     pub fn finish(self, index: &Index) -> BTreeMap<PoolKey, Leftovers> {
         let of = |Pool { key, gives, .. }: &Pool<Addresses>| {
             let from_here = index.lines_in(&gives.space).filter(|line| line.entry.pool == key.name);
-            let left = from_here.filter(|line| !gives.givable.contains(line.entry.number));
+            let left = from_here
+                .filter(|line| !gives.givable.contains(line.entry.number) && !self.catalog.gives(&line.value()));
             let mut outside: BTreeSet<_> = left.map(|line| line.entry.holder.key()).collect();
             let mut subnets = BTreeSet::new();
             for (link, found) in self.links.iter().filter(|(_, found)| found.pools.iter().any(|pool| pool.key == *key))

@@ -19,6 +19,8 @@ pub enum Standing {
     /// Only a reservation holds it.
     Reserved,
     Gateway,
+    /// It may have a holder, in a Block that Berth cannot read.
+    Unreadable,
     Free,
     Withheld,
     OnRequest,
@@ -37,6 +39,7 @@ impl Standing {
             Self::Pending => "pending",
             Self::Reserved => "reserved",
             Self::Gateway => "gateway",
+            Self::Unreadable => "unreadable",
             Self::Free => "free",
             Self::Withheld => "withheld",
             Self::OnRequest => "request-only",
@@ -62,9 +65,11 @@ fn singles(numbers: impl IntoIterator<Item = u128>) -> Values {
 
 impl Addresses {
     /// What it makes of the values that nobody holds, in the order of [`Standing`].
-    fn layers(&self) -> [(Standing, Values); 7] {
+    fn layers(&self, index: &Index) -> [(Standing, Values); 8] {
+        let unusable = index.unusable_values(&self.space).flat_map(|(_, lost)| Vec::from_iter(lost.ranges().cloned()));
         [
             (Standing::Gateway, singles(self.subnets.gateway.map(ip_number))),
+            (Standing::Unreadable, self.givable.and(&unusable.collect())),
             (Standing::Free, self.pickable.clone()),
             (Standing::Withheld, singles(self.withheld.iter().copied())),
             (Standing::OnRequest, self.givable.clone()),
@@ -99,8 +104,8 @@ fn enclosing(like: IpNet, values: &Values) -> Option<IpNet> {
     Some(IpNet::new(crate::Family::of(like.addr()).ip(first), prefix).ok()?.trunc())
 }
 
-fn cells(drawn: IpNet, pools: &[&Pool<Addresses>], held: &BTreeMap<u128, Standing>) -> Vec<Cell> {
-    let mut layers = Vec::from_iter(pools.iter().flat_map(|pool| pool.gives.layers()));
+fn cells(drawn: IpNet, pools: &[&Pool<Addresses>], index: &Index, held: &BTreeMap<u128, Standing>) -> Vec<Cell> {
+    let mut layers = Vec::from_iter(pools.iter().flat_map(|pool| pool.gives.layers(index)));
     layers.extend(held.range(span(drawn)).map(|(number, standing)| (*standing, singles([*number]))));
     layers.push((Standing::NoPool, [span(drawn)].into_iter().collect()));
     layers.sort_by_key(|(standing, _)| std::cmp::Reverse(*standing));
@@ -123,10 +128,10 @@ fn cells(drawn: IpNet, pools: &[&Pool<Addresses>], held: &BTreeMap<u128, Standin
 
 impl Catalog {
     /// What each pool that knows a value makes of it while nobody holds it.
-    pub fn standings(&self, value: &Value) -> Vec<(&Pool<Addresses>, Standing)> {
+    pub fn standings(&self, value: &Value, index: &Index) -> Vec<(&Pool<Addresses>, Standing)> {
         let alike = self.addresses().filter(|pool| pool.gives.space == value.space);
         let standing = |pool: &Pool<Addresses>| {
-            let mut layers = pool.gives.layers().into_iter();
+            let mut layers = pool.gives.layers(index).into_iter();
             layers.find(|(_, values)| values.contains(value.number)).map(|(standing, _)| standing)
         };
         alike.filter_map(|pool| Some((pool, standing(pool)?))).collect()
@@ -157,6 +162,7 @@ impl Catalog {
             let cells = cells(
                 drawn,
                 &Vec::from_iter(self.ips.iter().filter(is_near)),
+                index,
                 held.get(space).unwrap_or(&BTreeMap::new()),
             );
             SubnetMap {
@@ -168,5 +174,33 @@ impl Catalog {
             }
         };
         subnets.into_iter().map(map).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::*;
+
+    #[test]
+    fn a_map_accounts_for_every_address_that_it_draws() {
+        for (spec, drawn, cells, expected) in [
+            ("192.0.2.10-20/24 gateway=192.0.2.1", "192.0.2.0/24", 256, "1 pending, 1 gateway, 10 free, 244 no-pool"),
+            ("10.0.0.0/16", "10.0.0.0/16", 256, "1 pending, 65533 free, 2 network-or-broadcast"),
+            ("2001:db8::10-1f/64", "2001:db8::10/124", 16, "1 pending, 15 free"),
+            ("2001:db8::/64", "2001:db8::/64", 256, "1 pending, 18446744073709551614 free, 1 network-or-broadcast"),
+            ("203.0.113.8-11 prefix=32", "203.0.113.8/30", 4, "1 pending, 3 free"),
+        ] {
+            let mut fixture = Fixture::new([described("blue", spec).unwrap()]);
+            fixture.create(&vm("web")).unwrap();
+            let [map] = &fixture.catalog.maps(&fixture.index)[..] else { panic!("{spec}") };
+            let mut totals = BTreeMap::<_, u128>::new();
+            map.cells
+                .iter()
+                .flat_map(|cell| &cell.counts)
+                .for_each(|(standing, count)| *totals.entry(standing).or_default() += count);
+            let totals = Vec::from_iter(totals.iter().map(|(standing, count)| format!("{count} {}", standing.word())));
+            assert_eq!((&*map.drawn.to_string(), map.cells.len(), &*totals.join(", ")), (drawn, cells, expected));
+        }
     }
 }

@@ -1,6 +1,6 @@
 //! How full a pool is.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::{Addresses, Catalog, Domains, Index, Pool, PoolKey, StoredEntry, Text};
 
@@ -28,10 +28,25 @@ impl Usage {
         addresses.or_else(domains).unwrap_or(Self { size: Some(0), free: Some(0), ..Self::default() })
     }
 
-    pub(crate) fn of_addresses(pool: &Pool<Addresses>, index: &Index) -> Self {
+    fn of_addresses(pool: &Pool<Addresses>, index: &Index) -> Self {
+        Self::of_lines(pool, index, index.lines_in(&pool.gives.space))
+    }
+
+    /// The same, but for `outside`. It reads only the Blocks between the pool's ends.
+    pub(crate) fn inside(pool: &Pool<Addresses>, index: &Index) -> Self {
+        let ranges = &pool.gives.ranges;
+        let ends = ranges
+            .ranges()
+            .next()
+            .zip(ranges.ranges().last())
+            .map_or(0..=0, |(first, last)| *first.start()..=*last.end());
+        Self::of_lines(pool, index, index.lines_around(&pool.gives.space, &ends))
+    }
+
+    fn of_lines<'a>(pool: &Pool<Addresses>, index: &Index, lines: impl Iterator<Item = StoredEntry<'a>>) -> Self {
         let Addresses { space, givable, pickable, .. } = &pool.gives;
         let mut usage = Self { size: Some(givable.size()), ..Self::default() };
-        let (mut lines, mut picked) = (index.lines_in(space).peekable(), 0);
+        let (mut lines, mut picked) = (lines.peekable(), 0);
         while let Some(StoredEntry { entry, .. }) = lines.next() {
             let (mut bound, mut from_here) = (entry.is_bound(), entry.pool == pool.key.name);
             while let Some(twin) = lines.next_if(|next| next.entry.number == entry.number) {
@@ -49,10 +64,13 @@ impl Usage {
         Self { free: Some(pickable.size() - picked - unusable), ..usage }
     }
 
-    /// How many of a pool's values a namespace holds, as its quota counts them.
-    pub fn of_namespace(pool: &Pool<Addresses>, namespace: &str, index: &Index) -> usize {
-        let numbers = index.entries_in(namespace, &pool.gives.space).map(|entry| entry.number);
-        BTreeSet::from_iter(numbers.filter(|number| pool.gives.ranges.contains(*number))).len()
+    /// How many values of each pool a namespace holds, as its quota counts them.
+    pub fn of_namespace(namespace: &str, catalog: &Catalog, index: &Index) -> BTreeMap<PoolKey, usize> {
+        let mut held = BTreeMap::from_iter(catalog.addresses().map(|pool| (pool.key.clone(), 0)));
+        for value in BTreeSet::from_iter(index.lines_within(namespace).map(|line| line.value())) {
+            catalog.covering(&value).for_each(|pool| *held.entry(pool.key.clone()).or_default() += 1);
+        }
+        held
     }
 
     /// What keeps a pool from picking values that nobody is known to hold.

@@ -18,16 +18,21 @@ const MAC_FORMS: &str = "one MAC address or a range such as 02:b7:00:00:00:00-02
 
 /// The ranges in one item of a list. Text without any is passed on, to be refused.
 pub(crate) fn listed(text: &str) -> impl Iterator<Item = &str> {
-    let mut parts = text.split([',', ';', '\n']).filter(|part| !part.trim().is_empty()).peekable();
+    // A line that breaks beside a dash goes on.
+    let is_dash = |c| matches!(c, '-' | '\u{2013}');
+    let is_wrapped = text.lines().any(|line| line.trim().starts_with(is_dash) || line.trim().ends_with(is_dash));
+    let is_separator = move |c| matches!(c, ',' | ';') || c == '\n' && !is_wrapped;
+    let mut parts = text.split(is_separator).filter(|part| !part.trim().is_empty()).peekable();
     parts.peek().is_none().then_some(text).into_iter().chain(parts)
 }
 
-/// Refuses `FIRST,LAST`, which is a range to dnsmasq and two values to Kube-OVN.
+/// Refuses `FIRST,LAST[,NETMASK]`, which is a range to dnsmasq and two values to Kube-OVN.
 pub(crate) fn check_pair(text: &str, ranges: &[RangeInclusive<u128>]) -> Result<(), String> {
     let parts = Vec::from_iter(listed(text).map(str::trim));
     match (&parts[..], ranges) {
-        ([first, last], [one, other])
-            if !text.contains(['/', '\n'])
+        ([first, last, rest @ ..], [one, other, ..])
+            if !text.trim().contains(['/', '\n'])
+                && rest.first().is_none_or(|mask| mask.starts_with("255."))
                 && (one.start(), other.start()) == (one.end(), other.end())
                 && one.end().saturating_add(1) < *other.start() =>
         {
@@ -112,8 +117,9 @@ fn end(text: &str) -> Option<Address> {
 
 /// The last end may be only its last octet or group.
 fn ends(first: &str, last: &str) -> Option<(Address, Address)> {
-    let stem = first.trim_end_matches(|c: char| c.is_ascii_hexdigit());
-    let is_short = !last.split('/').next()?.contains(['.', ':']) && !last.is_empty() && stem != first;
+    let bare = first.split('/').next()?.trim();
+    let stem = bare.trim_end_matches(|c: char| c.is_ascii_hexdigit());
+    let is_short = !last.split('/').next()?.contains(['.', ':']) && !last.is_empty() && stem != bare;
     Some((end(first)?, if is_short { end(&format!("{stem}{last}"))? } else { end(last)? }))
 }
 
@@ -123,10 +129,12 @@ fn plainly(text: &str) -> String {
     words.retain(|word| !["subnet", "netmask", "mask"].contains(word));
     match words[..] {
         ["range" | "range6", first, last] => format!("{first}-{last}"),
-        [network, mask] if mask.starts_with("255.") => format!("{network}/{mask}"),
-        _ if text.ends_with([']', '}']) => text.replace(['[', ']', '{', '}'], ""),
+        [network, mask] if mask.starts_with("255.") && network.ends_with(|c: char| c.is_ascii_digit()) => {
+            format!("{network}/{mask}")
+        }
+        _ if text.ends_with([']', '}']) && halves(text).next().is_some() => text.replace(['[', ']', '{', '}'], ""),
         _ => match without_wildcards(text, ".", "0") {
-            (network, octets @ 1..=3) => format!("{network}/{}", 32 - 8 * octets),
+            (network, octets @ 1..=3) if halves(text).next().is_none() => format!("{network}/{}", 32 - 8 * octets),
             _ => words.join(" "),
         },
     }
@@ -198,7 +206,7 @@ mod tests {
             ),
             (
                 "10.1.0.10 10.1.0.20 in 10.1.0.0/24",
-                "10.1.0.10-10.1.0.20/24|10.1.0.10/24-10.1.0.20/24|10.1.0.10/24-10.1.0.20|10.1.0.10-20/24|\
+                "10.1.0.10-10.1.0.20/24|10.1.0.10/24-10.1.0.20/24|10.1.0.10/24-10.1.0.20|10.1.0.10-20/24|10.1.0.10/24-20|\
                  10.1.0.10-10.1.0.20/255.255.255.0|10.1.0.10-10.1.0.20 255.255.255.0",
             ),
             (
@@ -207,6 +215,7 @@ mod tests {
                  subnet 10.1.0.0 netmask 255.255.255.0|10.1.0.*|10.1.0.x",
             ),
             ("10.1.0.0 10.1.255.255 in 10.1.0.0/16", "10.1.*.*"),
+            ("224.0.0.0 255.255.255.255", "224.0.0.0- 255.255.255.255"),
             ("10.1.0.7 10.1.0.7", "10.1.0.7|10.1.0.007|::ffff:10.1.0.7"),
             (
                 "2001:db8::10 2001:db8::2f",
@@ -232,7 +241,7 @@ mod tests {
             assert!(shown(text).contains(advice), "{}", shown(text));
         }
         let others = "10.1.0.10 10.1.0.20|10.1.0.10-1.20|10.1.0.10-|10.1.0.10-256|10.1.0.0/255.0.255.0|10.1.0.0/0.0.0.255|\
-                      10.1.0/24|10.*.0.*|*|10.1.0.10+5|2001:db8::-ff|";
+                      10.1.0.0-10.1.0.*|2001:db8::[10:20]|10.1.0/24|10.*.0.*|*|10.1.0.10+5|2001:db8::-ff|";
         others.split('|').for_each(|text| assert!(shown(text).ends_with(IP_FORMS), "{}", shown(text)));
     }
 

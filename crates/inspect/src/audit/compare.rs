@@ -72,7 +72,7 @@ impl Reading {
                 let Some(value) = self.locate(object, carried) else { continue };
                 // Plugins make up MACs, and may rightly repeat them. Only those that Berth has a say in matter.
                 let is_known =
-                    || self.snapshot.is_givable(&value) || self.snapshot.index.holding(&value).next().is_some();
+                    || self.snapshot.catalog.gives(&value) || self.snapshot.index.holding(&value).next().is_some();
                 if (wired || carried.assigned) && value.as_mac().is_some() && !is_known() {
                     continue;
                 }
@@ -181,7 +181,7 @@ impl Reading {
         }
         for (value, uses) in self.uses() {
             for Use { object, carried, holder, wired } in &uses {
-                let needs_entry = !(*wired || carried.assigned) || self.snapshot.is_givable(&value);
+                let needs_entry = !(*wired || carried.assigned) || self.snapshot.catalog.gives(&value);
                 if needs_entry && !self.holds(holder, &value) && !self.is_recorded_for(object, &value) {
                     findings.insert(Finding::new(Problem::Unrecorded, &value, [holder]));
                 }
@@ -198,7 +198,8 @@ impl Reading {
         let values = self.reports.iter().flat_map(|report| {
             report.own_addresses(|_| false).filter_map(move |address| Some((address.value(catalog)?, report)))
         });
-        let open = values.filter(|(value, _)| self.snapshot.is_givable(value) && index.holding(value).next().is_none());
+        let open =
+            values.filter(|(value, _)| self.snapshot.catalog.gives(value) && index.holding(value).next().is_none());
         let reported = open.map(|(value, report)| Finding::new(Problem::Reported, &value, [report.holder.key()]));
         reported.chain(self.malformed.iter().cloned()).collect()
     }

@@ -7,6 +7,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, ensure};
 use berth_api::inquiry::{self, Explanation, PartRow};
 use berth_api::kinds::{Adapter, capi, cloudstack, kubevirt, pod, reservation};
+use berth_api::{Head, names};
 use berth_cluster::{Cluster, Scope};
 use berth_core::{PoolKind, is_dns_subdomain, quote};
 use serde::Serialize;
@@ -54,7 +55,7 @@ async fn of_object(cluster: &Cluster, namespace: &str, mut object: Object) -> Re
 
 /// As an edit if the object exists, as `kubectl apply` would have it.
 async fn of_manifest(cluster: &Cluster, chosen: Option<&str>, manifest: Manifest) -> Result<Answer> {
-    let Manifest { adapter, version, object, title } = manifest;
+    let Manifest { adapter, version, mut object, title, is_template } = manifest;
     let stated = object["metadata"]["namespace"].as_str().filter(|name| !name.is_empty());
     let namespace = stated.or(chosen).unwrap_or(cluster.namespace()).to_owned();
     ensure!(
@@ -64,25 +65,28 @@ async fn of_manifest(cluster: &Cluster, chosen: Option<&str>, manifest: Manifest
     );
     cluster.choose_version(adapter.resource, Some(&version)).await?;
     let scope = Scope::within(adapter.resource, &namespace);
-    let name = object["metadata"]["name"].as_str().filter(|name| is_dns_subdomain(name)).map(String::from);
-    let exists = match &name {
-        Some(name) => cluster.get(scope.clone().metadata_only(), name).await?.is_some(),
-        None => false,
+    let name =
+        object["metadata"]["name"].as_str().filter(|name| is_dns_subdomain(name) && !is_template).map(String::from);
+    let stored = match &name {
+        Some(name) => cluster.get(scope.clone().metadata_only(), name).await?,
+        None => None,
     };
+    let stored = stored.map(|json| serde_json::from_str::<Head>(&json)).transpose()?;
+    let last = stored.as_ref().and_then(|head| head.metadata.annotation(names::LAST_APPLIED));
+    manifests::remove_dropped(&mut object, &last.and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default());
+    let exists = stored.is_some();
     let explanation = ask(cluster, (&scope, name.as_deref().filter(|_| exists)), object, inquiry::OBJECT).await?;
     Ok(Answer { object: title, namespace, verb: if exists { "would have" } else { "would get" }, exists, explanation })
 }
 
-fn lines(part: &PartRow) -> Vec<String> {
+fn lines(part: &PartRow, is_refused: bool) -> Vec<String> {
     let kind = &part.kind;
     let values = part.values.iter().map(|own| {
         let pool = own.pool.as_ref().map_or("in no pool".to_owned(), |pool| format!("from {kind} {}", quote(pool)));
         format!("{} {pool}: {}", own.value, own.how.message)
     });
-    let none = part
-        .values
-        .is_empty()
-        .then(|| part.why_none.as_ref().map_or("none".to_owned(), |why| format!("none: {}", why.message)));
+    let none = part.why_none.as_ref().map(|why| format!("none: {}", why.message));
+    let none = none.or((part.values.is_empty() && !is_refused).then(|| "none".to_owned()));
     let others =
         part.other_pools.iter().map(|other| format!("not {kind} {}: {}", quote(&other.pool), other.why.message));
     let unlisted = (part.unlisted_pools > 0).then(|| format!("{kind}s not listed: {}", part.unlisted_pools));
@@ -113,12 +117,12 @@ impl Answer {
                 _ => "Zone",
             };
             let labels = [label].into_iter().chain(std::iter::repeat(""));
-            all.extend(labels.zip(lines(part)).map(|(label, line)| format!("  {label:<8} {line}")));
+            all.extend(labels.zip(lines(part, refusal.is_some())).map(|(label, line)| format!("  {label:<8} {line}")));
         }
         all.extend((parts.is_empty() && refusal.is_none()).then(|| "  nothing, since it has no interface".to_owned()));
         let picks = !self.exists && parts.iter().flat_map(|part| &part.values).any(|own| own.how.reason == "Picked");
-all.extend((picks || !warnings.is_empty()).then(String::new));
-all.extend(picks.then(|| "Nothing is held yet, so the create may pick others.".to_owned()));
+        all.extend((picks || !warnings.is_empty()).then(String::new));
+        all.extend(picks.then(|| "Nothing is held yet, so the create may pick others.".to_owned()));
         all.extend(warnings.iter().map(|warning| format!("Warning: {warning}")));
         all.iter().map(|line| berth_core::escape(line) + "\n").collect()
     }
@@ -131,28 +135,29 @@ pub async fn explain(
     let read = |file: &std::path::PathBuf| {
         manifests::read(file).with_context(|| format!("cannot read {}", quote(&file.to_string_lossy())))
     };
-    let manifests = filename.iter().map(read).collect::<Result<Vec<_>>>()?;
+    let files = filename.iter().map(|path| manifests::files(path)).collect::<Result<Vec<_>>>()?.concat();
+    let manifests = files.iter().map(read).collect::<Result<Vec<_>>>()?;
     let has_any = !object.is_empty() || manifests.iter().any(|all| !all.is_empty());
-ensure!(has_any, "there is no VM, pod, Machine or reservation to explain, nor anything that makes one");
-let object = (!object.is_empty()).then(|| Object::parse(&object)).transpose()?;
+    ensure!(has_any, "there is no VM, pod, Machine or reservation to explain, nor anything that makes one");
+    let object = (!object.is_empty()).then(|| Object::parse(&object)).transpose()?;
     let (cluster, namespace, mut answers) = (&connect(flags).await?, flags.namespace.as_deref(), Vec::new());
     if let Some(object) = object {
         answers.push(of_object(cluster, namespace.unwrap_or(cluster.namespace()), object).await?);
     }
     let mut failed = false;
-for manifest in manifests.into_iter().flatten() {
-let title = manifest.title.clone();
-match of_manifest(cluster, namespace, manifest).await {
-Ok(answer) => answers.push(answer),
-Err(error) => {
-output::note(&format!("berth: cannot explain {title}: {error:#}"));
-failed = true;
-}
-}
-}
+    for manifest in manifests.into_iter().flatten() {
+        let title = manifest.title.clone();
+        match of_manifest(cluster, namespace, manifest).await {
+            Ok(answer) => answers.push(answer),
+            Err(error) => {
+                output::note(&format!("berth: cannot explain {title}: {error:#}"));
+                failed = true;
+            }
+        }
+    }
     if !output.flags().print_document(&json!({"explanations": answers}))? {
         output::print(&Vec::from_iter(answers.iter().map(Answer::text)).join("\n"))?;
     }
     let is_refused = answers.iter().any(|answer| answer.explanation.refusal.is_some());
-Ok(ExitCode::from(if failed { 2 } else { is_refused.into() }))
+    Ok(ExitCode::from(if failed { 2 } else { is_refused.into() }))
 }

@@ -7,15 +7,18 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, ensure};
 use berth_api::crds::pools::{self, PoolObject};
 use berth_api::crds::reservation::{ReservationSpec, TargetKind, TargetSpec};
-use berth_api::kinds::cni;
-use berth_api::kinds::kubevirt::VMI;
 use berth_api::kinds::kubevirt::launcher::{hashed, owning_vm, owning_vmi};
+use berth_api::kinds::kubevirt::{VM, VMI};
 use berth_api::kinds::pod::POD;
 use berth_api::kinds::reservation::Reservation;
 use berth_api::kinds::whereabouts::{self, Allocation, Served, Subnet};
+use berth_api::kinds::{Adapter, Review, cni};
 use berth_api::{Head, Meta, Owner};
 use berth_cluster::{Cluster, Scope};
-use berth_core::{Addresses, Catalog, Link, MacOrIp, Network, Pool, PoolKind, Text, Value as Held, Workload, bounded};
+use berth_core::{
+    Addresses, Catalog, Interface, IpWant, Link, MacOrIp, Network, Pool, PoolKind, Text, Value as Held, Workload,
+    bounded, quote,
+};
 use serde_json::{Value, json};
 
 use crate::output;
@@ -23,6 +26,16 @@ use crate::sheet::cells::object_name;
 use crate::snapshot::Snapshot;
 
 const LABEL: (&str, &str) = ("app.kubernetes.io/created-by", "berth-import-whereabouts");
+
+const STEPS: &str = "\
+# The pools are paused, so that Berth picks nothing while Whereabouts still can. From when you apply this file until the
+# last step, new workloads on these networks are refused. Stop at any step that fails.
+#   berth import whereabouts --definitions > networks.yaml && kubectl apply -f networks.yaml
+#   berth import whereabouts > later.yaml && kubectl apply -f later.yaml
+#   berth adopt -A --apply
+#   pools=$(kubectl get ippools.berth.dev -l app.kubernetes.io/created-by=berth-import-whereabouts -o name)
+#   kubectl patch $pools --type merge -p '{\"spec\": {\"paused\": false}}'
+";
 
 #[derive(Default)]
 struct Remarks {
@@ -37,9 +50,9 @@ fn as_name(text: &str, limit: usize) -> String {
 }
 
 /// The pool is paused, so that it picks nothing while Whereabouts still may.
-fn pool(name: &str, subnet: &Subnet, networks: &[&Network]) -> Value {
+fn pool(name: &str, subnet: &Subnet, networks: BTreeSet<String>) -> Value {
     let Subnet { space, net, ends: (first, last), exclude, gateway } = subnet;
-    let mut spec = json!({"paused": true, "networks": Vec::from_iter(networks.iter().map(ToString::to_string))});
+    let mut spec = json!({"paused": true, "networks": networks});
     match (*first, *last) == (net.network(), net.broadcast()) {
         true => spec["ranges"] = json!([net.to_string()]),
         false => (spec["ranges"], spec["prefix"]) = (json!([format!("{first}-{last}")]), json!(net.prefix_len())),
@@ -53,8 +66,9 @@ fn pool(name: &str, subnet: &Subnet, networks: &[&Network]) -> Value {
     json!({"apiVersion": "berth.dev/v1", "kind": "IpPool", "metadata": {"name": name, "labels": {LABEL.0: LABEL.1}}, "spec": spec})
 }
 
-/// Networks with the same range share its addresses in Whereabouts, and so share a pool.
-fn all_pools(served: &BTreeMap<Network, Served>) -> Vec<Value> {
+/// Networks with the same range share its addresses in Whereabouts, and so share a pool. One that is `stored` keeps
+/// the networks that have moved already.
+fn all_pools(served: &BTreeMap<Network, Served>, stored: &Catalog) -> Vec<Value> {
     let mut networks = BTreeMap::<&Subnet, Vec<&Network>>::new();
     for (network, own) in served {
         own.subnets.iter().for_each(|subnet| networks.entry(subnet).or_default().push(network));
@@ -63,9 +77,15 @@ fn all_pools(served: &BTreeMap<Network, Served>) -> Vec<Value> {
     let named = |(subnet, networks): (&Subnet, Vec<&Network>)| {
         let base = as_name(&format!("{}-{}", networks[0].name, subnet.net), 200);
         let count = *counts.entry(base.clone()).and_modify(|count| *count += 1).or_insert(1);
-        pool(&if count == 1 { base } else { format!("{base}-{count}") }, subnet, &networks)
+        let name = if count == 1 { base } else { format!("{base}-{count}") };
+        let moved = stored.ips.iter().filter(|pool| pool.key.name == name).flat_map(|pool| &pool.gives.networks);
+        pool(&name, subnet, networks.iter().map(ToString::to_string).chain(moved.map(ToString::to_string)).collect())
     };
     networks.into_iter().map(named).collect()
+}
+
+fn reviewed(adapter: &Adapter, json: &str) -> Option<Review> {
+    adapter.review(json, None, &serde_json::from_str::<Head>(json).ok()?.metadata.namespace).ok()
 }
 
 /// The pods that Whereabouts has served, and the VMIs that they may run.
@@ -85,9 +105,7 @@ impl Holders {
         };
         cluster.list(&Scope::from(POD.resource).metadata_only(), each).await.context("cannot list pods")?;
         let each = |json: &str| {
-            let review =
-                serde_json::from_str(json).and_then(|head: Head| VMI.review(json, None, &head.metadata.namespace));
-            guests.extend(review.map(|review| (key(&review.meta), (review.meta, review.new))));
+            guests.extend(reviewed(&VMI, json).map(|review| (key(&review.meta), (review.meta, review.new))));
         };
         cluster.list(&VMI.resource.into(), each).await.context("cannot list VMIs")?;
         Ok(Self { pods, guests })
@@ -156,7 +174,7 @@ fn reservations(allocations: &[Allocation], holders: &Holders, catalog: &Catalog
                 found.ips.insert(*ip);
                 found.pools.insert(&pool.key.name);
             }
-            Ok(None) => remarks.notes.push(format!("{about}, since no pool gives it")),
+            Ok(None) => remarks.faults.push(format!("{about}, since no pool gives it on its network")),
             Err(why) => remarks.faults.push(format!("{about}, since {why}")),
         }
     }
@@ -182,6 +200,25 @@ fn reservations(allocations: &[Allocation], holders: &Holders, catalog: &Catalog
     interfaces.into_iter().map(manifest).collect()
 }
 
+/// What to do about each VM on these pools' networks that has no address, and no guest to adopt one from.
+async fn stopped(cluster: &Cluster, imported: &Catalog, holders: &Holders) -> Result<Vec<String>> {
+    let mut notes = Vec::new();
+    let each = |json: &str| {
+        let Some(Review { meta: Meta { namespace, name, .. }, new, .. }) = reviewed(&VM, json) else { return };
+        let is_bare = |one: &&Interface| {
+            one.ip_want != IpWant::Never
+                && one.ips.is_empty()
+                && imported.ips.iter().any(|pool| pool.gives.names(&one.link))
+        };
+        let is_stopped = !holders.guests.contains_key(&(namespace.clone(), name.clone()));
+        notes.extend(new.interfaces.iter().filter(is_bare).filter(|_| is_stopped).map(|Interface { slot, .. }| {
+format!("{namespace}/{name} is stopped, so after the last step run: berth renumber -n {namespace} vm/{name} --interface {} --apply", quote(slot))
+}));
+    };
+    cluster.list(&VM.resource.into(), each).await.context("cannot list VMs")?;
+    Ok(notes)
+}
+
 /// The pools of networks that are still on Whereabouts, and a reservation for each live address in these or in stored ones.
 async fn pools_and_reservations(
     cluster: &Cluster,
@@ -198,14 +235,19 @@ async fn pools_and_reservations(
         listed.is_some() || !served.is_empty(),
         "no network uses Whereabouts, and its CRD is absent; is Whereabouts installed?"
     );
-    let (mut objects, mut all) = (all_pools(served), Snapshot::pools(cluster).await?);
+    let mut all = Snapshot::pools(cluster).await?;
+    let mut objects = all_pools(served, &pools::catalog(&all, ""));
     let new = Vec::from_iter(objects.iter().map(|object| PoolObject::read(PoolKind::Ip, &object.to_string())));
     all.retain(|stored| new.iter().all(|own| own.key != stored.key));
     let catalog = pools::catalog(all.iter().chain(&new), "");
     let broken =
         new.iter().filter_map(|own| Some(format!("{} is invalid: {}", own.key, catalog.broken.get(&own.key)?)));
     remarks.faults.extend(broken);
-    objects.extend(reservations(&allocations, &Holders::read(cluster, &allocations).await?, &catalog, remarks));
+    let holders = Holders::read(cluster, &allocations).await?;
+    objects.extend(reservations(&allocations, &holders, &catalog, remarks));
+    let is_imported = |pool: &PoolObject| pool.meta.label(LABEL.0) == Some(LABEL.1);
+    let imported = pools::catalog(all.iter().chain(&new).filter(|pool| is_imported(pool)), "");
+    remarks.notes.extend(stopped(cluster, &imported, &holders).await?);
     Ok(objects)
 }
 
@@ -220,23 +262,12 @@ pub async fn whereabouts(cluster: &Cluster, definitions: bool) -> Result<ExitCod
         None => {}
     };
     cluster.list(&cni::NETWORK.into(), each).await.context("cannot list networks")?;
-    let definition = |(Network { namespace, name }, own): (&Network, &Served)| {
-        let metadata = json!({"namespace": namespace, "name": name});
-        json!({"apiVersion": cni::NETWORK.api_version("v1"), "kind": cni::NETWORK.kind, "metadata": metadata, "spec": {"config": own.config}})
-    };
     let objects = match definitions {
-        true => served.iter().map(definition).collect(),
+        true => served.values().map(|own| own.definition.clone()).collect(),
         false => pools_and_reservations(cluster, &served, &mut remarks).await?,
     };
     if !definitions && !served.is_empty() {
-        output::print(&format!(
-            "# The pools are paused, so that Berth picks nothing while Whereabouts still can. Apply this file, and then run:\n\
-             #   berth import whereabouts --definitions | kubectl apply --server-side --force-conflicts -f -\n\
-             #   berth import whereabouts | kubectl apply -f -\n\
-             #   berth adopt -A --apply\n\
-             #   kubectl get ippools.berth.dev -l {}={} -o name | xargs kubectl patch --type merge -p '{{\"spec\": {{\"paused\": false}}}}'\n",
-            LABEL.0, LABEL.1
-        ))?;
+        output::print(STEPS)?;
     }
     objects.iter().try_for_each(|object| output::print(&format!("---\n{}", output::yaml(object)?)))?;
     remarks.notes.extend(objects.is_empty().then(|| "there is nothing to import".to_owned()));

@@ -6,9 +6,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, SystemTime};
 
 use anyhow::Result;
+use berth_api::crds::pools::PoolObject;
 use berth_api::inquiry::{EntryRow, PoolRow};
 use berth_cluster::Cluster;
-use berth_core::{Cell, Index, Standing, SubnetMap, Text, Value, escape};
+use berth_core::{Cell, Index, Standing, SubnetMap, Text, Usage, Value, escape};
 use serde_json::{Value as Json, json};
 
 use crate::audit::{self, Audit};
@@ -76,8 +77,8 @@ fn page(data: &Json) -> String {
 pub async fn report(cluster: &Cluster, settle: Duration) -> Result<()> {
     let audit = audit::run(cluster, settle).await?;
     let Snapshot { pools, catalog, index } = audit.snapshot();
-    let pool = |object| {
-        let row = PoolRow::new(object, catalog, index, None);
+    let pool = |object: &PoolObject| {
+        let row = PoolRow::new(object, catalog, Usage::of(&object.key, catalog, index), None);
         json!({"used": row.used(), "row": row})
     };
     let holder = |line| {

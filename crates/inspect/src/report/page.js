@@ -2,7 +2,7 @@
 
 const STANDINGS = {
   "bound": "bound", "pending": "pending", "reserved": "reserved", "gateway": "gateway", "free": "free",
-  "request-only": "only on request", "excluded": "excluded", "withheld": "withheld",
+  "request-only": "only on request", "excluded": "excluded", "withheld": "withheld", "unreadable": "unreadable",
   "network-or-broadcast": "network or broadcast", "infrastructure": "DNS server or router", "no-pool": "in no pool",
 };
 const HELD = ["bound", "pending", "reserved"];
@@ -80,7 +80,7 @@ function drawCells(grid, map, holders) {
   let first = BigInt(map.first);
   for (const [length, counts, row] of map.runs) {
     const unheld = Object.keys(counts).filter(key => width === 1n || !HELD.includes(key));
-    const commonest = unheld.sort((one, other) => counts[other] - counts[one])[0] ?? "free";
+    const commonest = unheld.find(key => key === "gateway") ?? unheld.sort((one, other) => counts[other] - counts[one])[0] ?? "free";
     const held = HELD.reduce((sum, key) => sum + Number(counts[key] ?? 0), 0);
     for (let nth = 0; nth < length; nth++, first += width) {
       const cell = element("i", {className: commonest});
@@ -89,7 +89,7 @@ function drawCells(grid, map, holders) {
       } else {
         cell.title = `${address(first, isV6)} to ${address(first + width - 1n, isV6)}: ${counted(counts)}`;
         cell.classList.add("slice");
-        cell.style.setProperty("--fill", `${held ? Math.max(15, 100 * held / Number(width)) : 0}%`);
+        cell.style.setProperty("--fill", `${held ? Math.max(25, 100 * held / Number(width)) : 0}%`);
       }
       grid.append(cell);
     }

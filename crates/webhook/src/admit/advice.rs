@@ -2,9 +2,10 @@
 
 use std::collections::BTreeMap;
 
+use berth_api::kinds::Review;
+use berth_api::kinds::capi::MACHINE;
 use berth_api::kinds::cni::gap::Gap;
 use berth_api::kinds::keys::Applied;
-use berth_api::kinds::{self, Review};
 use berth_api::{Resource, names};
 use berth_cluster::Subject;
 use berth_core::{IpWant, Link, NetworkPattern, PoolKey, Text, Why, Workload, Zone, quote};
@@ -13,7 +14,8 @@ use crate::Webhook;
 use crate::review::{Allowed, Answer, Request};
 
 pub(super) const DISABLED: &str = "the namespace has the label berth.dev/allocate=disabled";
-const SKIPPED: &str = "the namespace is one of the chart's skipNamespaces";
+const SKIPPED: &str = "the namespace is Berth's own, or one of the chart's skipNamespaces";
+const OWNED: &str = "a control plane or a MachinePool places this Machine, or it is provisioned already";
 
 /// The controllers that make workloads for users.
 const CONTROLLERS: [Resource; 7] = [
@@ -31,8 +33,14 @@ impl Webhook {
     pub(crate) fn advise(&self, request: &Request<'_>, is_skipped: bool) -> Answer {
         let labels = self.caches.namespace(&request.namespace).unwrap_or_default();
         let is_disabled = request.operation == "CREATE" && labels.get(names::ALLOCATE) == Some("disabled");
-        let unseen = is_skipped.then_some(SKIPPED).or(is_disabled.then_some(DISABLED));
-        Ok(Allowed { patch: Vec::new(), warnings: self.misplaced_keys(request, unseen) })
+        let workload = self.read_workload(request).ok().flatten();
+        let is_owned = workload
+            .as_ref()
+            .is_some_and(|Review { new, .. }| new.holder.kind == MACHINE.holder && !new.placement.open);
+        let reasons = [(is_skipped, SKIPPED), (is_disabled, DISABLED), (is_owned, OWNED)];
+        let warnings = self.misplaced_keys(request, reasons.into_iter().find_map(|(holds, why)| holds.then_some(why)));
+        workload.iter().for_each(|review| self.tell_controller(request, review, &warnings));
+        Ok(Allowed { patch: Vec::new(), warnings })
     }
 
     /// KubeVirt copies annotations from templates to where they mean nothing.
@@ -44,8 +52,8 @@ impl Webhook {
 
     /// The same, of all its keys and not only the new ones.
     pub(super) fn keys_as_created(&self, request: &Request<'_>) -> Vec<String> {
-        let Ok(Some((json, _))) = request.objects() else { return Vec::new() };
-        Applied { kind: &request.kind.kind, json, stored: None, unseen: None }.warnings()
+        let Ok(Some((json, stored))) = request.objects() else { return Vec::new() };
+        Applied { kind: &request.kind.kind, json, stored: stored.map(|_| "{}"), unseen: None }.warnings()
     }
 
     /// A warning for each Multus network that would not honour an address, or its pool's routes. `given` has each
@@ -81,8 +89,7 @@ impl Webhook {
     pub(super) fn tell_controller(&self, request: &Request<'_>, review: &Review, warnings: &[String]) {
         let owned = |resource: Resource| Some((resource, review.meta.controlled_by(resource.group, resource.kind)?));
         let Some((resource, owner)) = CONTROLLERS.into_iter().find_map(owned) else { return };
-        let kind =
-            kinds::find(&request.kind.group, &request.kind.kind).map_or("object", |adapter| adapter.resource.kind);
+        let kind = review.new.holder.kind.shared();
         let (namespace, name, uid) = (review.meta.namespace.clone(), owner.name.clone(), Some(owner.uid.clone()));
         let subject = Subject { resource, namespace, name, uid };
         if request.dry_run != Some(true) && !warnings.is_empty() {

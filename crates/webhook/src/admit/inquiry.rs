@@ -1,9 +1,10 @@
 //! Answers `berth explain`, and the commands of a tenant who cannot read Blocks. See [`berth_api::inquiry`].
 
+use berth_api::crds::pools::PoolObject;
 use berth_api::inquiry::{self, EntryRow, Explanation, PoolRow, Reason, View};
 use berth_api::kinds::Review;
 use berth_api::names;
-use berth_core::{Allocate, Cause, Nonce, Plan, PoolKey, Refusal, explain};
+use berth_core::{Allocate, Cause, Nonce, Plan, PoolKey, Refusal, Usage, explain};
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
@@ -31,16 +32,23 @@ impl Webhook {
 
     fn view(&self, namespace: &str) -> View {
         let (pools, labels) = (self.caches.pools(), self.caches.namespace(namespace).unwrap_or_default());
-        let catalog = &pools.catalog;
+        let (catalog, own) = (&pools.catalog, &pools.catalog.serving(&labels));
+        let (held, entries) = self.ledger.read(|index| {
+            (
+                Usage::of_namespace(namespace, own, index),
+                index.lines_within(namespace).map(|line| EntryRow::new(own, line)).collect(),
+            )
+        });
         let serves = |key: &PoolKey| catalog.namespaces_of(key).is_some_and(|selector| selector.matches(&labels));
-        self.ledger.read(|index| {
-            // A warning can name other tenants' pools.
-            let row = |object| PoolRow { warning: None, ..PoolRow::new(object, catalog, index, Some(namespace)) };
-            View {
-                pools: pools.objects.iter().filter(|object| serves(&object.key)).map(|object| row(object)).collect(),
-                entries: index.lines_within(namespace).map(|line| EntryRow::new(catalog, line)).collect(),
-            }
-        })
+        // A warning can name other tenants' pools.
+        let row = |object: &PoolObject| PoolRow {
+            warning: None,
+            ..PoolRow::new(object, catalog, object.status.usage(), held.get(&object.key).copied())
+        };
+        View {
+            pools: pools.objects.iter().filter(|object| serves(&object.key)).map(|object| row(object)).collect(),
+            entries,
+        }
     }
 
     async fn explanation(

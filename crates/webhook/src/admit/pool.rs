@@ -46,9 +46,16 @@ impl Webhook {
         let others = present.addresses().filter(|other| other.key != pool.key && other.gives.space == pool.gives.space);
         let catalog = Catalog::new(others.chain([pool]).cloned().collect(), Vec::new(), Default::default());
         let pool = catalog.addresses().find(|other| other.key == pool.key).unwrap_or(pool);
-        let left = before.and_then(|before| self.ledger.read(|index| pool.leaves_outside(before, index)));
+        let left = before.and_then(|before| self.ledger.read(|index| pool.leaves_outside(before, &catalog, index)));
         let concerns = pool.concerns(&catalog).into_iter().chain(pool.overruled_by(&catalog)).chain(left);
         let mut warnings = Vec::from_iter(concerns.map(|why| why.message));
+        warnings.extend(
+            pool.gives
+                .strays
+                .iter()
+                .take(8)
+                .map(|item| format!("{item} has no effect, since it is outside spec.ranges")),
+        );
         if pool.gives.default_route {
             warnings.push("spec.defaultRoute fails in Multus 4.2.2 to 4.3.0: pods keep the cluster's route".to_owned());
         }

@@ -6,6 +6,7 @@ mod edits;
 mod guests;
 mod lasting;
 mod life;
+mod whereabouts;
 
 use futures::future::LocalBoxFuture;
 
@@ -34,6 +35,7 @@ pub const SCENARIOS: &[(&str, Scenario)] = &[
     ("retain", |scene| Box::pin(lasting::retain(scene))),
     ("adopt", |scene| Box::pin(lasting::adopt(scene))),
     ("renumber", |scene| Box::pin(lasting::renumber(scene))),
+    ("whereabouts", |scene| Box::pin(whereabouts::switch(scene))),
     ("template-annotation", |scene| Box::pin(delivery::template_annotation(scene))),
     ("preference-annotation", |scene| Box::pin(delivery::preference_annotation(scene))),
     ("default-network", |scene| Box::pin(delivery::default_network(scene))),

@@ -1,5 +1,6 @@
 //! What the reconciler reports on a pool.
 
+use berth_core::Usage;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Condition;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -30,7 +31,7 @@ pub struct PoolStatus {
     /// Held values that came from the pool and that an edit has left outside it.
     #[serde(default)]
     pub outside: i64,
-    /// How many holders have such a value, or an address on one of the pool's networks that no pool gives.
+    /// How many holders have a value from the pool, or an address on one of its networks, that no pool gives now.
     #[serde(default)]
     pub holders_outside: i64,
     /// The values that were freed last, the latest at the end. They are picked only when no others are free.
@@ -60,6 +61,11 @@ pub struct Adopted {
 }
 
 impl PoolStatus {
+    pub fn usage(&self) -> Usage {
+        let [size, free] = [&self.size, &self.free].map(|text| text.as_ref()?.parse().ok());
+        let [pending, bound, outside] = [self.pending, self.bound, self.outside].map(i64::unsigned_abs);
+        Usage { size, free, pending, bound, outside }
+    }
     pub fn condition(&self, name: &str) -> Option<&Condition> {
         self.conditions.iter().find(|condition| condition.type_ == name)
     }

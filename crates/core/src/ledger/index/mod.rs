@@ -243,7 +243,16 @@ impl Index {
 
     /// The stored entries of a space, in order of value.
     pub fn lines_in(&self, space: &Space) -> impl Iterator<Item = StoredEntry<'_>> + use<'_> {
-        self.covering(space, &(0..=u128::MAX)).flat_map(Cached::lines)
+        self.lines_around(space, &(0..=u128::MAX))
+    }
+
+    /// Those of the Blocks that have these numbers.
+    pub(crate) fn lines_around(
+        &self,
+        space: &Space,
+        numbers: &RangeInclusive<u128>,
+    ) -> impl Iterator<Item = StoredEntry<'_>> + use<'_> {
+        self.covering(space, numbers).flat_map(Cached::lines)
     }
 
     pub fn holding(&self, value: &Value) -> impl Iterator<Item = StoredEntry<'_>> + use<'_> {
@@ -360,13 +369,18 @@ impl Index {
     /// The Blocks in which values of `within` have no entry and yet cannot be picked, as Berth cannot read all that
     /// the Block says or cannot add to it. With each, how many such values it has.
     pub fn unusable<'a>(&'a self, space: &Space, within: &'a Values) -> impl Iterator<Item = (&'a BlockId, u128)> {
+        self.unusable_values(space)
+            .filter_map(|(id, lost)| Some((id, lost.overlap(within))).filter(|(_, count)| *count > 0))
+    }
+
+    /// The same Blocks, each with all such values.
+    pub(crate) fn unusable_values(&self, space: &Space) -> impl Iterator<Item = (&BlockId, Values)> + use<'_> {
         let damaged = |cached: &&Cached| !cached.block.unknown.is_empty() || !cached.block.has_room();
-        self.covering(space, &(0..=u128::MAX)).filter(damaged).filter_map(|cached @ Cached { id, block, .. }| {
+        self.covering(space, &(0..=u128::MAX)).filter(damaged).map(|cached @ Cached { id, block, .. }| {
             let lost = |number: &u128| {
                 cached.holding(*number).next().is_none() && (!block.has_room() || block.hides(id, *number))
             };
-            let count = within.within(id.numbers()).flatten().filter(lost).count() as u128;
-            (count > 0).then_some((&**id, count))
+            (&**id, id.numbers().filter(lost).map(|number| number..=number).collect())
         })
     }
 
