@@ -30,7 +30,7 @@ rights:
   # For Machines with the annotation berth.dev/vm. Patches Machines, and reads infrastructure machines.
   machineAddresses: false
 
-# Namespaces that the webhook is never called for, besides Berth's own.
+# Namespaces that Berth gives nothing in, besides its own. No request in them depends on the webhook.
 skipNamespaces: [kube-system]
 
 kubevirt:

@@ -1,4 +1,4 @@
-{{- /* What does not match here never waits for Berth. docs/operations.md lists what does. */}}
+{{- /* What does not match here never depends on Berth. docs/operations.md lists what does. */}}
 {{- $multus := "'k8s.v1.cni.cncf.io/networks', 'v1.multus-cni.io/default-network'" }}
 {{- $choices := "'berth.dev/mac-pool', 'berth.dev/ip-pool', 'berth.dev/domain-pool', 'berth.dev/placed'" }}
 {{- /* These two are generated from the code. */}}

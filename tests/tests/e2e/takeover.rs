@@ -227,8 +227,12 @@ fn adopting_writes_what_guests_use_into_their_vms_and_lists_each_conflict_first(
         );
         assert!(ips_of(&now[1]).is_empty() && now[0]["metadata"]["annotations"]["berth.dev/adopt"].is_null());
         for object in &guests {
-            assert_eq!(bed.api.reread(object).await?.object()?, *object);
+            let now = bed.api.reread(object).await?.object()?;
+            assert_eq!((&now["spec"], &now["status"]), (&object["spec"], &object["status"]));
+            assert!(now == *object || now["metadata"]["annotations"] == json!({"berth.dev/ips": "{}"}), "{now}");
         }
+        let target = launcher(&bed.api.reread(&guests[0]).await?.object()?);
+        assert_eq!(ips_of(&bed.kubevirt().dry_run(&target).await?.object()?), ["192.0.2.7/24"]);
         assert!(run(bed, &["adopt", "vm/a"]).await?.out.ends_with("0 to adopt, 0 in conflict.\n"));
         bed.await_bound(&values_of(&now)).await
     })
