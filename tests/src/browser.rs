@@ -40,7 +40,10 @@ impl Browser {
         let wanted = json!({"goog:chromeOptions": options, "goog:loggingPrefs": {"browser": "ALL"}});
         let session = driver.call("POST", "/session", Some(&json!({"capabilities": {"alwaysMatch": wanted}}))).await?;
         let session = text(&session.body["value"]["sessionId"]).with_context(|| session.body.to_string())?.to_owned();
-        Ok(Self { driver, session, _process: process })
+        // The first page that a browser draws also pays for starting it, and for finding the fonts.
+        let (browser, first) = (Self { driver, session, _process: process }, directory.join("first.html"));
+        std::fs::write(&first, "<!doctype html><title>First</title><p style='font-family: system-ui'>First")?;
+        browser.open(&first).await.map(|_| browser)
     }
 
     async fn order(&self, path: &str, body: Value) -> Result<Value> {

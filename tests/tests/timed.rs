@@ -156,6 +156,15 @@ fn a_report_of_100_000_values_opens_within_two_seconds() -> Result<()> {
             println!("The page was drawn after {took:?}.");
             assert!(took < Duration::from_secs(2), "{took:?}");
             assert_eq!(page.texts("#count").await?, ["200 shown, of 100,032"]);
+            // The last /24 is far below, and is drawn only once it comes near.
+            let last = "document.querySelectorAll('.grid')[199]";
+            assert_eq!(page.read(&format!("{last}.children.length")).await?, 0);
+            page.read(&format!("{last}.scrollIntoView()")).await?;
+            let drawn = async || {
+                ensure!(page.read(&format!("{last}.querySelectorAll('.bound').length")).await? == 256);
+                Ok(())
+            };
+            eventually("its squares are drawn", drawn).await?;
             page.type_into("#search", "workload-1562-63").await?;
             assert_eq!(page.texts("#rows tbody td:first-child").await?, ["10.1.134.191"]);
             page.check_quiet().await

@@ -118,6 +118,7 @@ fn move_from_whereabouts() -> Result<()> {
                 ["192.0.2.12", "192.0.2.13", "192.0.2.14"]
             );
             bed.api.try_create(&pod("four", "blue")).await?.refused(403, "is full")?;
+            audit(bed).await?;
             bed.api.delete(&job).await?;
             await_dry_run(bed, &pod("four", "blue"), "the old pod's address is free", |tried| {
                 ips_of(tried) == ["192.0.2.10/24"]

@@ -180,8 +180,12 @@ impl Reading {
                 .extend(self.missing_seat(object).map(|seat| Finding::new(Problem::Unrecorded, &seat, [object.key()])));
         }
         for (value, uses) in self.uses() {
-            for Use { object, carried, holder, wired } in &uses {
-                let needs_entry = !(*wired || carried.assigned) || self.snapshot.catalog.gives(&value);
+            for one @ Use { object, carried, holder, wired } in &uses {
+                // What another allocator put on the wire is on no field of the pod, so only a reservation can record it.
+                let is_reserved =
+                    *wired && uses.iter().any(|other| other.is_kept_for(one) && self.holds(&other.holder, &value));
+                let needs_entry =
+                    !is_reserved && (!(*wired || carried.assigned) || self.snapshot.catalog.gives(&value));
                 if needs_entry && !self.holds(holder, &value) && !self.is_recorded_for(object, &value) {
                     findings.insert(Finding::new(Problem::Unrecorded, &value, [holder]));
                 }

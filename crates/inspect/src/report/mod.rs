@@ -9,13 +9,15 @@ use anyhow::Result;
 use berth_api::crds::pools::PoolObject;
 use berth_api::inquiry::{EntryRow, PoolRow};
 use berth_cluster::Cluster;
-use berth_core::{Cell, Index, Standing, SubnetMap, Text, Usage, Value, escape};
+use berth_core::{Catalog, Cell, Index, Standing, SubnetMap, Text, Usage, Value, escape};
 use serde_json::{Value as Json, json};
 
 use crate::audit::{self, Audit};
 use crate::output;
 use crate::snapshot::Snapshot;
 
+/// The page shows this many findings, and as many warnings.
+const MAX_FINDINGS: usize = 200;
 const PAGE: &str = include_str!("page.html");
 const STYLE: &str = include_str!("page.css");
 const SCRIPT: &str = include_str!("page.js");
@@ -60,6 +62,33 @@ fn zones(audit: &Audit) -> Json {
     zones.into_iter().map(zone).collect()
 }
 
+/// The rows of the table. Most cells repeat, so they are numbers of the words that come with the rows.
+fn holders(catalog: &Catalog, index: &Index) -> (Vec<Json>, Vec<Text>) {
+    let (mut words, mut numbers) = (Vec::new(), BTreeMap::new());
+    let mut word = |text: &str| {
+        *numbers.entry(Text::from(text)).or_insert_with(|| {
+            words.push(text.into());
+            words.len() - 1
+        })
+    };
+    let row = |line| {
+        let (state, EntryRow { value, kind, namespace, name, slot, pools, space, time, .. }) =
+            (Standing::of_entry(&line), EntryRow::new(catalog, line));
+        json!([
+            value,
+            word(state.word()),
+            word(&kind),
+            word(&namespace),
+            name,
+            word(&slot),
+            word(&pools.join(", ")),
+            word(&space),
+            word(&time)
+        ])
+    };
+    (index.lines().map(row).collect(), words)
+}
+
 fn first_rows(index: &Index) -> BTreeMap<Value, usize> {
     let mut rows = BTreeMap::new();
     for (at, line) in index.lines().enumerate() {
@@ -81,20 +110,7 @@ pub async fn report(cluster: &Cluster, settle: Duration) -> Result<()> {
         let row = PoolRow::new(object, catalog, Usage::of(&object.key, catalog, index), None);
         json!({"used": row.used(), "row": row})
     };
-    let holder = |line| {
-        let (state, row) = (Standing::of_entry(&line).word(), EntryRow::new(catalog, line));
-        json!([
-            row.value,
-            state,
-            row.kind,
-            row.namespace,
-            row.name,
-            row.slot,
-            row.pools.join(", "),
-            row.space,
-            row.time
-        ])
-    };
+    let (holders, words) = holders(catalog, index);
     let rows = first_rows(index);
     output::print_own(&page(&json!({
         "made": humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
@@ -102,8 +118,11 @@ pub async fn report(cluster: &Cluster, settle: Duration) -> Result<()> {
         "pools": Vec::from_iter(pools.iter().map(pool)),
         "maps": Vec::from_iter(catalog.maps(index).iter().map(|own| map(own, &rows))),
         "zones": zones(&audit),
-        "findings": audit.findings,
-        "warnings": audit.warnings,
-        "holders": Vec::from_iter(index.lines().map(holder)),
+        "findings": Vec::from_iter(audit.findings.iter().take(MAX_FINDINGS)),
+    "warnings": Vec::from_iter(audit.warnings.iter().take(MAX_FINDINGS)),
+    "findingCount": audit.findings.len(),
+    "warningCount": audit.warnings.len(),
+        "holders": holders,
+    "words": words,
     })))
 }

@@ -9,7 +9,7 @@ const HELD = ["bound", "pending", "reserved"];
 const COLUMNS = ["Value", "State", "Kind", "Namespace", "Name", "Interface", "Pool", "Space", "Since"];
 const PAGE_ROWS = 200;
 // Later maps are drawn as they scroll into view.
-const EAGER_MAPS = 16;
+const EAGER_MAPS = 8;
 
 const byId = id => document.getElementById(id);
 const number = count => count == null ? "no limit" : BigInt(count).toLocaleString("en");
@@ -131,12 +131,13 @@ function showZones(zones) {
   show("zones", ["Zone", "Workloads", "Kinds"], zones.map(cells), "No workload has a zone.");
 }
 
-function showAudit({findings, warnings}) {
+function showAudit({findings, warnings, findingCount, warningCount}) {
   const cells = (label, found) => [label, found.value, found.space, found.holders.join(", ")];
   const rows = findings.map(found => cells(element("span", {className: "alarm"}, found.problem), found))
     .concat(warnings.map(found => cells(`warning: ${found.problem}`, found)));
-  show("audit", ["Problem", "Value", "Space", "Holders"], rows.slice(0, PAGE_ROWS), "No duplicates, leaks or unrecorded values.");
-  if (rows.length > PAGE_ROWS) byId("audit").append(element("p", {}, `These are ${PAGE_ROWS} of ${number(rows.length)}. The command berth audit lists all.`));
+  show("audit", ["Problem", "Value", "Space", "Holders"], rows, "No duplicates, leaks or unrecorded values.");
+  const all = findingCount + warningCount;
+  if (all > rows.length) byId("audit").append(element("p", {}, `These are ${rows.length} of ${number(all)}. Run berth audit for all.`));
 }
 
 function showHolders(holders) {
@@ -174,7 +175,10 @@ function showHolders(holders) {
 
 addEventListener("DOMContentLoaded", () => {
   const data = JSON.parse(byId("data").textContent);
-  const counts = `Pools: ${number(data.pools.length)}. Entries: ${number(data.holders.length)}. Audit findings: ${number(data.findings.length)}.`;
+  for (const row of data.holders) {
+    for (let at = 0; at < row.length; at++) if (typeof row[at] === "number") row[at] = data.words[row[at]];
+  }
+  const counts = `Pools: ${number(data.pools.length)}. Entries: ${number(data.holders.length)}. Audit findings: ${number(data.findingCount)}.`;
   byId("summary").textContent = `${data.cluster} at ${data.made}. ${counts}`;
   showPools(data.pools);
   showMaps(data.maps, data.holders);
