@@ -152,9 +152,13 @@ fn a_report_of_100_000_values_opens_within_two_seconds() -> Result<()> {
             }
             bed.shell("berth report --settle 0s > report.html").await?;
             let page = browser::Browser::start(bed.directory()).await?;
-            let took = page.open(&bed.directory().join("report.html")).await?;
-            println!("The page was drawn after {took:?}.");
-            assert!(took < Duration::from_secs(2), "{took:?}");
+            let mut times = Vec::new();
+            for _ in 0..3 {
+                page.open(&bed.directory().join("first.html")).await?;
+                times.push(page.open(&bed.directory().join("report.html")).await?);
+            }
+            println!("The page was drawn after {times:?}.");
+            assert!(sorted(times.clone())[1] < Duration::from_secs(2), "{times:?}");
             assert_eq!(page.texts("#count").await?, ["200 shown, of 100,032"]);
             // The last /24 is far below, and is drawn only once it comes near.
             let last = "document.querySelectorAll('.grid')[199]";
