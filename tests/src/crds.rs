@@ -21,6 +21,8 @@ fn definition(name: &str) -> Result<Value> {
     if let Ok(yaml) = std::fs::read_to_string(upstream().join(format!("{old}{group}_{plural}.yaml"))) {
         return Ok(serde_saphyr::from_str(&yaml)?);
     }
+    // The manual says `kubectl label vm`.
+    let short_names = Vec::from_iter((kind == "VirtualMachine").then_some("vm"));
     Ok(json!({
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
@@ -28,7 +30,7 @@ fn definition(name: &str) -> Result<Value> {
         "spec": {
             "group": group,
             "scope": "Namespaced",
-            "names": {"kind": kind, "plural": plural},
+            "names": {"kind": kind, "plural": plural, "shortNames": short_names},
             "versions": [{
                 "name": version, "served": true, "storage": true, "subresources": {"status": {}},
                 "schema": {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}},

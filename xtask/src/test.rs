@@ -80,3 +80,15 @@ pub fn run(filter: Option<String>) -> Result<()> {
     ensure!(with_servers.success() && timed?.success() && computed.success(), "some tests failed");
     Ok(())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_summary_lists_each_skipped_test_with_its_reason() {
+        assert_eq!(summary(""), "No test was skipped.");
+        let listed = "SKIPPED, though counted as passed above (2):\n  a: ip is missing\n  b: no namespaces";
+        assert_eq!(summary("b: no namespaces\na: ip is missing\n"), listed);
+    }
+}
