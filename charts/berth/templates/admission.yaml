@@ -125,7 +125,8 @@ c.?networkData.or(c.?networkDataBase64).orValue('')).filter(data, data != '')
     "rules" (list (merge (dict) $both $others) (merge (dict) $update $workloads) (merge (dict) $update $reservations) (merge (dict) $create $partly)))
   (dict "name" "advise-disabled" "path" "/advise" "rules" (list (merge (dict) $create $workloads)) "if" $newKey
     "in" (list $seen (dict "key" "berth.dev/allocate" "operator" "In" "values" (list "disabled"))))
-  (dict "name" "advise-skipped" "path" "/advise-skipped" "in" (list $skipped) "if" $newKey
+  (dict "name" "advise-skipped" "path" "/advise-skipped" "in" (list $skipped)
+    "if" (printf "oldObject == null && request.kind.kind == 'AddressReservation' ||\n%s" $newKey)
     "rules" (append $explainable (merge (dict) $both $others))) }}
 
 {{- /* Takes the root context, a path, and whether the request goes on without an answer. A self-managed caBundle is left out, so that an upgrade leaves it alone. */}}

@@ -139,6 +139,8 @@ pub struct View {
     /// With the counts of their status, which are a second or so behind.
     pub pools: Vec<PoolRow>,
     pub entries: Vec<EntryRow>,
+    /// How many more entries there are.
+    pub unlisted: usize,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]

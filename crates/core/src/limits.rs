@@ -17,6 +17,8 @@ pub const MAX_NAME: usize = 253;
 pub const MAX_NAMED_POOLS: usize = 64;
 /// The pools that an explanation lists for one interface, of each kind.
 pub const MAX_POOLS_EXPLAINED: usize = 32;
+/// The entries that the webhook lists for a tenant.
+pub const MAX_ENTRIES_SHOWN: usize = 16_384;
 /// The ranges in one list of a pool.
 pub const MAX_RANGES: usize = 1024;
 

@@ -163,21 +163,21 @@ pub async fn adopt(cluster: &Cluster, namespace: Option<&str>, flags: AdoptFlags
     }
     let write = async |vm| {
         let result = Vm::order(vm, cluster, &Vm::wanted(vm), false).await?;
-        if result.is_ok()
-            && let Err(error) = vm.mark_guest(cluster).await
-        {
-            output::note(&format!(
-                "Warning: {}: restart it before it migrates, since its VMI cannot be marked: {error}",
-                vm.workload.holder
-            ));
-        }
-        anyhow::Ok((vm, result))
+        let marked = if result.is_ok() { vm.mark_guest(cluster).await } else { Ok(()) };
+        anyhow::Ok((vm, result, marked))
     };
     let needed = vms.iter().filter(|vm| !vm.wanted().is_empty()).map(write).collect();
-    for (vm, result) in progress::each("Writing VMs", needed, WRITERS).await.into_iter().collect::<Result<Vec<_>>>()? {
+    let written = progress::each("Writing VMs", needed, WRITERS).await;
+    for (vm, result, marked) in written.into_iter().collect::<Result<Vec<_>>>()? {
+        let holder = &vm.workload.holder;
         if let Err(why) = result {
-            eprintln!("berth: {}: {}", vm.workload.holder, escape(&why));
+            eprintln!("berth: {holder}: {}", escape(&why));
             (count, failed) = (count - vm.wanted().len(), true);
+        }
+        if let Err(error) = marked {
+            let remedy = format!("kubectl annotate -n {} vmi {} {}={{}}", holder.namespace, holder.name, names::IPS);
+            output::note(&format!("berth: {holder}: cannot mark its VMI: {error}; before it migrates, run: {remedy}"));
+            failed = true;
         }
     }
     output::print(&format!("{count} adopted, {conflicts} in conflict.\n"))?;

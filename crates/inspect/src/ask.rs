@@ -26,8 +26,8 @@ pub async fn ask<T: DeserializeOwned>(
     labels[names::EXPLAIN] = question.into();
     match cluster.submit(scope, name, &body, true).await {
         Ok(_) => bail!(
-            "Berth does not see the namespace {}: it is Berth's own or one of the chart's skipNamespaces, or the chart is \
-             not installed or older than this command",
+            "Berth does not see the namespace {}: it is Berth's own or one of the chart's skipNamespaces, or the chart \
+             is not installed or older than this command",
             quote(&scope.namespace)
         ),
         Err(error) => serde_json::from_str(&output::reason(&error)).map_err(|_| match error.code() {
@@ -44,14 +44,15 @@ pub async fn view(cluster: &Cluster, namespace: &str) -> Result<View> {
     for (adapter, spec) in [(&RESERVATION, json!({})), (&VM, json!({})), (&POD, json!({"containers": []}))] {
         let (resource, metadata) = (adapter.resource, json!({"generateName": "berth-"}));
         cluster.choose_version(resource, Some("v1")).await?;
-        let body = json!({"apiVersion": resource.api_version("v1"), "kind": resource.kind, "metadata": metadata, "spec": spec});
+        let version = resource.api_version("v1");
+        let body = json!({"apiVersion": version, "kind": resource.kind, "metadata": metadata, "spec": spec});
         match ask(cluster, (&Scope::within(resource, namespace), None), body, inquiry::NAMESPACE).await {
             Err(error) if matches!(error.downcast_ref().and_then(ApiError::code), Some(403 | 404)) => {}
             answer => return answer,
         }
     }
     bail!(
-        "you may neither list pools and Blocks, nor create reservations, VMs or pods in the namespace {}; see --namespace",
+        "you may neither list pools and Blocks, nor create reservations, VMs or pods in the namespace {}; see -n",
         quote(namespace)
     )
 }

@@ -46,16 +46,12 @@ impl Object {
         }
     }
 
-    pub async fn find(&self, cluster: &Cluster, namespace: &str) -> Result<Option<Meta>> {
+    pub async fn get(&self, cluster: &Cluster, namespace: &str) -> Result<Meta> {
         let resource = self.adapter.resource;
         cluster.choose_version(resource, None).await?;
         let json = cluster.get(Scope::within(resource, namespace).metadata_only(), &self.name).await?;
-        Ok(json.map(|json| serde_json::from_str::<Head>(&json)).transpose()?.map(|head| head.metadata))
-    }
-
-    pub async fn get(&self, cluster: &Cluster, namespace: &str) -> Result<Meta> {
-        let absent = || format!("there is no {self} in the namespace {}", quote(namespace));
-        self.find(cluster, namespace).await?.with_context(absent)
+        let json = json.with_context(|| format!("there is no {self} in the namespace {}", quote(namespace)))?;
+        Ok(serde_json::from_str::<Head>(&json)?.metadata)
     }
 
     /// The object that this one has its values from: a launcher pod's VMI, or a VMI's VM.

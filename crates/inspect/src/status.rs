@@ -48,7 +48,7 @@ const MORE: [Column<PoolRow>; 5] = [
     ("NETWORKS", |row| row.networks.join(",")),
 ];
 
-/// Scripts read the usual columns by position, so the others come last. A plain table has only those that say something.
+/// Scripts read the usual columns by position, so the others come last. A plain table has only those in use.
 fn columns(format: Format, rows: &[PoolRow], watches: bool) -> Vec<Column<PoolRow>> {
     let is_shown = |(name, _): &Column<PoolRow>| match *name {
         _ if format != Format::Table => true,

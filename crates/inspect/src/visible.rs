@@ -39,6 +39,10 @@ impl Visible {
                         quote(own)
                     ));
                 }
+                if view.unlisted > 0 {
+                    let (shown, more) = (view.entries.len(), view.unlisted);
+                    output::note(&format!("Warning: a tenant is shown {shown} entries, so {more} are left out."));
+                }
                 Ok(Self::Own(own.to_owned(), view))
             }
             snapshot => snapshot.map(Self::All),

@@ -3,11 +3,12 @@
 use std::collections::BTreeSet;
 use std::process::ExitCode;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Context, Result, anyhow};
+use berth_api::Head;
 use berth_api::inquiry::EntryRow;
 use berth_api::kinds::pod::POD;
-use berth_cluster::Cluster;
-use berth_core::{Address, Kind, Mac, Standing, Value, quote};
+use berth_cluster::{Cluster, Scope};
+use berth_core::{Address, Kind, Mac, Standing, Text, Value, quote};
 use serde_json::json;
 
 use crate::flags::OutputFlags;
@@ -112,18 +113,23 @@ async fn of_object(
     namespace: Option<&str>,
     object: &Object,
 ) -> Result<Vec<EntryRow>> {
-    let mut holders = vec![object.clone()];
-    if object.adapter.resource == POD.resource
-        && let Some(namespace) = namespace
-        && let Some(guest) = object.find(cluster, namespace).await?.and_then(|meta| object.source(&meta))
-    {
-        output::note(&format!("{object} is a launcher of {guest}."));
-        holders.push(guest);
+    let mut holders = vec![(None, object.clone())];
+    if object.adapter.resource == POD.resource {
+        let scope = Scope::within(POD.resource, namespace.unwrap_or_default()).named(&object.name).metadata_only();
+        let each = |json: &str| {
+            let Ok(Head { metadata }) = serde_json::from_str(json) else { return };
+            if let Some(guest) = object.source(&metadata) {
+                output::note(&format!("{object} is a launcher of {guest}."));
+                holders.push((Some(metadata.namespace), guest));
+            }
+        };
+        cluster.list(&scope, each).await.context("cannot list pods")?;
     }
-    let is_its = |row: &EntryRow, Object { adapter, name }: &Object| {
+    let is_its = |row: &EntryRow, (own, Object { adapter, name }): &(Option<Text>, Object)| {
         let kind = adapter.holder.shared();
         let is_for = is_reservation(row) && row.slot.split('/').take(2).eq([kind.as_str(), name]);
-        is_for || row.name == *name && key_of(row).is_some_and(|key| key.kind == kind)
+        own.as_ref().is_none_or(|own| *own == row.namespace)
+            && (is_for || row.name == *name && key_of(row).is_some_and(|key| key.kind == kind))
     };
     Ok(visible.entries(namespace).into_iter().filter(|row| holders.iter().any(|holder| is_its(row, holder))).collect())
 }

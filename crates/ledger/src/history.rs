@@ -1,4 +1,4 @@
-//! One log line for each time that a value changes hands. Scripts read its fields, so they are part of Berth's interface.
+//! One log line for each time that a value changes hands. Scripts read its fields, so they never change.
 
 use berth_core::{Entry, Space, Value};
 

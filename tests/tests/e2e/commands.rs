@@ -180,7 +180,10 @@ fn the_commands_take_kubectls_flags() -> Result<()> {
 #[test]
 fn who_takes_an_object_and_tells_apart_what_nobody_uses() -> Result<()> {
     with_berth(async |bed| {
-        let spec = json!({"gateway": "192.0.2.1", "exclude": ["192.0.2.2"], "requestOnly": ["192.0.2.3"], "dns": {"servers": ["192.0.2.53"]}});
+        let spec = json!({
+            "gateway": "192.0.2.1", "dns": {"servers": ["192.0.2.53"]},
+            "exclude": ["192.0.2.2"], "requestOnly": ["192.0.2.3"],
+        });
         bed.add_pool(&ip_pool("blue", "192.0.2.0/24", spec)).await?;
         let web = bed.api.create(&vm_with_ip("web", "192.0.2.10")).await?;
         bed.api
@@ -188,9 +191,8 @@ fn who_takes_an_object_and_tells_apart_what_nobody_uses() -> Result<()> {
             .await?;
         let launcher = format!("pod/{}", name_of(&bed.start_guest(&web).await?.1));
         bed.await_bound(&["192.0.2.9", "192.0.2.10"]).await?;
-        for (object, value) in
-            [("vm/web", "192.0.2.10"), ("vmi web", "192.0.2.10"), (&launcher, "192.0.2.10"), ("vm/db", "192.0.2.9")]
-        {
+        for object in ["vm/web", "vmi web", &launcher, &format!("{launcher} -n other -A"), "vm/db"] {
+            let value = if object == "vm/db" { "192.0.2.9" } else { "192.0.2.10" };
             assert_eq!(column(bed, &format!("who {object}"), "entries", "value").await?, [value], "{object}");
         }
         assert_eq!(run(bed, "who pod/web").await?.0, 1);
@@ -249,8 +251,9 @@ fn the_audits_wait_shows_on_a_terminal_and_only_there() -> Result<()> {
     needing(&["script"], || {
         with_berth(async |bed| {
             four_bound_and_one_pending(bed).await?;
-            let terminal = bed.shell("script -qc 'berth audit --settle 3s' /dev/null").await?;
-            assert!(terminal.contains("\r\u{1b}[KWaiting for 1 findings to settle: 2 of 3 s"), "{terminal:?}");
+            let terminal = bed.shell("script -qc 'berth audit --settle 6s' /dev/null").await?;
+            let shown = terminal.split("\r\u{1b}[KWaiting for findings to settle, 1 left: ").skip(1);
+            assert!(shown.filter(|rest| rest.ends_with(" of 6 s")).count() > 1, "{terminal:?}");
             assert!(terminal.contains(" s\r\u{1b}[KPROBLEM"), "{terminal:?}");
             assert!(!run(bed, "audit --settle 2s").await?.2.contains(['\r', '\u{1b}']));
             Ok(())

@@ -1,5 +1,6 @@
 //! `berth explain`, and what a tenant sees without the right to read Blocks.
 
+use berth_testbed::capi::{ZONES, lone_machine, machine_pool};
 use berth_testbed::tenant::replica_set;
 
 use crate::harness::*;
@@ -88,9 +89,26 @@ fn a_manifest_gets_what_explain_says_and_nothing_is_held_meanwhile() -> Result<(
             Ok(())
         };
         eventually("the refusal is the webhook's own", same).await?;
-        let unseen = bed.shell("berth explain -n kube-system -f - <<EOF || echo $?\nkind: Pod\napiVersion: v1\nmetadata: {name: a}\nspec: {containers: [{name: a, image: a}]}\nEOF").await?;
+        let pod = "kind: Pod\napiVersion: v1\nmetadata: {name: a}\nspec: {containers: [{name: a, image: a}]}";
+        let unseen = bed.shell(&format!("berth explain -n kube-system -f - <<EOF || echo $?\n{pod}\nEOF")).await?;
         assert!(unseen.contains("Berth does not see the namespace") && unseen.ends_with("\n2\n"), "{unseen}");
         Ok(())
+    })
+}
+
+#[test]
+fn a_machine_deployment_is_explained_by_one_of_its_machines() -> Result<()> {
+    with_berth(async |bed| {
+        bed.add_pool(&machine_pool(json!({}))).await?;
+        let worker = lone_machine(&bed.add_cluster("v1beta2", "prod", &ZONES[..1]).await?, "workers");
+        let spec = json!({"template": {"spec": worker["spec"]}});
+        save(bed, "workers.yaml", &[merge(worker, json!({"kind": "MachineDeployment", "spec": spec}))])?;
+        let placed = async || {
+            let printed = bed.shell("berth explain -f workers.yaml").await?;
+            ensure!(printed.contains(r#"zone-a from DomainPool "zones": chose "zone-a", which"#), "{printed}");
+            Ok(())
+        };
+        eventually("the Machine would be placed", placed).await
     })
 }
 

@@ -59,7 +59,7 @@ fn who_had_this_address_last_tuesday() -> Result<()> {
         bed.api.dry_run(&vm_with_mac("tried", &mac(1))).await?.refused(403, "is full")?;
         bed.api.delete(&web).await?;
         bed.await_empty().await?;
-        bed.api.dry_run(&vm("tried", &["n1"])).await?.object()?;
+        await_dry_run(bed, &vm("tried", &["n1"]), "the address is free", |tried| ips_of(tried).len() == 1).await?;
         bed.api.try_create(&doomed(vm("typo", &["n1"]))).await?.refused(422, "metadata.labels")?;
         bed.await_empty().await?;
         bed.api.create(&within("kube-system", pod("old", r#"[{"name": "blue", "ips": ["192.0.2.7/24"]}]"#))).await?;
@@ -101,12 +101,13 @@ fn move_from_whereabouts() -> Result<()> {
                     json!({"id": "a", "podref": format!("default/{}", name_of(pod)), "ifname": interface});
             }
             let spec = json!({"range": "192.0.2.0/24", "allocations": allocations});
-            bed.api.create(&json!({"apiVersion": "whereabouts.cni.cncf.io/v1alpha1", "kind": "IPPool", "metadata": metadata("192.0.2.0-24"), "spec": spec})).await?;
-            assert!(
-                bed.shell("berth import whereabouts")
-                    .await?
-                    .contains("192.0.2.14 of the pod default/gone is not reserved")
-            );
+            let kind = json!({"apiVersion": "whereabouts.cni.cncf.io/v1alpha1", "kind": "IPPool"});
+            bed.api.create(&merge(kind, json!({"metadata": metadata("192.0.2.0-24"), "spec": spec}))).await?;
+            bed.kubectl(&["label", "namespace", "default", "berth.dev/allocate=disabled"], "").await?;
+            let printed = bed.shell("berth import whereabouts || echo $?").await?;
+            assert!(printed.contains("192.0.2.14 of the pod default/gone is not reserved"), "{printed}");
+            assert!(printed.ends_with("would get no address; remove its label berth.dev/allocate\n1\n"), "{printed}");
+            bed.kubectl(&["label", "namespace", "default", "berth.dev/allocate-"], "").await?;
 
             bed.follow("whereabouts.md").await?;
             assert_eq!(ips_of(&bed.api.reread(&web).await?.object()?), ["192.0.2.11/24"]);

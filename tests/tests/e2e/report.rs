@@ -15,7 +15,10 @@ async fn populate(bed: &Testbed) -> Result<()> {
         elsewhere("six", "2001:db8::/64"),
     ])
     .await?;
-    let attachments = json!([{"name": "wide", "interface": HOSTILE, "ips": ["10.1.5.9/16"]}, {"name": "six", "ips": ["2001:db8::7/64"]}]);
+    let attachments = json!([
+        {"name": "wide", "interface": HOSTILE, "ips": ["10.1.5.9/16"]},
+        {"name": "six", "ips": ["2001:db8::7/64"]},
+    ]);
     let web = with_guest(vm_with_ip("web", "192.0.2.10"), json!({"nodeSelector": {ZONE: HOSTILE}}));
     let twin = within("kube-system", pod("twin", r#"[{"name": "blue", "ips": ["192.0.2.10/28"]}]"#));
     for object in [
@@ -43,8 +46,10 @@ fn the_page_shows_the_cluster_can_be_searched_and_sorted_and_runs_nothing_that_u
 
             assert_eq!(page.texts("#pools tbody tr").await?[0], "blue|IpPool|192.0.2.0/28|27%|11|2|1|7|Ready");
             assert_eq!(page.texts("#subnets h3").await?, ["10.1.0.0/16", "192.0.2.0/28", "2001:db8::/64"]);
-            let cells = page.read("[...document.querySelectorAll('.grid')].map(grid => [...grid.children].map(cell => cell.className))").await?;
-            let blue = "network-or-broadcast gateway excluded excluded request-only free free free free reserved bound pending free free free network-or-broadcast";
+            let script = "[...document.querySelectorAll('.grid')].map(map => [...map.children].map(i => i.className))";
+            let cells = page.read(script).await?;
+            let blue = "network-or-broadcast gateway excluded excluded request-only free free free free \
+                        reserved bound pending free free free network-or-broadcast";
             assert_eq!(
                 (&cells[1], items(&cells[0])?.len(), items(&cells[2])?.len()),
                 (&json!(Vec::from_iter(blue.split(' '))), 256, 256)
@@ -56,7 +61,8 @@ fn the_page_shows_the_cluster_can_be_searched_and_sorted_and_runs_nothing_that_u
                 (
                     3,
                     1,
-                    "2001:db8:: to 2001:db8::ff:ffff:ffff:ffff: 1 bound, 72,057,594,037,927,934 free, 1 network or broadcast",
+                    "2001:db8:: to 2001:db8::ff:ffff:ffff:ffff: 1 bound, 72,057,594,037,927,934 free, \
+                     1 network or broadcast",
                 ),
             ] {
                 page.hover(&format!("article:nth-child({map}) .grid i:nth-child({cell})")).await?;

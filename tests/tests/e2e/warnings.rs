@@ -68,6 +68,8 @@ fn the_examples_get_no_warning_and_each_mistake_in_a_workload_gets_its_own() -> 
             (namespace("web", json!({"berth.dev/allocate": "off"})), "must be disabled or required"),
             (within("off", vm_with_ip("web", "192.0.2.9")), "has the label berth.dev/allocate=disabled"),
             (within("kube-system", vm_with_ip("web", "192.0.2.9")), "one of the chart's skipNamespaces"),
+            (within("kube-system", reservation("web", json!({"network": "default/blue"}))), "nothing is reserved"),
+            (within("kube-system", reservation("web", json!({"ips": ["192.0.2.9"]}))), ""),
         ] {
             await_warnings(bed, &object, Some(expected).filter(|words| !words.is_empty()).as_slice()).await?;
         }
@@ -101,8 +103,12 @@ fn an_edit_is_warned_of_what_it_gives_up_and_a_controller_gets_an_event() -> Res
         await_saying(bed, "AdmissionWarning", "jobs", r#"did you mean "default/blue"?"#).await?;
 
         // Such an edit does not wait for Berth, so it passes without the warning too.
-        let misspelt = |value| annotated(json!({}), "berth.dev/ip-pol", value);
-        bed.api.try_patch(&web, &misspelt("a")).await?.warned("did you mean berth.dev/ip-pool?")?;
+        let misspelt = |value: &str| annotated(json!({}), "berth.dev/ip-pol", value);
+        let warned = async || {
+            let new = misspelt(&format!("{:?}", std::time::Instant::now()));
+            bed.api.try_patch(&web, &new).await?.warned("did you mean berth.dev/ip-pool?")
+        };
+        eventually("the edit is warned of", warned).await?;
         bed.pods("webhook")[0].process.kill();
         bed.api.patch(&web, &misspelt("b")).await.map(drop)
     })
@@ -131,11 +137,11 @@ fn a_doubtful_pool_gets_a_warning_and_does_not_simply_show_ready() -> Result<()>
         await_warnings(bed, &stray, &["spec.exclude[0] has no effect"]).await?;
         let shrunk = bed.api.try_patch(&blue, &json!({"spec": {"ranges": ["192.0.2.0-99/24"]}})).await?;
         shrunk.warned("it leaves the values of VirtualMachine/default/web (192.0.2.200) outside")?;
-        bed.add_pools([empty, greedy]).await?;
+        bed.add_pools([empty, greedy, ip_pool("held", "203.0.113.0/24", json!({"paused": true}))]).await?;
         let shown = async || {
             for table in ["kubectl get ippools.berth.dev --no-headers", "berth status --no-headers 2>/dev/null"] {
                 let last = bed.shell(&format!("{table} | grep -o '[A-Za-z]*$'")).await?;
-                ensure!(last == "HoldersOutside\nGivesNothing\nGivesExcluded\n", "{table}: {last}");
+                ensure!(last == "HoldersOutside\nGivesNothing\nGivesExcluded\nPaused\n", "{table}: {last}");
             }
             Ok(())
         };
@@ -158,6 +164,14 @@ fn a_pool_takes_ranges_as_other_allocators_spell_them() -> Result<()> {
         let masked = bed.add_pool(&pool("IpPool", "masked", json!({"ranges": ["10.4.0.0/255.255.255.240"]}))).await?;
         bed.await_status(&spelt, json!({"size": "44"})).await?;
         bed.await_status(&masked, json!({"size": "14", "subnet": "10.4.0.0/28"})).await?;
+        for (range, advice) in [
+            ("10.6.0.0,255.255.255.0", "write 10.6.0.0/24"),
+            ("10.6.0.10-20, 255.255.255.0", "write 10.6.0.10-20/24"),
+            ("10.6.0.10,10.6.0.20,255.255.0.0", "write 10.6.0.10-10.6.0.20/16"),
+            ("10.6.0.10,10.6.0.20", "write 10.6.0.10-10.6.0.20, or"),
+        ] {
+            bed.api.try_create(&pool("IpPool", "listed", json!({"ranges": [range]}))).await?.refused(400, advice)?;
+        }
         let both = pool("IpPool", "both", json!({"ranges": ["10.6.0.0/24, 2001:db8::/64"]}));
         bed.api.try_create(&both).await?.refused(400, "move it to a second IpPool with the same spec.networks")
     })

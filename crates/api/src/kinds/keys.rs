@@ -5,6 +5,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::Adapter;
+use super::capi::MACHINE;
 use super::kubevirt::{VM, VMI};
 use super::pod::POD;
 use crate::meta::{Map, loose_map};
@@ -65,12 +66,13 @@ fn sites(kind: &str) -> &'static [(&'static str, Site)] {
     }
 }
 
-/// For a kind that makes pods, VMs or VMIs: the path of its template as a JSON pointer, and the kind that it makes.
+/// For a kind that makes workloads: the path of its template as a JSON pointer, and the kind that it makes.
 pub fn template_of(kind: &str) -> Option<(String, &'static Adapter)> {
     let (path, made) = match sites(kind) {
         [(_, Site::Other), (path, Site::Pod), ..] => (path, &POD),
         [(_, Site::Other), (path, Site::Vm), ..] => (path, &VM),
         [(_, Site::Other), (path, Site::Vmi), ..] => (path, &VMI),
+        [(_, Site::Other), (path, Site::Machine), ..] => (path, &MACHINE),
         _ => return None,
     };
     Some((format!("/{}", path.trim_end_matches('.').replace('.', "/")), made))

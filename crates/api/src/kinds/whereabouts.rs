@@ -61,7 +61,7 @@ fn cidr(text: &str) -> Result<IpNet, String> {
 }
 
 impl Range {
-    /// Whereabouts ignores an end that is outside the subnet or before the start. With slices, it takes the whole subnet.
+    /// Whereabouts ignores an end that is outside the subnet or before the start. With slices, it takes the subnet.
     fn read(&self, ipam: &Ipam) -> Result<Subnet, String> {
         let given = |text: &str| Some(text).filter(|text| !text.is_empty()).map(ip).transpose();
         let (net, start, end) = match self.range.split_once('-') {
@@ -125,7 +125,8 @@ fn definition(stored: &Value, config: &Value) -> Value {
     let mut metadata = stored["metadata"].as_object().cloned().unwrap_or_default();
     metadata.retain(|key, _| ["name", "namespace", "labels", "annotations"].contains(&key.as_str()));
     metadata.get_mut("annotations").and_then(Value::as_object_mut).map(|all| all.remove(names::LAST_APPLIED));
-    json!({"apiVersion": NETWORK.api_version("v1"), "kind": NETWORK.kind, "metadata": metadata, "spec": {"config": format!("{config:#}\n")}})
+    let spec = json!({"config": format!("{config:#}\n")});
+    json!({"apiVersion": NETWORK.api_version("v1"), "kind": NETWORK.kind, "metadata": metadata, "spec": spec})
 }
 
 /// A bridge that is the gateway takes the subnet's first address, since the static plugin names no other.
@@ -298,7 +299,8 @@ mod tests {
         let dns = json!({"nameservers": ["192.0.2.53"]});
         let served = converted(json!({"range": "192.0.2.0/24", "gateway": "192.0.2.1", "routes": routes, "dns": dns}));
         let routes = json!([{"dst": "0.0.0.0/0", "gw": "192.0.2.1"}, routes[1], routes[2]]);
-        let plugin = json!({"type": "macvlan", "capabilities": {"ips": true}, "ipam": {"type": "static", "routes": routes, "dns": dns}});
+        let ipam = json!({"type": "static", "routes": routes, "dns": dns});
+        let plugin = json!({"type": "macvlan", "capabilities": {"ips": true}, "ipam": ipam});
         let Served { definition, .. } = served.unwrap();
         let config: Value = serde_json::from_str(definition["spec"]["config"].as_str().unwrap()).unwrap();
         assert_eq!(config, json!({"plugins": [{"type": "tuning"}, plugin]}));

@@ -32,7 +32,7 @@ pub const ADDRESSES_WAITING: &str = "berth.dev/addresses-waiting";
 pub const ADDRESSES_BY_INTERFACE: &str = "berth.dev/addresses-by-interface";
 /// A label on a dry run, which the webhook answers with an explanation.
 pub const EXPLAIN: &str = "berth.dev/explain";
-/// A label on a pool that the chart's values declare.
+/// On a pool: the UID of the ConfigMap that declares it. So an uninstall, or the next install, deletes no pool.
 pub const DECLARED_IN: &str = "berth.dev/declared-in";
 /// On a Block: the generation that Berth's last write gave it, the digest of what that wrote, and its UID.
 pub const SEAL: &str = "berth.dev/seal";

@@ -85,8 +85,8 @@ impl Caches {
     pub(crate) async fn follow_zones(&self, cluster: &Cluster) -> Infallible {
         let (mut pools, mut wanted) = (self.pool_changes(), self.zones_wanted.subscribe());
         tokio::select! {
-        _ = pools.wait_for(|pools| pools.catalog.domains.iter().any(needs_nodes)) => {}
-        _ = wanted.wait_for(|wanted| *wanted) => {}
+            _ = pools.wait_for(|pools| pools.catalog.domains.iter().any(needs_nodes)) => {}
+            _ = wanted.wait_for(|wanted| *wanted) => {}
         }
         // Each node's zone, and the same if it takes new pods.
         let nodes = Cache::<[Option<Text>; 2]>::default();

@@ -59,8 +59,8 @@ pub fn explain<'a>(
     parts
 }
 
-fn paused() -> Why {
-    Why::new("Paused", "it is paused; unset spec.paused")
+fn not_needed() -> Why {
+    Why::new("NotNeeded", "it matches, but nothing is being picked")
 }
 
 fn outranked(winner: &PoolKey) -> Why {
@@ -102,8 +102,8 @@ impl<'a> Explainer<'a> {
             Some(domain) if self.plan.is_some() && Some(domain) != zone => {
                 Why::new("Zone", format!("it serves only the zone {}", quote(domain)))
             }
-            _ if pool.paused => paused(),
-            _ if !pool.ready => Why::new("NotReady", "it is not Ready"),
+            _ if pool.paused => Why::paused(),
+            _ if self.planner.coverage(pool).is_err() => Why::new("NotReady", "it is not Ready"),
             _ if let Err(refusal) = self.planner.check_quota(pool, false) => Why::new("Quota", refusal.message),
             _ if self.planner.has_room(interface, &[pool]) => return None,
             _ => self
@@ -156,7 +156,7 @@ impl<'a> Explainer<'a> {
             let why = self.hindrance(interface, pool).unwrap_or_else(|| match pools.iter().position(has_won) {
                 Some(winner) if winner < at => outranked(&pools[winner].key),
                 Some(_) => Why::new("Full", "what it has left goes to the other interfaces, or was freed only lately"),
-                None => Why::new("NotNeeded", "it matches"),
+                None => not_needed(),
             });
             matching.push((pool.key.clone(), why));
         }
@@ -198,7 +198,10 @@ impl<'a> Explainer<'a> {
             let pool = planner.catalog.domains.iter().find(|pool| spaces.contains(&&pool.space(&zone.name)));
             let how = match zone.placed {
                 true if zone.why.is_empty() => Why::new("Picked", "chosen by Berth"),
-                true => Why::new("Picked", zone.why.split_once("\" ").map_or(&*zone.why, |(_, rest)| rest)),
+                true => {
+                    let rest = pool.and_then(|pool| zone.why.strip_prefix(&format!("{} ", pool.key)));
+                    Why::new("Picked", rest.unwrap_or(&zone.why))
+                }
                 false => Why::new("Supplied", "supplied"),
             };
             Explained { text: zone.name.clone(), pool: pool.map(|pool| pool.key.clone()), how }
@@ -209,12 +212,12 @@ impl<'a> Explainer<'a> {
         let chose = used.as_ref().filter(|_| planner.old.is_none() && zone.is_some_and(|zone| zone.placed));
         let unused = |pool: &crate::Pool<crate::Domains>| {
             let why = match chose {
-                _ if pool.paused => paused(),
+                _ if pool.paused => Why::paused(),
                 Some(winner) if position(&pool.key) < position(winner) => {
                     Why::new("Full", "it has no domain with room")
                 }
                 Some(winner) => outranked(winner),
-                None => Why::new("NotNeeded", "it matches"),
+                None => not_needed(),
             };
             (pool.key.clone(), why)
         };

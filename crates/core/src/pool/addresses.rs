@@ -180,8 +180,8 @@ impl Addresses {
         let of_family = |text: &str| match ip_range(text)? {
             range if range.family == family => Ok(range),
             _ => Err(format!(
-                "{} is not {family} like the first range; dual stack takes two pools, so move it to a second IpPool with \
-                 the same spec.networks",
+                "{} is not {family} like the first range; dual stack takes two pools, so move it to a second IpPool \
+                 with the same spec.networks",
                 quote(text.trim())
             )),
         };

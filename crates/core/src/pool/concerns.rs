@@ -73,6 +73,10 @@ impl Pool<Addresses> {
 }
 
 impl Why {
+    pub fn paused() -> Self {
+        Self::new("Paused", "it is paused; unset spec.paused")
+    }
+
     pub fn holders_outside(holders: &str) -> Self {
         let remedy = "they keep them; see berth list --outside, and berth renumber";
         Self::new("HoldersOutside", format!("it leaves the values of {holders} outside; {remedy}"))

@@ -26,13 +26,16 @@ pub(crate) fn listed(text: &str) -> impl Iterator<Item = &str> {
     parts.peek().is_none().then_some(text).into_iter().chain(parts)
 }
 
-/// Refuses `FIRST,LAST[,NETMASK]`, which is a range to dnsmasq and two values to Kube-OVN.
+/// Refuses `FIRST,LAST`, which is a range to dnsmasq and two values to Kube-OVN, and a netmask after a comma.
 pub(crate) fn check_pair(text: &str, ranges: &[RangeInclusive<u128>]) -> Result<(), String> {
     let parts = Vec::from_iter(listed(text).map(str::trim));
+    let prefix = |mask: &str| ipnet::ipv4_mask_to_prefix(mask.parse().ok()?).ok();
     match (&parts[..], ranges) {
-        ([first, last, rest @ ..], [one, other, ..])
+        ([ends @ .., mask], _) if let (1 | 2, Some(length @ 8..32)) = (ends.len(), prefix(mask)) => {
+            Err(format!("{} ends in a netmask; write {}/{length}", quote(text), ends.join("-")))
+        }
+        ([first, last], [one, other])
             if !text.trim().contains(['/', '\n'])
-                && rest.first().is_none_or(|mask| mask.starts_with("255."))
                 && (one.start(), other.start()) == (one.end(), other.end())
                 && one.end().saturating_add(1) < *other.start() =>
         {
@@ -206,8 +209,8 @@ mod tests {
             ),
             (
                 "10.1.0.10 10.1.0.20 in 10.1.0.0/24",
-                "10.1.0.10-10.1.0.20/24|10.1.0.10/24-10.1.0.20/24|10.1.0.10/24-10.1.0.20|10.1.0.10-20/24|10.1.0.10/24-20|\
-                 10.1.0.10-10.1.0.20/255.255.255.0|10.1.0.10-10.1.0.20 255.255.255.0",
+                "10.1.0.10-10.1.0.20/24|10.1.0.10/24-10.1.0.20/24|10.1.0.10/24-10.1.0.20|10.1.0.10-20/24|\
+                 10.1.0.10/24-20|10.1.0.10-10.1.0.20/255.255.255.0|10.1.0.10-10.1.0.20 255.255.255.0",
             ),
             (
                 "10.1.0.0 10.1.0.255 in 10.1.0.0/24",
@@ -240,8 +243,9 @@ mod tests {
         ] {
             assert!(shown(text).contains(advice), "{}", shown(text));
         }
-        let others = "10.1.0.10 10.1.0.20|10.1.0.10-1.20|10.1.0.10-|10.1.0.10-256|10.1.0.0/255.0.255.0|10.1.0.0/0.0.0.255|\
-                      10.1.0.0-10.1.0.*|2001:db8::[10:20]|10.1.0/24|10.*.0.*|*|10.1.0.10+5|2001:db8::-ff|";
+        let others = "10.1.0.10 10.1.0.20|10.1.0.10-1.20|10.1.0.10-|10.1.0.10-256|10.1.0.0/255.0.255.0|\
+                      10.1.0.0/0.0.0.255|10.1.0.0-10.1.0.*|2001:db8::[10:20]|10.1.0/24|10.*.0.*|*|10.1.0.10+5|\
+                      2001:db8::-ff|";
         others.split('|').for_each(|text| assert!(shown(text).ends_with(IP_FORMS), "{}", shown(text)));
     }
 

@@ -181,7 +181,7 @@ impl Reading {
         }
         for (value, uses) in self.uses() {
             for one @ Use { object, carried, holder, wired } in &uses {
-                // What another allocator put on the wire is on no field of the pod, so only a reservation can record it.
+                // What another allocator put on the wire is on no field of the pod, so only a reservation records it.
                 let is_reserved =
                     *wired && uses.iter().any(|other| other.is_kept_for(one) && self.holds(&other.holder, &value));
                 let needs_entry =

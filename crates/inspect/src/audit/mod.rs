@@ -74,7 +74,9 @@ pub async fn run(cluster: &Cluster, settle: Duration) -> Result<Audit> {
     let (started, unsettled) = (Instant::now(), Cell::new(0));
     let label = |time: Duration| match (unsettled.get(), time.as_secs()) {
         (0, seconds) => format!("Reading the cluster: {seconds} s"),
-        (count, seconds) => format!("Waiting for {count} findings to settle: {seconds} of {} s", settle.as_secs()),
+        (count, seconds) => {
+            format!("Waiting for findings to settle, {count} left: {seconds} of {} s", settle.as_secs())
+        }
     };
     let work = async {
         let mut reading = Reading::take(cluster).await?;

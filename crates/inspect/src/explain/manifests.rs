@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use berth_api::Resource;
 use berth_api::kinds::keys::template_of;
 use berth_api::kinds::{self, Adapter, pod};
 use berth_core::quote;
@@ -24,19 +25,22 @@ pub struct Manifest {
 }
 
 /// The groups whose kinds [`template_of`] knows.
-const CONTROLLERS: [&str; 4] = ["apps", "batch", "kubevirt.io", "pool.kubevirt.io"];
+const CONTROLLERS: [&str; 5] = ["apps", "batch", "kubevirt.io", "pool.kubevirt.io", "cluster.x-k8s.io"];
 
 /// What a controller makes of its template. A StatefulSet's pods have names, and values that are kept for them.
-fn made_by(controller: &Value, name: &str, template: &Value, adapter: &Adapter) -> Value {
-    let own = &template["metadata"];
-    let mut metadata = json!({"namespace": controller["metadata"]["namespace"], "labels": own["labels"], "annotations": own["annotations"]});
+fn made_by(controller: &Value, name: &str, template: &Value, resource: Resource, version: &str) -> Value {
+    let (own, namespace) = (&template["metadata"], &controller["metadata"]["namespace"]);
+    let mut metadata = json!({"namespace": namespace, "labels": own["labels"], "annotations": own["annotations"]});
     if controller["kind"] == pod::STATEFUL_SET.resource.kind {
         metadata["name"] = json!(format!("{name}-{}", controller["spec"]["ordinals"]["start"].as_u64().unwrap_or(0)));
-        metadata["ownerReferences"] = json!([{"apiVersion": "apps/v1", "kind": controller["kind"], "name": name, "uid": "none", "controller": true}]);
+        metadata["ownerReferences"] = json!([
+            {"apiVersion": "apps/v1", "kind": controller["kind"], "name": name, "uid": "none", "controller": true},
+        ]);
     } else {
         metadata["generateName"] = json!(format!("{name}-"));
     }
-    json!({"apiVersion": adapter.resource.api_version("v1"), "kind": adapter.resource.kind, "metadata": metadata, "spec": template["spec"]})
+    let api_version = resource.api_version(version);
+    json!({"apiVersion": api_version, "kind": resource.kind, "metadata": metadata, "spec": template["spec"]})
 }
 
 /// The workload that an object is, or that it makes.
@@ -49,9 +53,10 @@ fn workload(mut object: Value) -> Result<Option<Manifest>> {
     let title = format!("{kind} {}", quote(&name));
     if let Some((pointer, adapter)) = template_of(&kind).filter(|_| CONTROLLERS.contains(&group)) {
         let template = object.pointer(&pointer).with_context(|| format!("{title} has no template"))?;
-        let (object, title) =
-            (made_by(&object, &name, template, adapter), format!("A {} of {title}", adapter.resource.kind));
-        return Ok(Some(Manifest { adapter, version: "v1".to_owned(), object, title, is_template: true }));
+        let version = if group == adapter.resource.group { version } else { "v1" };
+        let object = made_by(&object, &name, template, adapter.resource, version);
+        let title = format!("A {} of {title}", adapter.resource.kind);
+        return Ok(Some(Manifest { adapter, version: version.to_owned(), object, title, is_template: true }));
     }
     let Some(adapter) = kinds::find(group, &kind).filter(|adapter| super::can_explain(adapter)) else {
         let stored =

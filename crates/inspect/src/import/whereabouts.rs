@@ -13,12 +13,14 @@ use berth_api::kinds::pod::POD;
 use berth_api::kinds::reservation::Reservation;
 use berth_api::kinds::whereabouts::{self, Allocation, Served, Subnet};
 use berth_api::kinds::{Adapter, Review, cni};
-use berth_api::{Head, Meta, Owner};
+use berth_api::{Head, Meta, Owner, Resource, names};
 use berth_cluster::{Cluster, Scope};
 use berth_core::{
     Addresses, Catalog, Interface, IpWant, Link, MacOrIp, Network, Pool, PoolKind, Text, Value as Held, Workload,
     bounded, quote,
 };
+use k8s_openapi::api::admissionregistration::v1::MutatingWebhookConfiguration;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelectorRequirement;
 use serde_json::{Value, json};
 
 use crate::output;
@@ -27,14 +29,9 @@ use crate::snapshot::Snapshot;
 
 const LABEL: (&str, &str) = ("app.kubernetes.io/created-by", "berth-import-whereabouts");
 
-const STEPS: &str = "\
-# The pools are paused, so that Berth picks nothing while Whereabouts still can. From when you apply this file until the
-# last step, new workloads on these networks are refused. Stop at any step that fails.
-#   berth import whereabouts --definitions > networks.yaml && kubectl apply -f networks.yaml
-#   berth import whereabouts > later.yaml && kubectl apply -f later.yaml
-#   berth adopt -A --apply
-#   pools=$(kubectl get ippools.berth.dev -l app.kubernetes.io/created-by=berth-import-whereabouts -o name)
-#   kubectl patch $pools --type merge -p '{\"spec\": {\"paused\": false}}'
+const HEADER: &str = "\
+# The pools are paused, so that Berth picks nothing while Whereabouts still can. Once you apply them, new workloads on
+# these networks are refused until you have done every step of the manual's page Move from Whereabouts.
 ";
 
 #[derive(Default)]
@@ -63,7 +60,8 @@ fn pool(name: &str, subnet: &Subnet, networks: BTreeSet<String>) -> Value {
         ("space", Some(json!(as_name(space, 63))).filter(|_| !space.is_empty())),
     ];
     optional.into_iter().for_each(|(key, value)| value.into_iter().for_each(|value| spec[key] = value));
-    json!({"apiVersion": "berth.dev/v1", "kind": "IpPool", "metadata": {"name": name, "labels": {LABEL.0: LABEL.1}}, "spec": spec})
+    let metadata = json!({"name": name, "labels": {LABEL.0: LABEL.1, "app.kubernetes.io/component": "pool"}});
+    json!({"apiVersion": "berth.dev/v1", "kind": "IpPool", "metadata": metadata, "spec": spec})
 }
 
 /// Networks with the same range share its addresses in Whereabouts, and so share a pool. One that is `stored` keeps
@@ -211,15 +209,42 @@ async fn stopped(cluster: &Cluster, imported: &Catalog, holders: &Holders) -> Re
                 && imported.ips.iter().any(|pool| pool.gives.names(&one.link))
         };
         let is_stopped = !holders.guests.contains_key(&(namespace.clone(), name.clone()));
-        notes.extend(new.interfaces.iter().filter(is_bare).filter(|_| is_stopped).map(|Interface { slot, .. }| {
-format!("{namespace}/{name} is stopped, so after the last step run: berth renumber -n {namespace} vm/{name} --interface {} --apply", quote(slot))
-}));
+        for Interface { slot, .. } in new.interfaces.iter().filter(is_bare).filter(|_| is_stopped) {
+            let command = format!("berth renumber -n {namespace} vm/{name} --interface {} --apply", quote(slot));
+            notes.push(format!("{namespace}/{name} is stopped, so after the last step run: {command}"));
+        }
     };
     cluster.list(&VM.resource.into(), each).await.context("cannot list VMs")?;
     Ok(notes)
 }
 
-/// The pools of networks that are still on Whereabouts, and a reservation for each live address in these or in stored ones.
+/// What to do about each namespace that Whereabouts serves, and in which Berth would give no address.
+async fn unserved(cluster: &Cluster, holders: &Holders) -> Result<Vec<String>> {
+    let config = cluster.get(Resource::WEBHOOKS, "berth").await.context("cannot read Berth's webhooks")?;
+    let config: MutatingWebhookConfiguration =
+        config.map_or(Ok(Default::default()), |own| serde_json::from_str(&own))?;
+    let hook = config.webhooks.into_iter().flatten().find(|hook| hook.name == "pod-create.berth.dev");
+    let rules = hook.and_then(|hook| hook.namespace_selector?.match_expressions).unwrap_or_default();
+    let (used, mut faults) = (BTreeSet::from_iter(holders.pods.keys().map(|(namespace, _)| namespace)), Vec::new());
+    let each = |json: &str| {
+        let Ok(Head { metadata: namespace }) = serde_json::from_str(json) else { return };
+        let bars = |rule: &&LabelSelectorRequirement| {
+            let mut values = rule.values.iter().flatten();
+            rule.operator == "NotIn" && values.any(|value| namespace.label(&rule.key) == Some(value))
+        };
+        if let Some(rule) = rules.iter().find(bars).filter(|_| used.contains(&namespace.name)) {
+            let remedy = match rule.key == names::ALLOCATE {
+                true => "remove its label berth.dev/allocate",
+                false => "take it out of the chart's skipNamespaces, or move its pods",
+            };
+            faults.push(format!("new pods in the namespace {} would get no address; {remedy}", quote(&namespace.name)));
+        }
+    };
+    cluster.list(&Scope::from(Resource::NAMESPACE).metadata_only(), each).await.context("cannot list namespaces")?;
+    Ok(faults)
+}
+
+/// The pools of networks that are still on Whereabouts, and a reservation for each live address that a pool gives.
 async fn pools_and_reservations(
     cluster: &Cluster,
     served: &BTreeMap<Network, Served>,
@@ -244,6 +269,7 @@ async fn pools_and_reservations(
         new.iter().filter_map(|own| Some(format!("{} is invalid: {}", own.key, catalog.broken.get(&own.key)?)));
     remarks.faults.extend(broken);
     let holders = Holders::read(cluster, &allocations).await?;
+    remarks.faults.extend(unserved(cluster, &holders).await?);
     objects.extend(reservations(&allocations, &holders, &catalog, remarks));
     let is_imported = |pool: &PoolObject| pool.meta.label(LABEL.0) == Some(LABEL.1);
     let imported = pools::catalog(all.iter().chain(&new).filter(|pool| is_imported(pool)), "");
@@ -267,7 +293,7 @@ pub async fn whereabouts(cluster: &Cluster, definitions: bool) -> Result<ExitCod
         false => pools_and_reservations(cluster, &served, &mut remarks).await?,
     };
     if !definitions && !served.is_empty() {
-        output::print(STEPS)?;
+        output::print(HEADER)?;
     }
     objects.iter().try_for_each(|object| output::print(&format!("---\n{}", output::yaml(object)?)))?;
     remarks.notes.extend(objects.is_empty().then(|| "there is nothing to import".to_owned()));

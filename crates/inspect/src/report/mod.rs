@@ -119,10 +119,10 @@ pub async fn report(cluster: &Cluster, settle: Duration) -> Result<()> {
         "maps": Vec::from_iter(catalog.maps(index).iter().map(|own| map(own, &rows))),
         "zones": zones(&audit),
         "findings": Vec::from_iter(audit.findings.iter().take(MAX_FINDINGS)),
-    "warnings": Vec::from_iter(audit.warnings.iter().take(MAX_FINDINGS)),
-    "findingCount": audit.findings.len(),
-    "warningCount": audit.warnings.len(),
+        "warnings": Vec::from_iter(audit.warnings.iter().take(MAX_FINDINGS)),
+        "findingCount": audit.findings.len(),
+        "warningCount": audit.warnings.len(),
         "holders": holders,
-    "words": words,
+        "words": words,
     })))
 }

@@ -13,7 +13,6 @@ use k8s_openapi::api::core::v1::ConfigMap;
 use serde_json::{Value, json};
 
 const KEY: &str = "pools.json";
-/// On a pool: the UID of the ConfigMap that declares it. So an uninstall, or the next install, deletes no pool.
 
 #[derive(Clone, PartialEq)]
 struct Declared {

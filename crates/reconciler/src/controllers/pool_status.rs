@@ -107,8 +107,11 @@ impl PoolStatuses<'_> {
 
     fn count(&self, Pools { catalog, .. }: &Pools, key: &PoolKey) -> Count {
         let pool = catalog.addresses().find(|pool| pool.key == *key);
-        let of_domains = || catalog.domains.iter().find(|pool| pool.key == *key).map(|pool| pool.concerns());
-        let concerns = pool.map(|pool| pool.concerns(catalog)).or_else(of_domains).unwrap_or_default();
+        let domains = catalog.domains.iter().find(|pool| pool.key == *key);
+        let of_addresses = pool.map(|pool| (pool.concerns(catalog), pool.paused));
+        let (mut concerns, is_paused) =
+            of_addresses.or(domains.map(|pool| (pool.concerns(), pool.paused))).unwrap_or_default();
+        concerns.extend(is_paused.then(Why::paused));
         self.ledger.read(|index| Count {
             usage: Usage::of(key, catalog, index),
             damage: pool.and_then(|pool| Usage::damage(pool, index)),

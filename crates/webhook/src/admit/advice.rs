@@ -8,7 +8,7 @@ use berth_api::kinds::cni::gap::Gap;
 use berth_api::kinds::keys::Applied;
 use berth_api::{Resource, names};
 use berth_cluster::Subject;
-use berth_core::{IpWant, Link, NetworkPattern, PoolKey, Text, Why, Workload, Zone, quote};
+use berth_core::{Interface, IpWant, Link, NetworkPattern, PoolKey, Text, Why, Workload, Zone, quote};
 
 use crate::Webhook;
 use crate::review::{Allowed, Answer, Request};
@@ -38,7 +38,12 @@ impl Webhook {
             .as_ref()
             .is_some_and(|Review { new, .. }| new.holder.kind == MACHINE.holder && !new.placement.open);
         let reasons = [(is_skipped, SKIPPED), (is_disabled, DISABLED), (is_owned, OWNED)];
-        let warnings = self.misplaced_keys(request, reasons.into_iter().find_map(|(holds, why)| holds.then_some(why)));
+        let mut warnings = self.misplaced_keys(request, reasons.into_iter().find_map(|(is, why)| is.then_some(why)));
+        let is_empty = |one: &Interface| one.mac.get().is_none() && one.ips.is_empty();
+        let reservation = workload.as_ref().map(|review| &review.new).filter(|new| new.holder.kind.is_reservation());
+        if is_skipped && reservation.is_some_and(|new| new.interfaces.iter().all(is_empty)) {
+            warnings.push(format!("nothing is reserved, since {SKIPPED}; set spec.ips or spec.mac"));
+        }
         workload.iter().for_each(|review| self.tell_controller(request, review, &warnings));
         Ok(Allowed { patch: Vec::new(), warnings })
     }

@@ -4,6 +4,7 @@ use berth_api::crds::pools::PoolObject;
 use berth_api::inquiry::{self, EntryRow, Explanation, PoolRow, Reason, View};
 use berth_api::kinds::Review;
 use berth_api::names;
+use berth_core::limits::MAX_ENTRIES_SHOWN;
 use berth_core::{Allocate, Cause, Nonce, Plan, PoolKey, Refusal, Usage, explain};
 use serde_json::{Value, json};
 use tokio::time::Instant;
@@ -33,11 +34,10 @@ impl Webhook {
     fn view(&self, namespace: &str) -> View {
         let (pools, labels) = (self.caches.pools(), self.caches.namespace(namespace).unwrap_or_default());
         let (catalog, own) = (&pools.catalog, &pools.catalog.serving(&labels));
-        let (held, entries) = self.ledger.read(|index| {
-            (
-                Usage::of_namespace(namespace, own, index),
-                index.lines_within(namespace).map(|line| EntryRow::new(own, line)).collect(),
-            )
+        let (held, entries, unlisted) = self.ledger.read(|index| {
+            let mut lines = index.lines_within(namespace);
+            let entries = lines.by_ref().take(MAX_ENTRIES_SHOWN).map(|line| EntryRow::new(own, line)).collect();
+            (Usage::of_namespace(namespace, own, index), entries, lines.count())
         });
         let serves = |key: &PoolKey| catalog.namespaces_of(key).is_some_and(|selector| selector.matches(&labels));
         // A warning can name other tenants' pools.
@@ -48,6 +48,7 @@ impl Webhook {
         View {
             pools: pools.objects.iter().filter(|object| serves(&object.key)).map(|object| row(object)).collect(),
             entries,
+            unlisted,
         }
     }
 

@@ -10,7 +10,8 @@ pub async fn switch(scene: &Scene<'_>) -> Result<()> {
     let file = bed.directory().join("whereabouts.conf");
     std::fs::write(&file, json!({"datastore": "kubernetes", "kubernetes": {"kubeconfig": kubeconfig}}).to_string())?;
     let ipam = json!({
-        "type": "whereabouts", "configuration_path": file, "gateway": "192.0.2.1", "routes": [{"dst": "198.51.100.0/24"}],
+        "type": "whereabouts", "configuration_path": file,
+        "gateway": "192.0.2.1", "routes": [{"dst": "198.51.100.0/24"}],
         "range": "192.0.2.10-192.0.2.15/24", "exclude": ["192.0.2.10/31"], "ipRanges": [{"range": "2001:db8::/64"}],
     });
     let config =
