@@ -21,8 +21,12 @@ fn definition(name: &str) -> Result<Value> {
     if let Ok(yaml) = std::fs::read_to_string(upstream().join(format!("{old}{group}_{plural}.yaml"))) {
         return Ok(serde_saphyr::from_str(&yaml)?);
     }
-    // The manual says `kubectl label vm`.
-    let short_names = Vec::from_iter((kind == "VirtualMachine").then_some("vm"));
+    // The manual and Berth's messages use these.
+    let short_names: &[&str] = match kind {
+        "VirtualMachine" => &["vm"],
+        "VirtualMachineInstance" => &["vmi"],
+        _ => &[],
+    };
     Ok(json!({
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",

@@ -173,6 +173,34 @@ fn an_export_reads_back_the_same_and_no_cell_of_it_is_a_formula() -> Result<()> 
 }
 
 #[test]
+fn adopting_fails_with_the_remedy_if_it_may_not_mark_the_guest() -> Result<()> {
+    with_berth(async |bed| {
+        let (vmi, _) = bed.start_guest(&bed.api.create(&vm("web", &["n1"])).await?).await?;
+        bed.report(&vmi, &[("n1", "192.0.2.7")]).await?;
+        bed.add_pool(&ip_pool("blue", "192.0.2.0/24", json!({}))).await?;
+        let as_clerk = "kubectl create clusterrole reader --verb=get,list --resource='*.*'
+            kubectl create clusterrole clerk --verb=patch --resource=virtualmachines.kubevirt.io
+            for role in reader clerk; do kubectl create clusterrolebinding $role --clusterrole=$role --user=clerk; done
+            kubectl config view --raw | sed 's/^  user:$/&\\n    as: clerk/' > clerk";
+        bed.shell(as_clerk).await?;
+        let adopt = async |flags| bed.shell(&format!("berth adopt --kubeconfig clerk {flags} || echo $?")).await;
+        let is_allowed = async || {
+            let printed = adopt("").await?;
+            ensure!(printed.ends_with("Add --apply to do this.\n"), "{printed}");
+            Ok(())
+        };
+        eventually("the clerk may adopt", is_allowed).await?;
+        let printed = adopt("--apply").await?;
+        let (_, rest) = printed.split_once("before it migrates, run: ").with_context(|| printed.clone())?;
+        assert!(rest.ends_with("\n1 adopted, 0 in conflict.\n1\n"), "{printed}");
+        bed.shell(rest.lines().next().unwrap_or_default()).await?;
+        let target = launcher(&bed.api.reread(&vmi).await?.object()?);
+        assert_eq!(ips_of(&bed.kubevirt().dry_run(&target).await?.object()?), ["192.0.2.7/24"]);
+        Ok(())
+    })
+}
+
+#[test]
 fn adopting_writes_what_guests_use_into_their_vms_and_lists_each_conflict_first() -> Result<()> {
     with_berth(async |bed| {
         let apply = async |name: &str| {
