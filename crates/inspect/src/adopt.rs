@@ -47,11 +47,13 @@ impl Vm {
 
     /// Berth sees a migration's target pod only if the VMI has the annotation, and then gives it the VM's addresses.
     async fn mark_guest(&self, cluster: &Cluster) -> Result<(), ApiError> {
+        if self.wanted().iter().all(|one| one.value.parse::<Mac>().is_ok()) {
+            return Ok(());
+        }
         let (holder, vmis) = (&self.workload.holder, Resource { version: VMS.version, ..VMI.resource });
         let (scope, name) = (Scope::within(vmis, &holder.namespace).metadata_only(), holder.name.to_string());
         let Some(json) = cluster.get(scope.clone(), &name).await? else { return Ok(()) };
-        let has_ips = self.wanted().iter().any(|one| one.value.parse::<Mac>().is_err());
-        if has_ips && serde_json::from_str::<Head>(&json)?.metadata.annotation(names::IPS).is_none() {
+        if serde_json::from_str::<Head>(&json)?.metadata.annotation(names::IPS).is_none() {
             cluster
                 .submit(&scope, Some(&name), &json!({"metadata": {"annotations": {names::IPS: "{}"}}}), false)
                 .await?;

@@ -34,11 +34,13 @@ fn condition(object: &PoolObject, name: &str, holds: bool, reason: &str, message
     }
 }
 
-struct Count {
-    usage: Usage,
-    /// What damage to the ledger the usage includes.
-    damage: Option<String>,
-    concerns: Vec<Why>,
+/// Compares the pool with every other, so it is for when pools change and not for each write of the ledger.
+fn concerns(catalog: &Catalog, key: &PoolKey) -> Vec<Why> {
+    let addresses = catalog.addresses().find(|pool| pool.key == *key).map(|pool| (pool.concerns(catalog), pool.paused));
+    let domains = || catalog.domains.iter().find(|pool| pool.key == *key).map(|pool| (pool.concerns(), pool.paused));
+    let (mut concerns, is_paused) = addresses.or_else(domains).unwrap_or_default();
+    concerns.extend(is_paused.then(Why::paused));
+    concerns
 }
 
 /// A pool that is fine has no such condition.
@@ -64,14 +66,16 @@ impl PoolStatuses<'_> {
     pub(crate) async fn run(&self) -> Infallible {
         let (mut entries, mut adoption) = (self.ledger.changes(), self.adoption.changes());
         let (mut objects, mut leftovers) = (self.engine.progress(), BTreeMap::new());
-        let (mut reported, mut usages) = (BTreeSet::<PoolKey>::new(), Vec::new());
+        let (mut reported, mut usages, mut doubts) = (BTreeSet::<PoolKey>::new(), Vec::new(), Vec::new());
         let (mut counted, mut oldest, mut seats) = (None, None, Default::default());
         loop {
             let pools = self.caches.pools();
+            let are_new = counted.as_ref() != Some(&pools.catalog) || usages.len() != pools.objects.len();
+            if are_new {
+                doubts = pools.objects.iter().map(|object| concerns(&pools.catalog, &object.key)).collect();
+            }
             // Counting reads every entry, so an idle ledger is not counted again.
-            let is_stale = entries.borrow_and_update().has_changed()
-                || counted.as_ref() != Some(&pools.catalog)
-                || usages.len() != pools.objects.len();
+            let is_stale = entries.borrow_and_update().has_changed() || are_new;
             // Until every object has been listed, a new leader leaves what the last one found.
             let is_due = objects.borrow_and_update().has_changed() || is_stale || leftovers.is_empty();
             if is_due && self.listings.has_listed_all() {
@@ -98,25 +102,17 @@ impl PoolStatuses<'_> {
             }
             reported = present;
             let mut failed = false;
-            for (object, usage) in pools.objects.iter().zip(&usages) {
-                failed |= self.write(&pools, object, usage, leftovers.get(&object.key)).await;
+            for ((object, usage), concerns) in pools.objects.iter().zip(&usages).zip(&doubts) {
+                failed |= self.write(&pools, object, usage, concerns, leftovers.get(&object.key)).await;
             }
             let _ = tokio::time::timeout(if failed { PACE / 4 } else { PACE }, adoption.changed()).await;
         }
     }
 
-    fn count(&self, Pools { catalog, .. }: &Pools, key: &PoolKey) -> Count {
+    /// The pool's usage, and what damage to the ledger that includes.
+    fn count(&self, Pools { catalog, .. }: &Pools, key: &PoolKey) -> (Usage, Option<String>) {
         let pool = catalog.addresses().find(|pool| pool.key == *key);
-        let domains = catalog.domains.iter().find(|pool| pool.key == *key);
-        let of_addresses = pool.map(|pool| (pool.concerns(catalog), pool.paused));
-        let (mut concerns, is_paused) =
-            of_addresses.or(domains.map(|pool| (pool.concerns(), pool.paused))).unwrap_or_default();
-        concerns.extend(is_paused.then(Why::paused));
-        self.ledger.read(|index| Count {
-            usage: Usage::of(key, catalog, index),
-            damage: pool.and_then(|pool| Usage::damage(pool, index)),
-            concerns,
-        })
+        self.ledger.read(|index| (Usage::of(key, catalog, index), pool.and_then(|pool| Usage::damage(pool, index))))
     }
 
     fn leftovers(&self, catalog: &Catalog) -> BTreeMap<PoolKey, Leftovers> {
@@ -173,7 +169,8 @@ impl PoolStatuses<'_> {
         &self,
         pools: &Pools,
         object: &PoolObject,
-        Count { usage, damage, concerns }: &Count,
+        (usage, damage): &(Usage, Option<String>),
+        concerns: &[Why],
         left: Option<&Leftovers>,
     ) -> bool {
         let damaged = damage
