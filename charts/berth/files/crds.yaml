@@ -234,7 +234,7 @@ spec:
                   Ready: the values already on objects are recorded. Deliverable: the pool's networks can take its addresses and
                   routes.
                   Damaged: some of its values are in a Block that Berth cannot read.
-                  Degraded: it can give nothing, gives what another pool excludes, or has left holders outside.
+                  Degraded: it can give nothing, gives what another pool excludes, has left holders outside, or is paused.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -677,7 +677,7 @@ spec:
                   Ready: the values already on objects are recorded. Deliverable: the pool's networks can take its addresses and
                   routes.
                   Damaged: some of its values are in a Block that Berth cannot read.
-                  Degraded: it can give nothing, gives what another pool excludes, or has left holders outside.
+                  Degraded: it can give nothing, gives what another pool excludes, has left holders outside, or is paused.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API
@@ -1042,7 +1042,7 @@ spec:
                   Ready: the values already on objects are recorded. Deliverable: the pool's networks can take its addresses and
                   routes.
                   Damaged: some of its values are in a Block that Berth cannot read.
-                  Degraded: it can give nothing, gives what another pool excludes, or has left holders outside.
+                  Degraded: it can give nothing, gives what another pool excludes, has left holders outside, or is paused.
                 items:
                   description: >-
                     Condition contains details for one aspect of the current state of this API

@@ -47,7 +47,7 @@ pub struct PoolStatus {
     /// Ready: the values already on objects are recorded. Deliverable: the pool's networks can take its addresses and
     /// routes.
     /// Damaged: some of its values are in a Block that Berth cannot read.
-    /// Degraded: it can give nothing, gives what another pool excludes, or has left holders outside.
+    /// Degraded: it can give nothing, gives what another pool excludes, has left holders outside, or is paused.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub conditions: Vec<Condition>,
 }
