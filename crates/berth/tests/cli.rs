@@ -26,6 +26,19 @@ fn a_mistake_is_named() {
 }
 
 #[test]
+fn broken_yaml_is_named_by_line_and_cause_and_is_not_quoted() {
+    let file = format!("{}/broken.yaml", env!("CARGO_TARGET_TMPDIR"));
+    std::fs::write(&file, "users:\n- user: {token: hunter2}\n  name:\n\tfirst: a\n").unwrap();
+    for arguments in [&["explain", "-f", &file][..], &["status", "--kubeconfig", &file], &["status"]] {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_berth"));
+        let output = command.args(arguments).env_clear().env("KUBECONFIG", &file).output().unwrap();
+        let text = String::from_utf8(output.stderr).unwrap();
+        let is_plain = !text.contains("hunter2") && !text.contains(r"\u000a");
+        assert!(text.contains("line 4") && text.contains("tabs") && is_plain, "{arguments:?}: {text}");
+    }
+}
+
+#[test]
 fn bash_completes_a_command() {
     let script =
         berth("completions bash").1 + "\nCOMP_WORDS=(berth au); COMP_CWORD=1; _berth berth au berth; echo $COMPREPLY";

@@ -22,7 +22,7 @@ use http_body_util::BodyExt;
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::{TokioExecutor, TokioTimer};
 use kube::client::{Body, ConfigExt};
-use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
+use kube::config::{KubeConfigOptions, Kubeconfig};
 use parking_lot::Mutex;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
@@ -68,10 +68,15 @@ pub struct Cluster {
     config: Arc<kube::Config>,
 }
 
+/// Keeps the first line, which has the place and the cause. The rest quotes the file, which may hold a token.
+fn bad_kubeconfig(error: impl ToString) -> ApiError {
+    ApiError::Config(error.to_string().lines().take(1).collect())
+}
+
 impl Cluster {
     /// Uses the usual kubeconfig, or the pod's service account.
     pub async fn connect() -> Result<Self, ApiError> {
-        Self::new(kube::Config::infer().await.map_err(|error| ApiError::Config(chain(&error)))?)
+        Self::new(kube::Config::infer().await.map_err(|error| bad_kubeconfig(chain(&error)))?)
     }
 
     /// Uses this kubeconfig, or this context of the usual one.
@@ -79,10 +84,9 @@ impl Cluster {
         if kubeconfig.is_none() && context.is_none() {
             return Self::connect().await;
         }
-        let bad = |error: KubeconfigError| ApiError::Config(error.to_string());
-        let file = kubeconfig.map_or_else(Kubeconfig::read, Kubeconfig::read_from).map_err(bad)?;
+        let file = kubeconfig.map_or_else(Kubeconfig::read, Kubeconfig::read_from).map_err(bad_kubeconfig)?;
         let options = KubeConfigOptions { context, ..KubeConfigOptions::default() };
-        Self::new(kube::Config::from_custom_kubeconfig(file, &options).await.map_err(bad)?)
+        Self::new(kube::Config::from_custom_kubeconfig(file, &options).await.map_err(bad_kubeconfig)?)
     }
 
     /// kube's own stack would retry behind the caller's deadline, and leaves Nagle's algorithm on.

@@ -94,7 +94,10 @@ pub fn files(path: &Path) -> Result<Vec<PathBuf>> {
 }
 
 pub fn read(file: &Path) -> Result<Vec<Manifest>> {
-    let documents: Vec<Value> = serde_saphyr::from_multiple(&input::text(&input::read(file, MAX_BYTES)?)?)?;
+    // An error is printed as one line, in which a drawing of the faulty lines would be unreadable.
+    let options = serde_saphyr::options! { with_snippet: false };
+    let documents: Vec<Value> =
+        serde_saphyr::from_multiple_with_options(&input::text(&input::read(file, MAX_BYTES)?)?, options)?;
     let objects = documents.into_iter().filter(|document| !document.is_null()).flat_map(|document| {
         match document["kind"].as_str().filter(|kind| kind.ends_with("List")).and(document["items"].as_array()) {
             Some(items) => items.clone(),
