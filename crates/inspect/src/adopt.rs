@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use berth_api::kinds::kubevirt::{VM, VMI, report};
 use berth_api::{Head, Resource, names};
 use berth_cluster::{ApiError, Cluster, Scope};
-use berth_core::{Adoptable, Disposition, GuestValues, Mac, Workload, adoptable, escape, quote};
+use berth_core::{Adoptable, Disposition, GuestValues, Mac, Workload, adoptable, quote};
 
 use serde_json::json;
 
@@ -149,7 +149,7 @@ pub async fn adopt(cluster: &Cluster, namespace: Option<&str>, flags: AdoptFlags
         let holder = &vm.workload.holder;
         vm.warnings
             .iter()
-            .for_each(|text| eprintln!("Warning: {}/{}: {}", holder.namespace, holder.name, escape(text)));
+            .for_each(|text| output::note(&format!("Warning: {}/{}: {text}", holder.namespace, holder.name)));
     }
     let conflicts = all().filter(|(_, one)| matches!(one.disposition, Disposition::Conflict(_))).count();
     let (mut count, mut failed) = (vms.iter().map(|vm| vm.wanted().len()).sum::<usize>(), false);
@@ -173,7 +173,7 @@ pub async fn adopt(cluster: &Cluster, namespace: Option<&str>, flags: AdoptFlags
     for (vm, result, marked) in written.into_iter().collect::<Result<Vec<_>>>()? {
         let holder = &vm.workload.holder;
         if let Err(why) = result {
-            eprintln!("berth: {holder}: {}", escape(&why));
+            output::note(&format!("berth: {holder}: {why}"));
             (count, failed) = (count - vm.wanted().len(), true);
         }
         if let Err(error) = marked {

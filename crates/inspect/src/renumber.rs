@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use berth_api::kinds::kubevirt::{VM, orders::EVERY};
 use berth_api::names;
 use berth_cluster::{Cluster, Scope};
-use berth_core::{Choice, Interface, PoolKind, escape, quote};
+use berth_core::{Choice, Interface, PoolKind, quote};
 use serde_json::json;
 
 use crate::flags::RenumberFlags;
@@ -38,7 +38,7 @@ pub async fn renumber(cluster: &Cluster, namespace: Option<&str>, flags: Renumbe
     }
     let (after, warnings) = match orders::give(cluster, &before, names::RENUMBER, &annotations, !change.apply).await? {
         Answer::Refused(why) => {
-            eprintln!("berth: {}", escape(&why));
+            output::note(&format!("berth: {why}"));
             return Ok(ExitCode::FAILURE);
         }
         Answer::Done(after, warnings) => (after, warnings),
@@ -51,7 +51,7 @@ pub async fn renumber(cluster: &Cluster, namespace: Option<&str>, flags: Renumbe
     let is_bare = before.interfaces.iter().all(|one| one.ips.is_empty());
     let bare =
         is_bare.then(|| "Berth knows no address of this VM; if its guest has one, run berth adopt first".to_owned());
-    warnings.iter().chain(&widened).chain(&bare).for_each(|warning| eprintln!("Warning: {}", escape(warning)));
+    warnings.iter().chain(&widened).chain(&bare).for_each(|warning| output::note(&format!("Warning: {warning}")));
     output::print(match change.apply {
         true => "The VM has the new address from its next start. The old one stays held while anything uses it.\n",
         false => "Nothing was changed. Add --apply to do this; Berth may then pick another free address.\n",

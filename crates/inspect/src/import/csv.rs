@@ -9,7 +9,7 @@ use berth_api::Head;
 use berth_api::kinds::cni;
 use berth_api::kinds::reservation::RESERVATION;
 use berth_cluster::{ApiError, Cluster, Scope};
-use berth_core::{Network, escape, quote};
+use berth_core::{Network, quote};
 
 use serde_json::json;
 
@@ -26,7 +26,7 @@ const WRITERS: usize = 64;
 
 fn tell(mut remarks: Remarks, before: &str) {
     remarks.sort_by_key(|(row, _)| *row);
-    remarks.iter().for_each(|(row, text)| eprintln!("{before}row {row}: {}", escape(text)));
+    remarks.iter().for_each(|(row, text)| output::note(&format!("{before}row {row}: {text}")));
 }
 
 fn cells(step: &Step) -> [String; 7] {
@@ -118,7 +118,7 @@ pub async fn csv(
     }
 
     if !sheet.header.ignored.is_empty() {
-        eprintln!("Note: these columns are not read: {}", escape(&sheet.header.ignored.join(", ")));
+        output::note(&format!("Note: these columns are not read: {}", sheet.header.ignored.join(", ")));
     }
     if sheet.header.has_guest_names {
         eprintln!("Note: NetBox names interfaces as the guest does, so the reservations go by network instead");
