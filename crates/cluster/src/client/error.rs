@@ -24,6 +24,8 @@ pub enum ApiError {
     NotInstalled(String),
     #[error("cannot find a cluster: {0}")]
     Config(String),
+    #[error("cannot log in to the cluster: {0}")]
+    Login(String),
 }
 
 /// An error with its causes, which is where a network error says what happened.

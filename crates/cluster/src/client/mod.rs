@@ -5,9 +5,11 @@
 
 mod edit;
 pub(crate) mod error;
+mod kubeconfig;
 mod page;
 pub(crate) mod scope;
 pub(crate) mod submit;
+mod transport;
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -19,14 +21,10 @@ use berth_core::{Text, Version};
 use futures::TryStreamExt;
 use http::{Method, Request, header};
 use http_body_util::BodyExt;
-use hyper_util::client::legacy::connect::HttpConnector;
-use hyper_util::rt::{TokioExecutor, TokioTimer};
-use kube::client::{Body, ConfigExt};
-use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::client::Body;
 use parking_lot::Mutex;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
-use tower::{BoxError, ServiceBuilder};
 
 use crate::client::error::{ApiError, chain};
 use crate::client::page::Page;
@@ -68,47 +66,20 @@ pub struct Cluster {
     config: Arc<kube::Config>,
 }
 
-/// Keeps the first line, which has the place and the cause. The rest quotes the file, which may hold a token.
-fn bad_kubeconfig(error: impl ToString) -> ApiError {
-    ApiError::Config(error.to_string().lines().take(1).collect())
-}
-
 impl Cluster {
     /// Uses the usual kubeconfig, or the pod's service account.
     pub async fn connect() -> Result<Self, ApiError> {
-        Self::new(kube::Config::infer().await.map_err(|error| bad_kubeconfig(chain(&error)))?)
+        Self::connect_to(None, None).await
     }
 
     /// Uses this kubeconfig, or this context of the usual one.
     pub async fn connect_to(kubeconfig: Option<&Path>, context: Option<String>) -> Result<Self, ApiError> {
-        if kubeconfig.is_none() && context.is_none() {
-            return Self::connect().await;
-        }
-        let file = kubeconfig.map_or_else(Kubeconfig::read, Kubeconfig::read_from).map_err(bad_kubeconfig)?;
-        let options = KubeConfigOptions { context, ..KubeConfigOptions::default() };
-        Self::new(kube::Config::from_custom_kubeconfig(file, &options).await.map_err(bad_kubeconfig)?)
+        Self::new(kubeconfig::find(kubeconfig, context).await?)
     }
 
-    /// kube's own stack would retry behind the caller's deadline, and leaves Nagle's algorithm on.
     pub fn new(config: kube::Config) -> Result<Self, ApiError> {
-        let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
-        let bad = |error: kube::Error| ApiError::Config(chain(&error));
-        let mut tcp = HttpConnector::new();
-        tcp.enforce_http(false);
-        tcp.set_nodelay(true);
-        tcp.set_keepalive(Some(Duration::from_secs(15)));
-        let https = config.rustls_https_connector_with_connector(tcp).map_err(bad)?;
-        let pool = hyper_util::client::legacy::Client::builder(TokioExecutor::new())
-            .pool_timer(TokioTimer::new())
-            .build(https);
-        let service = ServiceBuilder::new()
-            .layer(config.base_uri_layer())
-            .option_layer(config.auth_layer().map_err(bad)?)
-            .layer(config.extra_headers_layer().map_err(bad)?)
-            .map_err(BoxError::from)
-            .service(pool);
         Ok(Self {
-            client: kube::Client::new(service, config.default_namespace.clone()),
+            client: transport::client(&config)?,
             timeout: CALL_TIMEOUT,
             versions: Arc::default(),
             readers: Arc::new(NamespaceLimit::new(READERS)),
@@ -250,13 +221,20 @@ impl Cluster {
             .header(header::USER_AGENT, concat!("berth/", env!("CARGO_PKG_VERSION")))
             .body(Body::from(body))
             .map_err(|error| ApiError::Unreachable(error.to_string()))?;
-        let response = self.client.send(request).await.map_err(unreachable)?;
+        let response = self.client.send(request).await.map_err(|error| self.unreached(error))?;
         let (head, body) = response.into_parts();
         if head.status.is_success() {
             Ok((head, body))
         } else {
             Err(ApiError::from_status(head.status.as_u16(), &text(body).await?))
         }
+    }
+
+    /// Names the proxy, without its password, since the failure may be the proxy's.
+    fn unreached(&self, error: kube::Error) -> ApiError {
+        let proxy = self.config.proxy_url.as_ref().and_then(|url| url.authority()?.as_str().rsplit('@').next());
+        let through = proxy.map(|proxy| format!(" (through the proxy {proxy})"));
+        ApiError::Unreachable(chain(&error) + &through.unwrap_or_default())
     }
 
     async fn call(&self, method: Method, url: &str, types: (&str, &str), body: Vec<u8>) -> Result<String, ApiError> {
