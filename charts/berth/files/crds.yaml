@@ -409,12 +409,13 @@ spec:
                 type: boolean
               delivery:
                 description: |-
-                  How an address reaches a pod: on a Multus network (the default), or on the primary network through the
-                  annotation of Calico or KubeOvn, for pods that name the pool.
+                  How an address reaches a workload: on a Multus network (the default), on the primary network through the
+                  annotation of Calico or KubeOvn, or in the status of a NeonVm. The last three serve those that name the pool.
                 enum:
                 - Multus
                 - Calico
                 - KubeOvn
+                - NeonVm
                 - null
                 nullable: true
                 type: string

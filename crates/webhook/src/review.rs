@@ -2,13 +2,14 @@
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use berth_api::kinds::neonvm;
 use berth_core::{Cause, Refusal, Text, escape};
 use json_patch::PatchOperation;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub(crate) struct Request<'a> {
     pub uid: Text,
@@ -25,14 +26,14 @@ pub(crate) struct Request<'a> {
     old_object: Option<&'a RawValue>,
 }
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 pub(crate) struct GroupKind {
     pub group: Text,
     pub kind: Text,
 }
 
-#[derive(Debug, Default, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
 pub(crate) struct User {
     pub username: Text,
@@ -54,13 +55,18 @@ impl<'a> Request<'a> {
         if request.uid.is_empty() { Err(malformed("request.uid is missing")) } else { Ok(request) }
     }
 
+    pub fn as_dry_run(&self) -> Self {
+        Self { dry_run: Some(true), ..self.clone() }
+    }
+
     /// The new object and the stored one. `None` for a request that stores no object, which is none of Berth's business.
     pub fn objects(&self) -> Result<Option<(&'a str, Option<&'a str>)>, Refusal> {
         let present = |object: Option<&'a RawValue>, field| {
             object.map(RawValue::get).ok_or_else(|| malformed(format!("request.{field} is missing")))
         };
+        let is_neon_status = self.sub_resource == "status" && self.kind.group == neonvm::VM.resource.group;
         match self.operation.as_str() {
-            _ if !self.sub_resource.is_empty() => Ok(None),
+            _ if !self.sub_resource.is_empty() && !is_neon_status => Ok(None),
             "CREATE" => Ok(Some((present(self.object, "object")?, None))),
             "UPDATE" => Ok(Some((present(self.object, "object")?, Some(present(self.old_object, "oldObject")?)))),
             "DELETE" | "CONNECT" => Ok(None),

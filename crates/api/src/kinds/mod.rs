@@ -11,7 +11,7 @@ pub mod cni;
 pub mod keys;
 pub mod kubemacpool;
 pub mod kubevirt;
-mod neonvm;
+pub mod neonvm;
 pub(crate) mod node;
 pub mod pod;
 mod provisioning;

@@ -51,6 +51,7 @@ impl<'a> Planner<'a> {
     pub(super) fn ip_mismatch(&self, interface: &Interface, pool: Source<'a>) -> Option<Mismatch> {
         let name = &pool.key.name;
         self.mismatch(pool).or(first([
+            (interface.only_by.is_some_and(|delivery| delivery != pool.gives.delivery), Mismatch::Network),
             (!pool.gives.names(&interface.link) && !self.new.choices.ip.names(name), Mismatch::NotAsked),
             (interface.ip_want == IpWant::OneV4 && pool.gives.domain.is_some(), Mismatch::Zoned),
             (interface.renumber.as_ref().is_some_and(|choice| !choice.allows(name)), Mismatch::NotChosen),

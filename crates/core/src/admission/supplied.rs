@@ -2,7 +2,7 @@
 
 use super::pick_address::Source;
 use super::{Planner, place, subnet_of};
-use crate::{BlockId, Cause, Coverage, Delivery, Duplicates, Entry, Interface, Refusal, Terms, Value, quote};
+use crate::{BlockId, Cause, Coverage, Duplicates, Entry, Interface, Refusal, Terms, Value, quote};
 
 impl<'a> Planner<'a> {
     /// Another holder's entry for the value, a reservation's before any other.
@@ -20,7 +20,7 @@ impl<'a> Planner<'a> {
             _ if !self.serves_namespace(pool) => {
                 Some(format!("{value} is in {}, which does not serve this namespace", pool.key))
             }
-            _ if pool.gives.delivery != Delivery::Multus && !pool.selector.matches(&self.new.labels) => {
+            _ if pool.gives.delivery.is_to_primary() && !pool.selector.matches(&self.new.labels) => {
                 Some(format!("{value} is in {}, whose selector does not match this workload", pool.key))
             }
             _ if !pool.gives.givable.contains(value.number) => Some(format!(

@@ -49,8 +49,12 @@ impl Wiring {
     }
 }
 
-fn serves_instead(gives: &Addresses) -> String {
+fn serves_instead(gives: &Addresses, interface: Option<&Interface>) -> String {
     match gives.delivery {
+        _ if interface.is_some_and(|one| one.only_by == Some(Delivery::NeonVm)) => {
+            "its delivery is not NeonVm, so NeonVM's own address stays".to_owned()
+        }
+        Delivery::NeonVm => "it serves only NeonVM's VMs".to_owned(),
         Delivery::Multus if gives.networks.is_empty() => "it serves only Multus networks of its own space".to_owned(),
         Delivery::Multus => format!("it serves only {}", some_of(&gives.networks)),
         Delivery::Calico | Delivery::KubeOvn => "it serves only the pod network".to_owned(),
@@ -135,7 +139,7 @@ impl<'a> Planner<'a> {
             _ => {
                 let pool = &if kind == PoolKind::Mac { &self.catalog.macs } else { &self.catalog.ips }[at];
                 let is_visible = self.serves_namespace(pool) || sees_all;
-                is_visible.then(|| (&pool.key, self.worded(pool, mismatch, || serves_instead(&pool.gives))))
+                is_visible.then(|| (&pool.key, self.worded(pool, mismatch, || serves_instead(&pool.gives, interface))))
             }
         })
     }

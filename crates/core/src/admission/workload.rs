@@ -155,6 +155,8 @@ pub struct Interface {
     pub renumber: Option<Choice>,
     pub exemption: Option<Exemption>,
     pub wiring: Wiring,
+    /// It is picked an address only from a pool with this delivery.
+    pub only_by: Option<Delivery>,
 }
 
 impl Interface {
@@ -177,6 +179,7 @@ impl Interface {
             renumber: None,
             exemption: None,
             wiring: Wiring::Plain,
+            only_by: None,
         }
     }
 

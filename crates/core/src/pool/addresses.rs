@@ -22,13 +22,21 @@ pub enum Duplicates {
     Warn,
 }
 
-/// How an address reaches a pod.
+/// How an address reaches a workload.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Delivery {
     #[default]
     Multus,
     Calico,
     KubeOvn,
+    /// In the status of a NeonVM.
+    NeonVm,
+}
+
+impl Delivery {
+    pub fn is_to_primary(self) -> bool {
+        matches!(self, Self::Calico | Self::KubeOvn)
+    }
 }
 
 /// `namespace/name`, or `*/name` for that name in every namespace.

@@ -134,7 +134,7 @@ impl Catalog {
         let mut pools: Vec<_> = self.ips.iter().filter(|pool| pool.gives.names(link)).collect();
         let space = pools.first().map(|pool| pool.gives.space_name());
         pools.extend(self.ips.iter().filter(|Pool { gives, .. }| match link {
-            Link::Primary => gives.delivery != Delivery::Multus,
+            Link::Primary => gives.delivery.is_to_primary(),
             Link::Network(_) => {
                 let same_space = space.is_none_or(|space| space == gives.space_name());
                 gives.delivery == Delivery::Multus && gives.networks.is_empty() && same_space

@@ -2,12 +2,13 @@
 //!
 //! `kubevirt` admits the objects that KubeVirt makes from a VM, `guest` tells a guest its network, `reserved` finds a
 //! workload's reservations, `pass_on` lets a value go from one pod to the next, and `pool` checks a pool.
-//! `advice` has the warnings that no plan gives, and `inquiry` explains a decision.
+//! `advice` has the warnings that no plan gives, `inquiry` explains a decision, and `neonvm` serves NeonVM's VMs.
 
 mod advice;
 mod guest;
 mod inquiry;
 mod kubevirt;
+mod neonvm;
 mod pass_on;
 mod pool;
 mod reserved;
@@ -63,6 +64,9 @@ impl Webhook {
         let Some((mut review, (json, _))) = self.read_workload(request)?.zip(request.objects()?) else {
             return Ok(Allowed::default());
         };
+        if review.new.holder.kind == kinds::neonvm::VM.holder {
+            return self.serve_neonvm(request, review, deadline).await;
+        }
         if let Some(answer) = self.serve_kubevirt(request, &review, json, deadline).await {
             return answer;
         }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use berth_core::{
-    AddressRules, AddressSource, Addresses, Delivery, Domain, Domains, Duplicates, FailurePolicy, FieldError,
+    AddressRules, AddressSource, Addresses, Delivery, Domain, Domains, Duplicates, FailurePolicy, Family, FieldError,
     FreeCount, Health, MAX_DOMAIN_LENGTH, OnFailure, Operator, Pool, PoolKind, Requirement, Selector, Settings,
     Strategy, Text, is_label_value, quote,
 };
@@ -121,19 +121,23 @@ pub(super) fn ips(meta: &Meta, spec: &IpPoolSpec) -> Result<Pool<Addresses>, Fie
             None | Some(DeliverySpec::Multus) => Delivery::Multus,
             Some(DeliverySpec::Calico) => Delivery::Calico,
             Some(DeliverySpec::KubeOvn) => Delivery::KubeOvn,
+            Some(DeliverySpec::NeonVm) => Delivery::NeonVm,
         },
         default_route: spec.default_route.unwrap_or(false),
         ..with_policy(ranges, &spec.addresses)?
     };
-    if gives.delivery != Delivery::Multus && (gives.default_route || !gives.networks.is_empty()) {
-        return Err(FieldError::new(
-            "spec.delivery",
-            "is to the primary network, so networks and defaultRoute do not apply",
-        ));
-    }
-    if gives.delivery != Delivery::Multus && gives.subnets.has_settings() {
-        let why = "is to the primary network, so dns, routes, mtu and cloudInit do not apply";
-        return Err(FieldError::new("spec.delivery", why));
+    let is_neon = gives.delivery == Delivery::NeonVm;
+    let unused = match () {
+        () if gives.delivery == Delivery::Multus => None,
+        () if gives.default_route || !gives.networks.is_empty() => Some("networks and defaultRoute do not apply"),
+        () if gives.subnets.has_settings() => Some("dns, routes, mtu and cloudInit do not apply"),
+        () if is_neon && gives.domain.is_some() => Some("domain does not apply"),
+        () if is_neon && gives.family() != Some(Family::V4) => Some("the ranges must be IPv4"),
+        () => None,
+    };
+    if let Some(unused) = unused {
+        let to = if is_neon { "NeonVM's status" } else { "the primary network" };
+        return Err(FieldError::new("spec.delivery", format!("is to {to}, so {unused}")));
     }
     if gives.default_route && gateway.is_none() {
         return Err(FieldError::new("spec.defaultRoute", "needs spec.gateway"));

@@ -85,6 +85,7 @@ pub enum DeliverySpec {
     Multus,
     Calico,
     KubeOvn,
+    NeonVm,
 }
 
 fn default_space() -> String {
@@ -144,8 +145,8 @@ pub struct IpPoolSpec {
     pub space: String,
     /// Serve only workloads that are placed in this zone.
     pub domain: Option<String>,
-    /// How an address reaches a pod: on a Multus network (the default), or on the primary network through the
-    /// annotation of Calico or KubeOvn, for pods that name the pool.
+    /// How an address reaches a workload: on a Multus network (the default), on the primary network through the
+    /// annotation of Calico or KubeOvn, or in the status of a NeonVm. The last three serve those that name the pool.
     pub delivery: Option<DeliverySpec>,
     /// Make the gateway the default route for this family, even beside the pod network. For Multus delivery. For pods it
     /// fails in Multus 4.2.2 to 4.3.0.

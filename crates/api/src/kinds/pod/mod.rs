@@ -8,8 +8,8 @@ pub mod volume;
 use std::collections::{BTreeMap, BTreeSet};
 
 use berth_core::{
-    Address, Assignment, Delivery, Exemption, Given, HeldValue, Interface, IpWant, Kind, Link, MacOrIp, MacWant,
-    Network, Nonce, Observed, Relation, Role, Workload,
+    Address, Assignment, Choice, Delivery, Exemption, Given, HeldValue, Interface, IpWant, Kind, Link, MacOrIp,
+    MacWant, Network, Nonce, Observed, Relation, Role, Workload,
 };
 use json_patch::PatchOperation;
 use serde::Deserialize;
@@ -18,7 +18,7 @@ use self::scheduling::{Affinity, Scheduling, Spreads, Volumes, placed};
 use crate::kinds::cni::multus::{self, Attachment, DefaultRoutes};
 use crate::kinds::cni::places::{self, PRIMARY, Places, slot};
 use crate::kinds::kubevirt::launcher;
-use crate::kinds::{Adapter, CountsAs, Object, cni};
+use crate::kinds::{Adapter, CountsAs, Object, cni, neonvm};
 use crate::limits::{check_whole, first_keys, small};
 use crate::meta::patch::Patch;
 use crate::meta::{Map, Meta};
@@ -88,11 +88,15 @@ impl Pod {
         self.metadata.annotation(key).map_or(Ok(Vec::new()), multus::parse)
     }
 
+    /// A runner's annotation is a copy of its VM's, and speaks of the VM.
+    fn ip_choice(&self) -> Choice {
+        if neonvm::is_runner(&self.metadata) { Choice::None } else { self.metadata.choices().ip }
+    }
+
     /// Whether the pod has a say about the primary network, and Multus has not replaced that network.
     fn has_primary(&self) -> bool {
         let has = |key| self.metadata.annotation(key).is_some_and(|text| !text.trim().is_empty());
-        (has(cni::CALICO) || has(cni::KUBE_OVN) || !self.metadata.choices().ip.named().is_empty())
-            && !has(cni::MULTUS_DEFAULT)
+        (has(cni::CALICO) || has(cni::KUBE_OVN) || !self.ip_choice().named().is_empty()) && !has(cni::MULTUS_DEFAULT)
     }
 
     /// The annotation for the primary network's addresses, if it has to change.
@@ -159,6 +163,7 @@ impl Object for Pod {
         let networked = self.spec.host_network != Some(true);
         let unnetworked = (!networked).then_some(Exemption::HostNetwork);
         workload.exemption = unnetworked.or(Some(Exemption::Unattached));
+        workload.choices.ip = self.ip_choice();
         let places = Places {
             annotations: meta.annotations.as_ref(),
             namespace: &meta.namespace,
