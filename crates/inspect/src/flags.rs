@@ -57,7 +57,7 @@ pub enum Command {
 pub enum Source {
     /// Make an AddressReservation of each row of a spreadsheet. Exits with 1 if any row is bad
     Csv(CsvFlags),
-    /// Print the MacPool that has KubeMacPool's range. Its --namespace is kubemacpool-system by default
+    /// Print the MacPool that has KubeMacPool's range. Its --namespace is that of KubeMacPool's webhook by default
     Kubemacpool,
     /// Print IpPools for Whereabouts' ranges, and reservations for its live addresses. Exits with 1 if any is left out
     Whereabouts {

@@ -56,9 +56,7 @@ impl Command {
             Self::Adopt(own) => return adopt::adopt(&cluster.await?, namespace, own).await,
             Self::Renumber(own) => return renumber::renumber(&cluster.await?, namespace, own).await,
             Self::Import(Source::Csv(own)) => return import::csv(flags, own).await,
-            Self::Import(Source::Kubemacpool) => {
-                import::kubemacpool(&cluster.await?, namespace.unwrap_or("kubemacpool-system")).await?
-            }
+            Self::Import(Source::Kubemacpool) => import::kubemacpool(&cluster.await?, namespace).await?,
             Self::Import(Source::Whereabouts { definitions }) => {
                 return import::whereabouts(&cluster.await?, definitions).await;
             }

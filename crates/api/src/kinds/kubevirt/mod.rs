@@ -12,9 +12,15 @@ mod vmi;
 mod volumes;
 
 use super::Adapter;
+use crate::Resource;
 
 pub static VM: Adapter = Adapter::of::<vm::Vm>();
 pub static VMI: Adapter = Adapter::of::<vmi::Vmi>();
+
+/// The object that installs KubeVirt in its own namespace.
+pub const INSTALLATION: Resource = Resource::optional("kubevirt.io", "KubeVirt", "kubevirts");
+/// Where OpenShift Virtualization and its upstream put KubeVirt, together with KubeMacPool.
+pub const SHARED_NAMESPACES: [&str; 2] = ["openshift-cnv", "kubevirt-hyperconverged"];
 
 /// On a guest: addresses by interface, which OVN-Kubernetes gives it on a primary network.
 pub const ADDRESSES: &str = "network.kubevirt.io/addresses";
