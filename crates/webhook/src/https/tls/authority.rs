@@ -13,6 +13,8 @@ use super::not_after;
 /// Certificates are valid from this long ago, for API servers whose clocks are behind.
 const BACKDATE: Duration = Duration::from_secs(3600);
 
+const NAME: &str = "berth-ca-";
+
 #[derive(Clone, PartialEq, Eq)]
 pub(super) struct Authority {
     /// In PEM.
@@ -39,10 +41,17 @@ fn params(name: &str, alternatives: Vec<String>, expires: Duration) -> Result<Ce
     Ok(params)
 }
 
+/// Whether a certificate, in PEM, is of a CA that Berth made.
+pub(super) fn is_own(cert: &str) -> bool {
+    let subject = |der: CertificateDer| Some(x509_parser::parse_x509_certificate(&der).ok()?.1.subject().to_string());
+    let subject = CertificateDer::from_pem_slice(cert.as_bytes()).ok().and_then(subject);
+    subject.is_some_and(|subject| subject.starts_with(&format!("CN={NAME}")))
+}
+
 impl Authority {
     pub fn generate(validity: Duration) -> Result<Self, rcgen::Error> {
         let (key, expires) = (new_key()?, Duration::from_secs((now() + validity).as_secs()));
-        let mut params = params(&format!("berth-ca-{}", now().as_millis()), Vec::new(), expires)?;
+        let mut params = params(&format!("{NAME}{}", now().as_millis()), Vec::new(), expires)?;
         params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         params.key_usages = vec![KeyUsagePurpose::KeyCertSign];
         Ok(Self { cert: params.self_signed(&key)?.pem(), key: key.serialize_pem(), expires })

@@ -1,16 +1,19 @@
 //! The server's TLS configuration, swapped without a restart whenever a part of it changes.
 
 mod authority;
+mod bundles;
+mod introduced;
 mod managed;
 
 use std::convert::Infallible;
 use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use axum_server::tls_rustls::{RustlsAcceptor, RustlsConfig};
-use berth_cluster::Cluster;
+use berth_cluster::{ApiError, Cluster};
 use parking_lot::Mutex;
 use prometheus::GaugeVec;
 use rustls::pki_types::pem::PemObject;
@@ -26,6 +29,12 @@ pub enum Certificate {
     Files {
         cert: PathBuf,
         key: PathBuf,
+    },
+    /// The same, but the replica adds the CA in `ca` to each `caBundle` before it is ready.
+    Introduced {
+        cert: PathBuf,
+        key: PathBuf,
+        ca: PathBuf,
     },
     /// Issued by a CA that the replicas share through a Secret in this namespace.
     Managed {
@@ -56,6 +65,16 @@ pub enum TlsError {
     Unusable(&'static str, String),
 }
 
+#[derive(Debug, thiserror::Error)]
+enum StepError {
+    #[error(transparent)]
+    Api(#[from] ApiError),
+    #[error("cannot make a certificate: {0}")]
+    Issue(#[from] rcgen::Error),
+    #[error(transparent)]
+    Tls(#[from] TlsError),
+}
+
 fn unusable<E: ToString>(what: &'static str) -> impl Fn(E) -> TlsError {
     move |error| TlsError::Unusable(what, error.to_string())
 }
@@ -72,6 +91,9 @@ pub(crate) struct Tls {
     config: RustlsConfig,
     served: Mutex<Material>,
     expiry: GaugeVec,
+    /// The CA that is to be introduced, and whether there is none or that is done.
+    ca: bundles::Bundle,
+    is_trusted: AtomicBool,
 }
 
 fn read(path: &Path) -> Result<Vec<u8>, TlsError> {
@@ -120,7 +142,12 @@ impl Tls {
     /// Files that are wrong at start-up are an error. Later, the last good ones stay in use.
     pub fn new(options: TlsOptions, expiry: GaugeVec) -> Result<Self, TlsError> {
         let config = RustlsConfig::from_config(Arc::new(Material::default().config(options.min_version)?));
-        let tls = Self { options, config, served: Mutex::default(), expiry };
+        let mut ca = bundles::Bundle::new();
+        if let Certificate::Introduced { ca: file, .. } = &options.certificate {
+            let pem = read(file)?;
+            ca = certificates(&pem, "CA").map(|_| bundles::split(&String::from_utf8_lossy(&pem)))?;
+        }
+        let tls = Self { options, config, served: Mutex::default(), expiry, is_trusted: ca.is_empty().into(), ca };
         tls.reload().map(|()| tls)
     }
 
@@ -129,12 +156,8 @@ impl Tls {
     }
 
     pub fn readiness(&self) -> Result<(), String> {
-        self.served
-            .lock()
-            .identity
-            .as_ref()
-            .map(drop)
-            .ok_or_else(|| "has no certificate that the API server trusts yet".to_owned())
+        let is_ready = self.served.lock().identity.is_some() && self.is_trusted.load(Ordering::Relaxed);
+        is_ready.then_some(()).ok_or_else(|| "has no certificate that the API server trusts yet".to_owned())
     }
 
     fn change(&self, edit: impl FnOnce(&mut Material)) -> Result<(), TlsError> {
@@ -158,7 +181,9 @@ impl Tls {
     fn reload(&self) -> Result<(), TlsError> {
         let client_ca = self.options.client_ca.as_deref().map(read).transpose()?;
         let files = match &self.options.certificate {
-            Certificate::Files { cert, key } => Some((read(cert)?, read(key)?)),
+            Certificate::Files { cert, key } | Certificate::Introduced { cert, key, .. } => {
+                Some((read(cert)?, read(key)?))
+            }
             Certificate::Managed { .. } => None,
         };
         self.change(|material| *material = Material { identity: files.or(material.identity.take()), client_ca })
@@ -176,11 +201,16 @@ impl Tls {
                 reported = error;
             }
         };
-        let Certificate::Managed { namespace, validity } = &self.options.certificate else { return poll.await };
-        let manager = managed::Manager::new(self, cluster, namespace, *validity, webhook_config, listen);
-        tokio::select! {
-            never = poll => never,
-            never = manager.run() => never,
-        }
+        let bundles = bundles::Bundles::new(cluster, webhook_config);
+        let publish = async {
+            match &self.options.certificate {
+                Certificate::Files { .. } => {}
+                Certificate::Introduced { .. } => introduced::introduce(self, bundles, &self.ca).await,
+                Certificate::Managed { namespace, validity } => {
+                    match managed::Manager::new(self, cluster, namespace, *validity, listen).run(bundles).await {}
+                }
+            }
+        };
+        tokio::join!(poll, publish).0
     }
 }
