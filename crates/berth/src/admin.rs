@@ -22,8 +22,16 @@ pub async fn serve(
 ) -> Result<()> {
     let (metrics, readiness) = (Arc::new(metrics), Arc::new(readiness));
     let refresh = readiness.clone();
+    // The kubelet keeps only the status of a probe, so the reason goes to the log as well.
+    let told = Arc::new(tokio::sync::Mutex::new(None));
     let ready = move || async move {
-        readiness().map_or_else(
+        let now = readiness();
+        match &now {
+            _ if told.lock().await.replace(now.clone()).as_ref() == Some(&now) => {}
+            Ok(()) => tracing::info!("ready"),
+            Err(why) => tracing::warn!("not ready: {why}"),
+        }
+        now.map_or_else(
             |why| (StatusCode::SERVICE_UNAVAILABLE, format!("not ready: {why}\n")),
             |()| (StatusCode::OK, "ok\n".into()),
         )

@@ -33,6 +33,8 @@ pub enum Command {
     Reconciler(ReconcilerFlags),
     /// Keep a route to each other node's pod CIDRs
     Routes(RoutesFlags),
+    /// Keep a route to each node's pod CIDRs in a cloud's route tables
+    CloudRoutes(CloudRoutesFlags),
     /// Print the CustomResourceDefinitions
     Crds,
     #[command(flatten)]
@@ -89,6 +91,9 @@ pub struct WebhookFlags {
     /// The certificate's key, in PEM
     #[arg(long, value_name = "FILE", requires = "tls_cert")]
     pub tls_key: Option<PathBuf>,
+    /// Add the certificate's CA, in PEM, to the caBundle before becoming ready. The CAs that are there stay
+    #[arg(long, value_name = "FILE", requires = "tls_cert")]
+    pub tls_add_ca: Option<PathBuf>,
     /// The oldest TLS version to accept
     #[arg(long, value_name = "VERSION", default_value = "1.2")]
     pub tls_min_version: MinVersion,
@@ -175,6 +180,45 @@ pub struct RoutesFlags {
     pub dry_run: bool,
     #[command(flatten)]
     pub daemon: DaemonFlags,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum Provider {
+    Aws,
+}
+
+#[derive(Args)]
+pub struct CloudRoutesFlags {
+    /// The cloud. The region, the credentials and the endpoint come from where its own tools take them
+    #[arg(long, value_name = "CLOUD", ignore_case = true)]
+    pub provider: Provider,
+    /// The routes go into each table that has the tag kubernetes.io/cluster/NAME
+    #[arg(long, value_name = "NAME", value_parser = cluster_name)]
+    pub cluster_name: String,
+    /// The ranges that pod CIDRs lie in, separated by commas. No route outside them is touched
+    #[arg(long, value_name = "CIDR", value_delimiter = ',', value_parser = narrow_cidr, required = true)]
+    pub cluster_cidr: Vec<IpNet>,
+    /// The time between lists of the tables when nothing changes
+    #[arg(long, value_name = "TIME", value_parser = at_least::<1>, default_value = "5m")]
+    pub resync: Duration,
+    /// Print what would be done, and exit
+    #[arg(long)]
+    pub dry_run: bool,
+    #[command(flatten)]
+    pub daemon: DaemonFlags,
+}
+
+/// A tag's key has at most 128 characters, and 22 come before the name.
+fn cluster_name(text: &str) -> Result<String, &'static str> {
+    let name = Some(text.trim()).filter(|name| (1..=106).contains(&name.chars().count()));
+    name.map(String::from).ok_or("expected a name of 1 to 106 characters")
+}
+
+/// A cloud's routes have no mark, so with everything inside, a default route through an instance would be removed.
+fn narrow_cidr(text: &str) -> Result<IpNet, &'static str> {
+    Some(cidr(text)?)
+        .filter(|cidr| cidr.prefix_len() > 0)
+        .ok_or("this covers the default route; name only pods' ranges")
 }
 
 fn cidr(text: &str) -> Result<IpNet, &'static str> {

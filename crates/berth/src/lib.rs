@@ -24,6 +24,7 @@ async fn run(Cli { command, cluster }: Cli) -> Result<ExitCode> {
         Command::Webhook(flags) => daemons::webhook(flags, &cluster).await?,
         Command::Reconciler(flags) => daemons::reconciler(flags, &cluster).await?,
         Command::Routes(flags) => daemons::routes(flags, &cluster).await?,
+        Command::CloudRoutes(flags) => daemons::cloud_routes(flags, &cluster).await?,
         Command::Crds => output::print(&crds()?)?,
         Command::Inspect(command) => return command.run(&cluster).await,
         Command::Completions { shell } => {

@@ -3,7 +3,8 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use http::{Request, StatusCode, Uri};
+use bytes::Bytes;
+use http::{Request, Response, StatusCode, Uri};
 use http_body_util::{BodyExt, Limited};
 use hyper_util::client::legacy::Client;
 use hyper_util::client::legacy::connect::HttpConnector;
@@ -42,14 +43,21 @@ fn cause(error: &dyn std::error::Error) -> String {
     std::iter::successors(error.source(), |cause| cause.source()).last().unwrap_or(error).to_string()
 }
 
+#[derive(Clone)]
 pub(crate) struct Https(kube::Client);
+
+impl std::fmt::Debug for Https {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("Https")
+    }
+}
 
 impl Https {
     /// Without `trust`, any certificate will do.
-    pub fn new(url: Uri, trust: Option<&Trust>) -> Result<Self, String> {
+    pub fn new(trust: Option<&Trust>) -> Result<Self, String> {
         let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
         let public = webpki_root_certs::TLS_SERVER_ROOT_CERTS.iter().map(|ca| ca.to_vec());
-        let mut config = kube::Config::new(url);
+        let mut config = kube::Config::new(Uri::default());
         config.root_cert = Some(public.chain(trust.into_iter().flat_map(|trust| trust.more.clone())).collect());
         config.accept_invalid_certs = trust.is_none();
         let mut tcp = HttpConnector::new();
@@ -59,12 +67,16 @@ impl Https {
         Ok(Self(kube::Client::new(Client::builder(TokioExecutor::new()).build(https), "")))
     }
 
-    pub async fn get(&self, url: &str) -> Result<(StatusCode, Vec<u8>), String> {
+    pub async fn get(&self, url: &str) -> Result<(StatusCode, Bytes), String> {
+        let answer = self.send(Request::get(url).body(Bytes::new()).map_err(|error| cause(&error))?).await?;
+        Ok((answer.status(), answer.into_body()))
+    }
+
+    pub async fn send(&self, request: Request<Bytes>) -> Result<Response<Bytes>, String> {
         let exchange = async {
-            let request = Request::get(url).body(Body::empty()).map_err(|error| cause(&error))?;
-            let (head, body) = self.0.send(request).await.map_err(|error| cause(&error))?.into_parts();
+            let (head, body) = self.0.send(request.map(Body::from)).await.map_err(|error| cause(&error))?.into_parts();
             let body = Limited::new(body, MAX_BODY).collect().await.map_err(|error| cause(&*error))?;
-            Ok((head.status, body.to_bytes().into()))
+            Ok(Response::from_parts(head, body.to_bytes()))
         };
         let late = |_| Err(format!("no answer within {} s", TIMEOUT.as_secs()));
         tokio::time::timeout(TIMEOUT, exchange).await.unwrap_or_else(late)

@@ -3,6 +3,7 @@
 //!
 //! kube has no leader election, and kube-lease-manager goes by the wall clock and sets no deadline on a renewal.
 
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -80,6 +81,32 @@ impl Lease {
         let scope = self.scope.clone();
         if exists { cluster.replace(scope, self.name, &lease).await } else { cluster.create(scope, &lease).await }
             .map(drop)
+    }
+
+    /// Runs `work` whenever this replica has the Lease, and `stand_down` when it has lost it. On `stop` it hands the
+    /// Lease on and returns.
+    pub async fn lead(
+        self: &Arc<Self>,
+        cluster: &Cluster,
+        stop: impl Future<Output = ()>,
+        work: impl AsyncFn() -> Infallible,
+        stand_down: impl Fn(),
+    ) {
+        let lead = async {
+            loop {
+                self.acquire(cluster).await;
+                tokio::select! {
+                    biased;
+                    why = self.keep(cluster) => tracing::warn!(why, "no longer leading"),
+                    never = work() => match never {},
+                }
+                stand_down();
+            }
+        };
+        tokio::select! {
+            () = stop => self.release(cluster).await,
+            () = lead => {}
+        }
     }
 
     pub async fn acquire(&self, cluster: &Cluster) {

@@ -71,22 +71,11 @@ impl Reconciler {
 
     /// Leads whenever it has the Lease. On `stop` it hands the Lease on and returns.
     pub async fn run(&self, cluster: &Cluster, stop: impl Future<Output = ()>) {
-        let lead = async {
-            loop {
-                self.lease.acquire(cluster).await;
-                tracing::info!(hold = ?self.options.hold, "leading");
-                self.metrics.leader.set(1.0);
-                tokio::select! {
-                    biased;
-                    why = self.lease.keep(cluster) => tracing::warn!(why, "no longer leading"),
-                    never = manager::run(self, cluster) => match never {},
-                }
-                self.metrics.stand_down();
-            }
+        let lead = async || {
+            tracing::info!(hold = ?self.options.hold, "leading");
+            self.metrics.leader.set(1.0);
+            manager::run(self, cluster).await
         };
-        tokio::select! {
-            () = stop => self.lease.release(cluster).await,
-            () = lead => {}
-        }
+        self.lease.lead(cluster, stop, lead, || self.metrics.stand_down()).await;
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::time::Duration;
 
-use berth_api::{Head, Resource};
+use berth_api::Resource;
 use berth_cluster::{ApiError, Cache, Cluster, Events, Metrics, Triggers};
 use berth_core::quote;
 use ipnet::IpNet;
@@ -57,11 +57,7 @@ async fn make_plan<'a>(
 
 /// The plan that the agent would start with.
 pub async fn dry_run(options: &Options, cluster: &Cluster, table: &impl Table) -> Result<Plan, AgentError> {
-    let mut peers = Vec::new();
-    let each = |json: &str| {
-        peers.extend(serde_json::from_str(json).ok().and_then(|Head { metadata }| Peer::read(&metadata, json)))
-    };
-    cluster.list(&Resource::NODE.into(), each).await?;
+    let peers = crate::list_nodes(cluster, Peer::read).await?;
     Ok(make_plan(options, &peers, table).await?.2)
 }
 

@@ -25,44 +25,45 @@ pub struct Peer {
 
 impl Peer {
     pub fn read(meta: &Meta, json: &str) -> Option<Self> {
-        let node: Node = serde_json::from_str(json).ok()?;
+        Some(Self::of(meta, &serde_json::from_str(json).ok()?))
+    }
+
+    pub(crate) fn of(meta: &Meta, node: &Node) -> Self {
         // The API server has checked their form.
         let cidrs =
             node.pod_cidrs().iter().filter_map(|text| text.parse().ok()).map(|cidr: IpNet| cidr.trunc()).collect();
         let (name, uid) = (meta.name.clone(), meta.uid.clone());
-        Some(Self {
-            name,
-            uid,
-            cidrs,
-            addresses: node.addresses(),
-            network_unavailable: node.condition(NETWORK_UNAVAILABLE),
-        })
+        Self { name, uid, cidrs, addresses: node.addresses(), network_unavailable: node.condition(NETWORK_UNAVAILABLE) }
     }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Step {
-    Add(Route),
+pub enum Step<G = IpAddr> {
+    Add(Route<G>),
     /// In one operation, so that no packet finds no route.
-    Replace(Route),
-    Remove(Route),
+    Replace(Route<G>),
+    Remove(Route<G>),
 }
 
-impl Step {
-    pub fn parts(&self) -> (&'static str, &Route) {
+impl<G> Step<G> {
+    pub fn parts(&self) -> (&'static str, &Route<G>) {
         match self {
             Self::Add(route) => ("add", route),
             Self::Replace(route) => ("replace", route),
             Self::Remove(route) => ("remove", route),
         }
     }
+
+    pub(crate) fn is_removal(&self) -> bool {
+        matches!(self, Self::Remove(_))
+    }
 }
 
-impl fmt::Display for Step {
+impl<G: fmt::Display> fmt::Display for Step<G> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (verb, route) = self.parts();
         write!(f, "{verb} {}", route.destination)?;
-        route.gateway.map_or(Ok(()), |gateway| write!(f, " via {gateway}"))
+        route.gateway.as_ref().map_or(Ok(()), |gateway| write!(f, " via {gateway}"))
     }
 }
 
@@ -96,41 +97,61 @@ pub struct Problem {
     pub cause: Cause,
 }
 
-impl fmt::Display for Problem {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} of the node {} is not routed: {}", self.cidr, self.node, self.cause.words().1)
+impl Problem {
+    pub(crate) fn because(&self, why: &str) -> String {
+        format!("{} of the node {} is not routed: {why}", self.cidr, self.node)
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Plan {
-    pub steps: Vec<Step>,
+impl fmt::Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.because(self.cause.words().1))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Plan<G = IpAddr> {
+    pub steps: Vec<Step<G>>,
     pub problems: Vec<Problem>,
     /// How many routes are wanted, and how many of those there are.
     pub wanted: usize,
     pub present: usize,
 }
 
+impl Default for Plan {
+    fn default() -> Self {
+        Self::empty()
+    }
+}
+
+impl<G> Plan<G> {
+    fn empty() -> Self {
+        Self { steps: Vec::new(), problems: Vec::new(), wanted: 0, present: 0 }
+    }
+}
+
+/// A pod CIDR, its node, and the gateway to it if there is one.
+type Wanted<'a, G> = (IpNet, &'a Text, Option<G>);
+
 /// Each routable pod CIDR with its node and gateway. The others are added to `problems`.
-fn routable<'a>(
-    peers: &'a [Peer],
+fn routable<'a, G: Clone>(
+    all: impl Iterator<Item = Wanted<'a, G>>,
     inside: impl Fn(&IpNet) -> bool,
     problems: &mut Vec<Problem>,
-) -> BTreeMap<IpNet, (&'a Text, IpAddr)> {
-    let all = peers.iter().flat_map(|peer| peer.cidrs.iter().map(move |cidr| (*cidr, peer)));
-    let (mut all, outside): (Vec<_>, Vec<_>) = all.partition(|(cidr, _)| inside(cidr));
-    let mut report = |cidr, peer: &Peer, cause| problems.push(Problem { node: peer.name.clone(), cidr, cause });
-    outside.into_iter().for_each(|(cidr, peer)| report(cidr, peer, Cause::Outside));
+) -> BTreeMap<IpNet, (&'a Text, G)> {
+    let (mut all, outside): (Vec<_>, Vec<_>) = all.partition(|(cidr, ..)| inside(cidr));
+    let mut report = |cidr, node: &Text, cause| problems.push(Problem { node: node.clone(), cidr, cause });
+    outside.into_iter().for_each(|(cidr, node, _)| report(cidr, node, Cause::Outside));
     // Two CIDRs overlap only if one holds the other, and in this order each is followed by those that it holds.
-    all.sort_by_key(|(cidr, _)| *cidr);
+    all.sort_by_key(|(cidr, ..)| *cidr);
     let (mut rest, mut routable) = (&all[..], BTreeMap::new());
-    while let Some((widest, _)) = rest.first() {
-        let (nested, later) = rest.split_at(rest.iter().take_while(|(cidr, _)| widest.contains(cidr)).count());
-        for &(cidr, peer) in nested {
-            match peer.addresses.iter().find(|address| address.is_ipv4() == cidr.addr().is_ipv4()) {
-                _ if nested.len() > 1 => report(cidr, peer, Cause::Shared),
-                Some(gateway) => drop(routable.insert(cidr, (&peer.name, *gateway))),
-                None => report(cidr, peer, Cause::NoAddress),
+    while let Some((widest, ..)) = rest.first() {
+        let (nested, later) = rest.split_at(rest.iter().take_while(|(cidr, ..)| widest.contains(cidr)).count());
+        for &(cidr, node, ref gateway) in nested {
+            match gateway {
+                _ if nested.len() > 1 => report(cidr, node, Cause::Shared),
+                Some(gateway) => drop(routable.insert(cidr, (node, gateway.clone()))),
+                None => report(cidr, node, Cause::NoAddress),
             }
         }
         rest = later;
@@ -140,17 +161,31 @@ fn routable<'a>(
 
 /// The plan for the node `local`. `peers` must be all nodes, or the routes of the others are removed.
 pub fn plan(local: &str, peers: &[Peer], cluster_cidrs: &[IpNet], table: &[Route]) -> Plan {
+    let wanted = peers.iter().flat_map(|peer| {
+        let gateway = |cidr: &IpNet| peer.addresses.iter().find(|ip| ip.is_ipv4() == cidr.addr().is_ipv4()).copied();
+        peer.cidrs.iter().map(move |cidr| (*cidr, &peer.name, gateway(cidr)))
+    });
+    plan_via(Some(local), wanted, cluster_cidrs, table)
+}
+
+/// The plan for any table. One that is a node's own needs no route to that node.
+pub(crate) fn plan_via<'a, G: Clone + PartialEq>(
+    local: Option<&str>,
+    wanted: impl Iterator<Item = Wanted<'a, G>>,
+    cluster_cidrs: &[IpNet],
+    table: &[Route<G>],
+) -> Plan<G> {
     let inside = |cidr: &IpNet| cluster_cidrs.iter().any(|cluster| cluster.contains(cidr));
-    let (mut plan, mut actual) = (Plan::default(), BTreeMap::<IpNet, Vec<Route>>::new());
+    let (mut plan, mut actual) = (Plan::empty(), BTreeMap::<IpNet, Vec<Route<G>>>::new());
     for route in table.iter().filter(|route| inside(&route.destination)) {
-        actual.entry(route.destination).or_default().push(*route);
+        actual.entry(route.destination).or_default().push(route.clone());
     }
-    let wanted = routable(peers, inside, &mut plan.problems);
-    for (cidr, (node, gateway)) in wanted.into_iter().filter(|(_, (node, _))| *node != local) {
-        let (mut ours, foreign): (Vec<Route>, Vec<Route>) =
+    let wanted = routable(wanted, inside, &mut plan.problems);
+    for (cidr, (node, gateway)) in wanted.into_iter().filter(|(_, (node, _))| Some(node.as_str()) != local) {
+        let (mut ours, foreign): (Vec<_>, Vec<_>) =
             actual.remove(&cidr).into_iter().flatten().partition(|route| route.marked);
-        let is_right = |route: &Route| route.gateway == Some(gateway);
         let route = Route { destination: cidr, gateway: Some(gateway), metric: None, marked: true };
+        let is_right = |other: &Route<G>| other.gateway == route.gateway;
         let right = ours.iter().position(is_right).map(|at| ours.remove(at));
         plan.wanted += 1;
         // A replacement takes the place of whichever route comes first, so none is made beside a foreign one.

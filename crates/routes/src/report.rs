@@ -1,6 +1,7 @@
 //! Tells of each pass: in the log, in metrics, in Events and in the node's condition.
 
 use std::collections::BTreeSet;
+use std::fmt;
 
 use berth_api::Resource;
 use berth_cluster::{ApiError, Cluster, Events, PatchKind, Scope, Subject};
@@ -14,7 +15,9 @@ use crate::table::TableError;
 /// Every agent sees a node's bad CIDR. Only its own and this many others raise an Event.
 const REPORTERS: usize = 3;
 /// Events of one reason in one pass. A link that goes down fails every route.
-const MAX_EVENTS: usize = 10;
+pub(crate) const MAX_EVENTS: usize = 10;
+pub(crate) const FAILED: &str = "FailedToCreateRoute";
+pub(crate) const NO_CIDR: &str = "the node has no pod CIDR";
 
 pub(crate) struct Reporter<'a> {
     pub metrics: &'a RouteMetrics,
@@ -22,7 +25,23 @@ pub(crate) struct Reporter<'a> {
     pub known: BTreeSet<Problem>,
 }
 
-fn subject(peer: &Peer) -> Subject {
+pub(crate) fn reason(cause: Cause) -> &'static str {
+    if cause == Cause::InTheWay { "RouteInTheWay" } else { "BadPodCIDR" }
+}
+
+/// What a dry run prints.
+pub(crate) fn preview(lines: impl Iterator<Item = String>, present: usize, wanted: usize) -> String {
+    lines.chain([format!("{present} of {wanted} routes are in place.")]).map(|line| line + "\n").collect()
+}
+
+impl fmt::Display for Plan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let lines = self.steps.iter().map(ToString::to_string).chain(self.problems.iter().map(ToString::to_string));
+        f.write_str(&preview(lines, self.present, self.wanted))
+    }
+}
+
+pub(crate) fn subject(peer: &Peer) -> Subject {
     Subject {
         resource: Resource::NODE,
         namespace: Default::default(),
@@ -33,27 +52,19 @@ fn subject(peer: &Peer) -> Subject {
 
 impl Reporter<'_> {
     pub fn plan(&mut self, local: &Peer, peers: &[Peer], plan: &Plan) {
-        self.metrics.wanted.set(plan.wanted as f64);
-        self.metrics.present.set(plan.present as f64);
-        for cause in Cause::ALL {
-            let count = plan.problems.iter().filter(|problem| problem.cause == cause).count();
-            self.metrics.problems.with_label_values(&[cause.words().0]).set(count as f64);
-        }
+        self.metrics.show(plan.wanted, plan.present, &plan.problems);
         let before = std::mem::replace(&mut self.known, plan.problems.iter().cloned().collect());
         let troubled: BTreeSet<_> = plan.problems.iter().map(|problem| &problem.node).collect();
         let reports =
             peers.iter().filter(|peer| !troubled.contains(&peer.name)).take(REPORTERS).any(|peer| peer == local);
         for (nth, problem) in self.known.difference(&before).enumerate() {
             tracing::warn!("{problem}");
-            let (reason, about) = match problem.cause {
-                Cause::InTheWay => ("RouteInTheWay", Some(local)),
-                _ => (
-                    "BadPodCIDR",
-                    peers.iter().find(|peer| peer.name == problem.node).filter(|peer| reports || *peer == local),
-                ),
+            let about = match problem.cause {
+                Cause::InTheWay => Some(local),
+                _ => peers.iter().find(|peer| peer.name == problem.node).filter(|peer| reports || *peer == local),
             };
             if let Some(about) = about.filter(|_| nth < MAX_EVENTS) {
-                self.events.warn(subject(about), reason, &problem.cidr.to_string(), problem.to_string());
+                self.events.warn(subject(about), reason(problem.cause), &problem.cidr.to_string(), problem.to_string());
             }
         }
     }
@@ -71,12 +82,7 @@ impl Reporter<'_> {
                     self.metrics.errors.inc();
                     if !repeated && told < MAX_EVENTS {
                         tracing::warn!(%error, "cannot {step}; retrying");
-                        self.events.warn(
-                            subject(local),
-                            "FailedToCreateRoute",
-                            &step.to_string(),
-                            format!("cannot {step}: {error}"),
-                        );
+                        self.events.warn(subject(local), FAILED, &step.to_string(), format!("cannot {step}: {error}"));
                         told += 1;
                     }
                 }
@@ -88,7 +94,7 @@ impl Reporter<'_> {
 /// Why the node's pods have no network, if they have none. One unreachable peer must not taint every other node.
 pub(crate) fn outage(local: &Peer, plan: &Plan) -> Option<String> {
     match plan.problems.iter().find(|problem| problem.node == local.name) {
-        _ if local.cidrs.is_empty() => Some("the node has no pod CIDR".to_owned()),
+        _ if local.cidrs.is_empty() => Some(NO_CIDR.to_owned()),
         Some(problem) => Some(problem.to_string()),
         None => (plan.wanted > 0 && plan.present == 0).then(|| "no route to another node could be made".to_owned()),
     }

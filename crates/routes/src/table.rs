@@ -7,10 +7,11 @@ use tokio::sync::watch;
 
 use crate::plan::Step;
 
+/// `G` is what a route leads to: an address in the kernel, and an instance in a cloud.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Route {
+pub struct Route<G = IpAddr> {
     pub destination: IpNet,
-    pub gateway: Option<IpAddr>,
+    pub gateway: Option<G>,
     /// `None` for the table's default.
     pub metric: Option<u32>,
     /// It has Berth's mark. That is half of what makes it Berth's.

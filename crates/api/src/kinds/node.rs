@@ -25,6 +25,8 @@ struct Spec {
     pod_cidr: Option<String>,
     #[serde(rename = "podCIDRs")]
     pod_cidrs: Vec<String>,
+    #[serde(rename = "providerID")]
+    provider_id: String,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -45,6 +47,10 @@ struct Status {
 impl Node {
     pub fn pod_cidrs(&self) -> &[String] {
         if self.spec.pod_cidrs.is_empty() { self.spec.pod_cidr.as_slice() } else { &self.spec.pod_cidrs }
+    }
+
+    pub fn provider_id(&self) -> &str {
+        &self.spec.provider_id
     }
 
     /// The internal ones first.

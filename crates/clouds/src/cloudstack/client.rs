@@ -46,7 +46,7 @@ fn number_after(words: &str, text: &str) -> Option<u64> {
 
 impl Client {
     pub fn new(credentials: Credentials, trust: &Trust) -> Result<Self, Error> {
-        let https = Https::new(credentials.url.clone(), credentials.verifies.then_some(trust));
+        let https = Https::new(credentials.verifies.then_some(trust));
         Ok(Self { https: https.map_err(Error::Unreachable)?, credentials, page_size: PAGE_SIZE })
     }
 
