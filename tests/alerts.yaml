@@ -18,6 +18,8 @@ tests:
       - {series: 'berth_duplicate_values{resource="ip"}', values: 0+0x50}
       - {series: 'berth_routes_wanted{instance="a"}', values: 2+0x50}
       - {series: 'berth_routes_present{instance="a"}', values: 2+0x20 1+0x30}
+      - {series: 'berth_cloud_routes_active{instance="a"}', values: 0+0x50}
+      - {series: 'berth_cloud_routes_active{instance="b"}', values: 1+0x20 0+0x30}
       - {series: 'berth_unexpected_addresses{cause="held"}', values: 0+0x20 1+0x30}
       - {series: 'berth_domain_free_addresses_error{pool="zones",domain="a"}', values: 0+0x20 1+0x30}
       # One week and twenty minutes from the start.
@@ -36,5 +38,6 @@ tests:
           - {value: 1, labels: '{alertname="BerthDuplicateValue",severity="warning",resource="mac"}'}
           - {value: 1, labels: '{alertname="BerthCertificateExpiring",severity="warning"}'}
           - {value: 1, labels: '{alertname="BerthRoutesMissing",severity="warning"}'}
+          - {value: 1, labels: '{alertname="BerthCloudRoutesStalled",severity="warning"}'}
           - {value: 1, labels: '{alertname="BerthUnexpectedAddress",severity="warning"}'}
           - {value: 1, labels: '{alertname="BerthAddressesNotCounted",severity="warning",pool="zones"}'}

@@ -56,6 +56,8 @@ kubemacpool:
 webhook:
   replicas: 2
   port: 9443
+  # For a control plane that cannot reach pods. port and metrics.port are then ports of the node.
+  hostNetwork: false
   timeoutSeconds: 10
   # Admissions that may wait for the ledger in one replica, four fifths of them for one namespace. More get 429.
   maxWaiting: 256
@@ -90,8 +92,35 @@ routes:
   nodeCondition: false
   # A port of the node.
   metricsPort: 9465
+  priorityClassName: system-node-critical
   nodeSelector: {kubernetes.io/os: linux}
   tolerations: [{operator: Exists}]
+  resources:
+    requests: {cpu: 10m, memory: 32Mi}
+    limits: {memory: 128Mi}
+
+# A Deployment that routes each node's pod CIDRs in AWS' route tables. It runs on the host's network, so its namespace
+# must allow privileged pods.
+cloudRoutes:
+  enabled: false
+  provider: aws
+  # The tables are those with the tag kubernetes.io/cluster/NAME. Required if enabled.
+  clusterName: ""
+  # The ranges that pod CIDRs lie in. Required if enabled.
+  clusterCIDRs: []
+  # Default: that of the instance that it runs on.
+  region: ""
+  # The time between lists of the tables when nothing changes.
+  resync: 5m
+  replicas: 2
+  # A port of the node.
+  metricsPort: 9466
+  # For web identity, such as eks.amazonaws.com/role-arn.
+  serviceAccountAnnotations: {}
+  # More variables for the container, such as AWS_ACCESS_KEY_ID from a Secret.
+  env: []
+  # Default: the chart's nodeSelector.
+  nodeSelector: {}
   resources:
     requests: {cpu: 10m, memory: 32Mi}
     limits: {memory: 128Mi}
@@ -116,8 +145,13 @@ tls:
 
 networkPolicy:
   enabled: false
-  # The addresses that the API servers call from. Required if enabled.
+  # Who may call the webhook. One of these three is required if enabled.
+  # The addresses that the API servers call from.
   apiServerCIDRs: []
+  # NetworkPolicy peers, for calls that arrive from pods, such as Konnectivity's agents.
+  apiServerPeers: []
+  # For a network plugin that can match the API servers by neither.
+  anyCaller: false
   # NetworkPolicy peers that may scrape metrics. Default: all.
   metricsFrom: []
 
@@ -148,6 +182,8 @@ log:
 
 # Default: the class `berth`, which the chart creates, just below the system's own.
 priorityClassName: ""
+# A ResourceQuota for the system- priority classes, without which GKE refuses such pods.
+priorityQuota: false
 nodeSelector: {}
 tolerations: []
 affinity: {}

@@ -8,9 +8,9 @@ groups:
         annotations:
           summary: No Berth webhook is ready, so VMs and Multus pods cannot be created.
           description: >-
-            Look at the pods of the Deployment berth-webhook. Their /readyz says what they are waiting for, and their log
-            says why. Running workloads are not affected. If you cannot bring a replica up, pause GitOps and then delete
-            the MutatingWebhookConfiguration berth; a helm upgrade puts it back.
+            Read the log of the Deployment berth-webhook, where a replica that is not ready says why. Running workloads
+            are not affected. If you cannot bring a replica up, pause GitOps and then delete the
+            MutatingWebhookConfiguration berth; a helm upgrade puts it back.
       - alert: BerthReconcilerDown
         expr: absent(berth_leader == 1)
         for: 5m
@@ -78,7 +78,17 @@ groups:
           description: >-
             Look for the Events FailedToCreateRoute and RouteInTheWay on nodes. The first usually means that two nodes are
             not on one link, or that a link is down. The second names a destination that has another program's route,
-            which Berth will not touch; remove that route, and Berth adds its own.
+            which Berth will not touch; remove that route, and Berth adds its own. In a cloud, the Event has the cloud's
+            own answer.
+      - alert: BerthCloudRoutesStalled
+        expr: max(berth_cloud_routes_active) == 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Berth cannot list the cloud's route tables, so new nodes may get no routes.
+          description: >-
+            Read the log of the Deployment berth-cloud-routes. The usual causes are credentials, the IAM policy, and a
+            table without the cluster's tag. The routes that exist stay as they are.
       - alert: BerthUnexpectedAddress
         expr: max by (cause) (berth_unexpected_addresses) > 0
         for: 15m

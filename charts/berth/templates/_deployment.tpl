@@ -1,7 +1,9 @@
-{{/* A component's Deployment, with its Service and disruption budget. Takes root, name, args and volumes. */}}
+{{/* A component's Deployment, with its Service and disruption budget. Takes root, name, own (its values) and args, and
+optionally volumes, env and tolerations. */}}
 {{- define "berth.component" -}}
 {{- $values := .root.Values }}
-{{- $own := index $values .name }}
+{{- $own := .own }}
+{{- $metrics := $own.metricsPort | default $values.metrics.port }}
 {{- $full := printf "berth-%s" .name }}
 {{- $webhook := eq .name "webhook" }}
 apiVersion: apps/v1
@@ -11,22 +13,28 @@ metadata:
 spec:
   replicas: {{ $own.replicas }}
   strategy:
-    rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
+    {{- /* On the host's network, a new pod may need the ports of an old one. */}}
+    {{- $makesRoom := and $own.hostNetwork (or (gt (int $own.replicas) 1) (not $webhook)) }}
+    rollingUpdate: {maxUnavailable: {{ if $makesRoom }}1{{ else }}0{{ end }}, maxSurge: 1}
   selector:
     matchLabels:
       {{- include "berth.selector" .name | nindent 6 }}
   template:
     metadata:
-      {{- include "berth.podMeta" (list .root .name $values.metrics.port) | nindent 6 }}
+      {{- include "berth.podMeta" (list .root .name $metrics) | nindent 6 }}
     spec:
       serviceAccountName: {{ $full }}
       priorityClassName: {{ $values.priorityClassName | default "berth" | quote }}
       enableServiceLinks: false
+      {{- if $own.hostNetwork }}
+      hostNetwork: true
+      {{- end }}
       terminationGracePeriodSeconds: {{ add 25 (ternary $values.webhook.drainSeconds 0 $webhook) }}
       securityContext:
         runAsNonRoot: true
         seccompProfile: {type: RuntimeDefault}
-      {{- range $field, $value := dict "imagePullSecrets" $values.image.pullSecrets "nodeSelector" $values.nodeSelector "tolerations" $values.tolerations "affinity" $values.affinity }}
+      {{- $tolerations := concat (.tolerations | default list) ($values.tolerations | default list) }}
+      {{- range $field, $value := dict "imagePullSecrets" $values.image.pullSecrets "nodeSelector" ($own.nodeSelector | default $values.nodeSelector) "tolerations" $tolerations "affinity" $values.affinity }}
       {{- if $value }}
       {{ $field }}: {{ toJson $value }}
       {{- end }}
@@ -44,15 +52,18 @@ spec:
       containers:
         - name: {{ .name }}
           {{- include "berth.container" (list .root $own.resources) | nindent 10 }}
+            {{- range .env }}
+            - {{ toJson . }}
+            {{- end }}
           args:
             - {{ .name }}
-            - --admin-listen=[$(POD_IP)]:{{ $values.metrics.port }}
+            - --admin-listen=[$(POD_IP)]:{{ $metrics }}
             - --namespace={{ .root.Release.Namespace }}
             {{- range .args }}
             - {{ quote . }}
             {{- end }}
           ports:
-            - {name: metrics, containerPort: {{ $values.metrics.port }}}
+            - {name: metrics, containerPort: {{ $metrics }}}
             {{- if $webhook }}
             - {name: https, containerPort: {{ $own.port }}}
             {{- end }}
@@ -77,7 +88,7 @@ spec:
   selector:
     {{- include "berth.selector" .name | nindent 4 }}
   ports:
-    - {name: metrics, port: {{ $values.metrics.port }}, targetPort: metrics}
+    - {name: metrics, port: {{ $metrics }}, targetPort: metrics}
     {{- if $webhook }}
     - {name: https, port: {{ $own.port }}, targetPort: https}
     {{- end }}

@@ -80,6 +80,11 @@ c.?networkData.or(c.?networkDataBase64).orValue('')).filter(data, data != '')
 
 {{- $reservationChanged := printf "object.spec != oldObject.spec ||\n%s" (include "berth.annotated" (list ".metadata" $choices)) }}
 
+{{- $neonNames := "!(object.metadata.?annotations[?'berth.dev/ip-pool'].orValue('').trim().lowerAscii() in ['', 'none'])" }}
+{{- /* NeonVM writes a VM's address once, and its status all the time. */}}
+{{- $neonAsks := printf "%s &&\n[oldObject, object].map(o, o.?status.?extraNetIP.orValue('') != '') == [false, true]" $neonNames }}
+{{- $neonApplied := printf "%s &&\n(oldObject == null || %s)" $neonNames (include "berth.annotated" (list ".metadata" "'berth.dev/ip-pool'")) }}
+
 {{- $hooks := list
   (dict "name" "vm-create" "group" "kubevirt.io" "resource" "virtualmachines" "on" (list "CREATE"))
   (dict "name" "vm-update" "group" "kubevirt.io" "resource" "virtualmachines" "on" (list "UPDATE") "if" $vmChanged)
@@ -92,6 +97,8 @@ c.?networkData.or(c.?networkDataBase64).orValue('')).filter(data, data != '')
   (dict "name" "machine-update" "group" "cluster.x-k8s.io" "resource" "machines" "on" (list "UPDATE") "if" $markLost "optional" true)
   (dict "name" "cloudstack-create" "group" "infrastructure.cluster.x-k8s.io" "resource" "cloudstackmachines" "on" (list "CREATE") "if" "object.?spec.?networks.hasValue()")
   (dict "name" "cloudstack-update" "group" "infrastructure.cluster.x-k8s.io" "resource" "cloudstackmachines" "on" (list "UPDATE") "if" (include "berth.changed" ".?spec.?networks"))
+  (dict "name" "neonvm-advise" "group" "vm.neon.tech" "resource" "virtualmachines" "on" (list "CREATE" "UPDATE") "if" $neonApplied "optional" true)
+  (dict "name" "neonvm-status" "group" "vm.neon.tech" "resource" "virtualmachines/status" "on" (list "UPDATE") "if" $neonAsks "unlessDisabled" true)
   (dict "name" "reservation-create" "group" "berth.dev" "resource" "addressreservations" "on" (list "CREATE") "path" "/reserve" "evenIfDisabled" true)
   (dict "name" "reservation-update" "group" "berth.dev" "resource" "addressreservations" "on" (list "UPDATE") "if" $reservationChanged "path" "/reserve")
   (dict "name" "launcher" "group" "" "resource" "pods" "on" (list "CREATE" "UPDATE") "if" $launcherAsks) }}
@@ -133,23 +140,27 @@ c.?networkData.or(c.?networkDataBase64).orValue('')).filter(data, data != '')
     "if" (printf "oldObject == null && request.kind.kind == 'AddressReservation' ||\n%s" $newKey)
     "rules" (append $explainable (merge (dict) $both $others))) }}
 
-{{- /* Takes the root context, a path, and whether the request goes on without an answer. A self-managed caBundle is left out, so that an upgrade leaves it alone. */}}
+{{- /* Takes the root context, a name, a path, and whether the request goes on without an answer. */}}
 {{- define "berth.hook" -}}
 {{- $root := first . -}}
+{{- $name := printf "%s.berth.dev" (index . 1) -}}
+name: {{ $name }}
 admissionReviewVersions: [v1]
 failurePolicy: {{ ternary "Ignore" "Fail" (last .) }}
 timeoutSeconds: {{ ternary 1 $root.Values.webhook.timeoutSeconds (last .) }}
 clientConfig:
-  service: {namespace: {{ quote $root.Release.Namespace }}, name: berth-webhook, port: {{ $root.Values.webhook.port }}, path: {{ index . 1 }}}
-  {{- if eq $root.Values.tls.source "secret" }}
-  caBundle: {{ required "tls.secret.caBundle is required when tls.source is secret" $root.Values.tls.secret.caBundle | b64enc }}
+  service: {namespace: {{ quote $root.Release.Namespace }}, name: berth-webhook, port: {{ $root.Values.webhook.port }}, path: {{ index . 2 }}}
+  {{- with include "berth.caBundle" (list $root $name) }}
+  caBundle: {{ . }}
   {{- end }}
 {{- end }}
 
 {{- define "berth.admissionMeta" -}}
 {{ include "berth.clusterMeta" (list . "berth") }}
-{{- if eq .Values.tls.source "certManager" }}
 annotations:
+  # AKS would rewrite each namespaceSelector.
+  admissions.enforcer/disabled: "true"
+{{- if eq .Values.tls.source "certManager" }}
   cert-manager.io/inject-ca-from: {{ .Release.Namespace }}/berth-webhook
 {{- end }}
 {{- end }}
@@ -160,8 +171,7 @@ metadata:
 webhooks:
   {{- /* They come first, to see an object as its user wrote it. */}}
   {{- range $advisers }}
-  - name: {{ .name }}.berth.dev
-    {{- include "berth.hook" (list $ .path (not .objects)) | nindent 4 }}
+  - {{ include "berth.hook" (list $ .name .path (not .objects)) | indent 4 | trim }}
     sideEffects: None
     reinvocationPolicy: Never
     rules: {{ toJson .rules }}
@@ -175,8 +185,7 @@ webhooks:
           {{- .if | nindent 10 }}
   {{- end }}
   {{- range $hooks }}
-  - name: {{ .name }}.berth.dev
-    {{- include "berth.hook" (list $ (.path | default "/mutate") (.optional | default false)) | nindent 4 }}
+  - {{ include "berth.hook" (list $ .name (.path | default "/mutate") (.optional | default false)) | indent 4 | trim }}
     sideEffects: NoneOnDryRun
     # A second call for a nameless object could not tell the first call's entries from a stranger's.
     reinvocationPolicy: Never
@@ -185,7 +194,7 @@ webhooks:
     namespaceSelector:
       matchExpressions:
         - {key: kubernetes.io/metadata.name, operator: NotIn, values: {{ append $.Values.skipNamespaces $.Release.Namespace | uniq | toJson }}}
-        {{- if not (or .evenIfDisabled (has "UPDATE" .on)) }}
+        {{- if or .unlessDisabled (not (or .evenIfDisabled (has "UPDATE" .on))) }}
         - {key: berth.dev/allocate, operator: NotIn, values: [disabled]}
         {{- end }}
     {{- with .if }}
@@ -201,8 +210,7 @@ kind: ValidatingWebhookConfiguration
 metadata:
   {{- include "berth.admissionMeta" . | nindent 2 }}
 webhooks:
-  - name: pools.berth.dev
-    {{- include "berth.hook" (list . "/validate" false) | nindent 4 }}
+  - {{ include "berth.hook" (list . "pools" "/validate" false) | indent 4 | trim }}
     sideEffects: None
     rules:
       - {apiGroups: [berth.dev], apiVersions: [v1], resources: [macpools, ippools, domainpools], operations: [CREATE, UPDATE], scope: Cluster}

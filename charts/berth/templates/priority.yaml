@@ -6,6 +6,19 @@ metadata:
 value: 1000000000
 description: For Berth's own pods, which every VM create waits for.
 {{- end }}
+{{- if .Values.priorityQuota }}
+---
+apiVersion: v1
+kind: ResourceQuota
+metadata:
+  {{- include "berth.meta" (list . "berth-critical-pods") | nindent 2 }}
+spec:
+  # It only has to exist.
+  hard: {pods: 1M}
+  scopeSelector:
+    matchExpressions:
+      - {scopeName: PriorityClass, operator: In, values: [system-node-critical, system-cluster-critical]}
+{{- end }}
 {{- if .Values.flowControl.enabled }}
 ---
 apiVersion: flowcontrol.apiserver.k8s.io/v1
@@ -38,7 +51,7 @@ spec:
       resourceRules:
         - {verbs: ["*"], apiGroups: ["*"], resources: ["*"], namespaces: ["*"], clusterScope: true}
 ---
-# The Lease never queues behind the reconciler's other calls.
+# A Lease never queues behind its holder's other calls.
 apiVersion: flowcontrol.apiserver.k8s.io/v1
 kind: FlowSchema
 metadata:
@@ -49,7 +62,9 @@ spec:
   distinguisherMethod: {type: ByUser}
   rules:
     - subjects:
-        - {kind: ServiceAccount, serviceAccount: {namespace: {{ quote .Release.Namespace }}, name: berth-reconciler}}
+        {{- range list "berth-reconciler" "berth-cloud-routes" }}
+        - {kind: ServiceAccount, serviceAccount: {namespace: {{ quote $.Release.Namespace }}, name: {{ . }}}}
+        {{- end }}
       resourceRules:
         - {verbs: [get, create, update], apiGroups: [coordination.k8s.io], resources: [leases], namespaces: [{{ quote .Release.Namespace }}]}
 {{- end }}

@@ -1,4 +1,4 @@
-{{- /* Takes root, name, and the rules of the cluster and of the namespace as YAML. */}}
+{{- /* Takes root, name, the rules of the cluster and of the namespace as YAML, and optionally annotations. */}}
 {{- define "berth.account" }}
 {{- $name := printf "berth-%s" .name }}
 ---
@@ -6,6 +6,9 @@ apiVersion: v1
 kind: ServiceAccount
 metadata:
   {{- include "berth.meta" (list .root $name) | nindent 2 }}
+  {{- with .annotations }}
+  annotations: {{ toJson . }}
+  {{- end }}
 {{- range $kind, $rules := dict "ClusterRole" .cluster "Role" .namespace }}
 {{- if trim $rules }}
 {{- $meta := include (ternary "berth.meta" "berth.clusterMeta" (eq $kind "Role")) (list $.root $name) }}
@@ -26,6 +29,19 @@ subjects:
   - {kind: ServiceAccount, name: {{ $name }}, namespace: {{ quote $.root.Release.Namespace }}}
 {{- end }}
 {{- end }}
+{{- end }}
+
+{{- /* Takes the root context, and the SecurityContextConstraints that OpenShift requires of a pod. */}}
+{{- define "berth.rules.openshift" }}
+{{- if (first .).Capabilities.APIVersions.Has "security.openshift.io/v1" }}
+- {apiGroups: [security.openshift.io], resources: [securitycontextconstraints], resourceNames: [{{ last . }}], verbs: [use]}
+{{- end }}
+{{- end }}
+
+{{- /* Takes a component's name. */}}
+{{- define "berth.rules.lease" }}
+- {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [berth-{{ . }}], verbs: [get, update]}
+- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
 {{- end }}
 
 {{- define "berth.rules.both" }}
@@ -54,7 +70,7 @@ subjects:
 - {apiGroups: [berth.dev], resources: [addressreservations], verbs: [get]}
 {{- /* To tell whether the pod that holds a value is gone. */}}
 - {apiGroups: [""], resources: [pods], verbs: [get]}
-{{- if eq .Values.tls.source "selfManaged" }}
+{{- if or (eq .Values.tls.source "selfManaged") (include "berth.addsCA" .) }}
 - apiGroups: [admissionregistration.k8s.io]
   resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
   resourceNames: [berth]
@@ -63,6 +79,9 @@ subjects:
 {{- end }}
 
 {{- define "berth.rules.webhook.own" }}
+{{- if .Values.webhook.hostNetwork }}
+{{- include "berth.rules.openshift" (list . "hostnetwork-v2") }}
+{{- end }}
 {{- if eq .Values.tls.source "selfManaged" }}
 - {apiGroups: [""], resources: [secrets], resourceNames: [berth-webhook-ca], verbs: [get, list, watch, update]}
 - {apiGroups: [""], resources: [secrets], verbs: [create]}
@@ -113,21 +132,27 @@ subjects:
 {{- end }}
 
 {{- define "berth.rules.reconciler.own" }}
-- {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [berth-reconciler], verbs: [get, update]}
-- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+{{- include "berth.rules.lease" "reconciler" }}
 - {apiGroups: [""], resources: [configmaps], resourceNames: [berth-pools], verbs: [list, watch]}
 {{- end }}
 
+{{- /* Takes whether the component keeps the nodes' condition. */}}
 {{- define "berth.rules.routes" }}
 - {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
 - {apiGroups: [""], resources: [events], verbs: [create]}
-{{- if .Values.routes.nodeCondition }}
+{{- if . }}
 - {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
 {{- end }}
 {{- end }}
 
 {{- if .Values.routes.enabled }}
-{{- include "berth.account" (dict "root" $ "name" "routes" "cluster" (include "berth.rules.routes" $) "namespace" "") }}
+{{- $own := include "berth.rules.openshift" (list . "privileged") }}
+{{- include "berth.account" (dict "root" $ "name" "routes" "cluster" (include "berth.rules.routes" .Values.routes.nodeCondition) "namespace" $own) }}
+{{- end }}
+{{- if (.Values.cloudRoutes).enabled }}
+{{- $own := print (include "berth.rules.lease" "cloud-routes") (include "berth.rules.openshift" (list . "hostnetwork-v2")) }}
+{{- include "berth.account" (dict "root" $ "name" "cloud-routes" "cluster" (include "berth.rules.routes" true) "namespace" $own
+  "annotations" .Values.cloudRoutes.serviceAccountAnnotations) }}
 {{- end }}
 {{- range $name := list "webhook" "reconciler" }}
 {{- $rules := printf "berth.rules.%s" $name }}

@@ -16,4 +16,4 @@
 {{- $args = append $args "--cloudstack-ca=/etc/berth/cloudstack-ca/ca.crt" }}
 {{- $volumes = append $volumes (dict "name" "cloudstack-ca" "configMap" (dict "name" .)) }}
 {{- end }}
-{{- include "berth.component" (dict "root" . "name" "reconciler" "args" $args "volumes" $volumes) }}
+{{- include "berth.component" (dict "root" . "name" "reconciler" "own" .Values.reconciler "args" $args "volumes" $volumes) }}

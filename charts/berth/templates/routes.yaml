@@ -19,7 +19,7 @@ spec:
       {{- include "berth.podMeta" (list $ "routes" .metricsPort) | nindent 6 }}
     spec:
       serviceAccountName: berth-routes
-      priorityClassName: system-node-critical
+      priorityClassName: {{ .priorityClassName | default "system-node-critical" | quote }}
       enableServiceLinks: false
       hostNetwork: true
       nodeSelector: {{ toJson .nodeSelector }}

@@ -17,4 +17,15 @@
 {{- $args = append $args "--client-ca=/etc/berth/client-ca/ca.crt" }}
 {{- $volumes = append $volumes (dict "name" "client-ca" "configMap" (dict "name" .)) }}
 {{- end }}
-{{- include "berth.component" (dict "root" . "name" "webhook" "args" $args "volumes" $volumes) }}
+{{- if include "berth.addsCA" . }}
+{{- $args = append $args "--tls-add-ca=/etc/berth/new-ca/ca.crt" }}
+{{- $volumes = append $volumes (dict "name" "new-ca" "configMap" (dict "name" "berth-new-ca")) }}
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  {{- include "berth.meta" (list . "berth-new-ca") | nindent 2 }}
+data:
+  ca.crt: {{ toJson .Values.tls.secret.caBundle }}
+---
+{{- end }}
+{{- include "berth.component" (dict "root" . "name" "webhook" "own" .Values.webhook "args" $args "volumes" $volumes) }}

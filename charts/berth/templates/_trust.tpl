@@ -1,0 +1,62 @@
+{{/*
+Which caBundle the chart states. Helm fails on a field that another manager owns, and removes one that it owns and no
+longer states. And while the pods are replaced, the API server must trust the old ones and the new. All that depends on
+the cluster as it is, so this looks it up, once, and keeps the result in .Release.trust:
+
+  live     the caBundle in force, in base64
+  owners   for each hook in force, who owns its caBundle: chart, other or nobody
+  secret   the caBundle for tls.source secret
+*/}}
+{{- define "berth.lookUpTrust" }}
+{{- if not .Release.trust }}
+{{- $live := "" }}
+{{- $owners := dict }}
+{{- range $kind := list "MutatingWebhookConfiguration" "ValidatingWebhookConfiguration" }}
+{{- $config := lookup "admissionregistration.k8s.io/v1" $kind "" "berth" }}
+{{- range $hook := $config.webhooks }}
+{{- $live = $live | default $hook.clientConfig.caBundle }}
+{{- $owner := "nobody" }}
+{{- range $config.metadata.managedFields }}
+{{- $fields := dig "fieldsV1" "f:webhooks" (printf "k:{\"name\":%q}" $hook.name) dict . }}
+{{- if and (hasKey (dig "f:clientConfig" dict $fields) "f:caBundle") (ne $owner "other") }}
+{{- $owner = ternary "chart" "other" (hasKey $fields "f:admissionReviewVersions") }}
+{{- end }}
+{{- end }}
+{{- $_ := set $owners $hook.name $owner }}
+{{- end }}
+{{- end }}
+
+{{- $secret := "" }}
+{{- if eq .Values.tls.source "secret" }}
+{{- $secret = required "tls.secret.caBundle is required when tls.source is secret" .Values.tls.secret.caBundle }}
+{{- $running := lookup "apps/v1" "Deployment" .Release.Namespace "berth-webhook" }}
+{{- $settled := false }}
+{{- range dig "spec" "template" "spec" "volumes" list $running }}
+{{- $settled = or $settled (eq (dig "secret" "secretName" "" .) $.Values.tls.secret.name) }}
+{{- end }}
+{{- $rolling := lt (dig "status" "updatedReplicas" 0 $running | int) (dig "status" "replicas" 0 $running | int) }}
+{{- if and $live (or $rolling (not $settled)) }}
+{{- $before := b64dec $live }}
+{{- $secret = ternary $before (printf "%s\n%s" (trim $secret) $before) (contains (trim $secret) $before) }}
+{{- end }}
+{{- end }}
+{{- $_ := set .Release "trust" (dict "live" $live "owners" $owners "secret" (b64enc $secret)) }}
+{{- end }}
+{{- end }}
+
+{{/* Takes the root context and a hook's name. Empty where Berth or cert-manager keeps the field. */}}
+{{- define "berth.caBundle" }}
+{{- include "berth.lookUpTrust" (first .) }}
+{{- $trust := (first .).Release.trust }}
+{{- $owner := get $trust.owners (last .) }}
+{{- if eq $owner "other" }}
+{{- else if $trust.secret }}{{ $trust.secret }}
+{{- else if and $trust.live (ne $owner "nobody") }}{{ $trust.live }}
+{{- end }}
+{{- end }}
+
+{{/* Whether the webhook must add tls.secret.caBundle itself, since another manager owns the field. */}}
+{{- define "berth.addsCA" }}
+{{- include "berth.lookUpTrust" . }}
+{{- if and .Release.trust.secret (has "other" (values .Release.trust.owners)) }}true{{ end }}
+{{- end }}
