@@ -36,6 +36,7 @@ const KINDS: &str = "
     roles rbac.authorization.k8s.io v1 roles Role
     rolebindings rbac.authorization.k8s.io v1 rolebindings RoleBinding
     leases coordination.k8s.io v1 leases Lease
+    clusterroles rbac.authorization.k8s.io v1 clusterroles ClusterRole
     clusterrolebindings rbac.authorization.k8s.io v1 clusterrolebindings ClusterRoleBinding
     crds apiextensions.k8s.io v1 customresourcedefinitions CustomResourceDefinition
     mutators admissionregistration.k8s.io v1 mutatingwebhookconfigurations MutatingWebhookConfiguration
@@ -77,6 +78,8 @@ const KINDS: &str = "
     machinehealthchecks cluster.x-k8s.io v1beta2 machinehealthchecks MachineHealthCheck
     storageclasses storage.k8s.io v1 storageclasses StorageClass
     controllerrevisions apps v1 controllerrevisions ControllerRevision
+    certificaterequests cert-manager.io v1 certificaterequests CertificateRequest
+    neonmigrations vm.neon.tech v1 virtualmachinemigrations VirtualMachineMigration
     neonvms vm.neon.tech v1 virtualmachines VirtualMachine";
 
 fn kinds() -> impl Iterator<Item = (&'static str, Kind)> {

@@ -225,6 +225,13 @@ pub fn cloud_stack(name: &str, networks: Value) -> Value {
     json!({"apiVersion": "infrastructure.cluster.x-k8s.io/v1beta3", "kind": "CloudStackMachine", "metadata": metadata(name), "spec": spec})
 }
 
+/// A NeonVM with an interface on the overlay network.
+pub fn neon_vm(name: &str) -> Value {
+    let one = json!({"min": 1, "max": 1, "use": 1});
+    let spec = json!({"guest": {"cpus": one, "memorySlots": one}, "extraNetwork": {"enable": true}});
+    json!({"apiVersion": "vm.neon.tech/v1", "kind": "VirtualMachine", "metadata": metadata(name), "spec": spec})
+}
+
 pub fn name_of(object: &Value) -> &str {
     object["metadata"]["name"].as_str().unwrap_or_default()
 }

@@ -57,6 +57,16 @@ pub fn clone_of(vm: &Value, name: &str, mac: Option<&str>) -> Value {
     annotated(clone, "restore.kubevirt.io/lastRestoreUID", &format!("tmp-restore-{name}"))
 }
 
+/// The VMI that KubeVirt makes to start a VM.
+pub fn vmi_of(vm: &Value) -> Value {
+    let (own, template) = (&vm["metadata"], &vm["spec"]["template"]);
+    let vmi = json!({
+        "apiVersion": "kubevirt.io/v1", "kind": "VirtualMachineInstance", "spec": template["spec"],
+        "metadata": {"name": own["name"], "namespace": own["namespace"], "annotations": template["metadata"]["annotations"]},
+    });
+    owned_by(vm, vmi)
+}
+
 impl Testbed {
     pub fn kubevirt(&self) -> Api {
         self.api.as_user("system:serviceaccount:kubevirt:kubevirt-controller")
@@ -64,12 +74,7 @@ impl Testbed {
 
     /// Returns the VMI and its launcher pod.
     pub async fn start_guest(&self, vm: &Value) -> Result<(Value, Value)> {
-        let (own, template) = (&vm["metadata"], &vm["spec"]["template"]);
-        let vmi = json!({
-            "apiVersion": "kubevirt.io/v1", "kind": "VirtualMachineInstance", "spec": template["spec"],
-            "metadata": {"name": own["name"], "namespace": own["namespace"], "annotations": template["metadata"]["annotations"]},
-        });
-        let vmi = self.kubevirt().create(&owned_by(vm, vmi)).await?;
+        let vmi = self.kubevirt().create(&vmi_of(vm)).await?;
         self.kubevirt().create(&launcher(&vmi)).await.map(|pod| (vmi, pod))
     }
 

@@ -4,6 +4,7 @@
 //! a process, with a loopback address as its pod IP and its ServiceAccount's token. A proxy plays kube-proxy.
 
 mod api;
+pub mod aws;
 mod baseline;
 pub mod browser;
 pub mod capi;
@@ -52,7 +53,7 @@ pub use gate::Gate;
 pub use http::http_get;
 pub use https::{Caller, Connection, WEBHOOK_HOST, review_of};
 pub use install::{NAMESPACE, merge};
-pub use kubevirt::{clone_of, launcher, launcher_networks};
+pub use kubevirt::{clone_of, launcher, launcher_networks, vmi_of};
 pub use ledger::Line;
 pub use mac_only::mac_only;
 pub use nodes::{Nodes, node_of};
@@ -62,11 +63,14 @@ pub use process::{Process, Signal, cargo, output};
 pub use runner::*;
 pub use sandbox::Sandbox;
 pub use scratch::Scratch;
-pub use skip::{PYTHON, SKIP_LIST, needing, needing_namespaces, needing_python};
+pub use skip::{PYTHON, SKIP_LIST, needing, needing_namespaces, needing_python, needing_release};
 pub use wait::{eventually, eventually_within, never_within};
 
 use crate::control_plane::ControlPlane;
 use crate::proxy::Proxy;
+
+/// The commit of the last release.
+pub const RELEASE: &str = "057899d";
 
 /// The checkout.
 pub fn root() -> &'static Path {

@@ -18,7 +18,7 @@ use crate::{Testbed, api, http_get, metrics};
 
 #[derive(Clone)]
 pub struct Pod {
-    /// `webhook`, `reconciler` or `routes`.
+    /// `webhook`, `reconciler`, `routes` or `cloud-routes`.
     pub component: String,
     pub ip: Ipv4Addr,
     pub process: Arc<Process>,

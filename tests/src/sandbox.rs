@@ -51,6 +51,29 @@ impl Sandbox {
         Ok(command)
     }
 
+    /// Makes each loopback address reachable on the other side. It is served inside if its flag is set, and else
+    /// outside. The relays last until they are dropped.
+    pub async fn relay(&self, directory: &Path, addresses: &[(&str, bool)]) -> Result<Vec<Process>> {
+        self.run("ip link set lo up").await?;
+        let mut relays = Vec::new();
+        for &(address, is_inside) in addresses {
+            let socket = directory.join(format!("{}.sock", fastrand::u32(..)));
+            for (ends, inside) in
+                [([&socket, Path::new(address)], is_inside), ([Path::new(address), &socket], !is_inside)]
+            {
+                let mut relay = Command::new(tools::built("relay")?);
+                relay.args(ends);
+                let mut relay = if inside { self.enter(&relay)? } else { relay };
+                relays.push(Process::start(&mut relay, directory.join("relay.log"))?);
+            }
+            if !is_inside {
+                let reachable = format!("bash -c 'exec 3<>/dev/tcp/{}'", address.replace(':', "/"));
+                eventually("the sandbox's relay listens", async || self.run(&reachable).await).await?;
+            }
+        }
+        Ok(relays)
+    }
+
     /// Connects from one named network namespace to an address in another. If that fails, the error says "no connection".
     pub async fn reach(&self, from: &str, to: &str, address: &str) -> Result<()> {
         output(self.enter(Command::new(tools::built("reach")?).args([from, to, address]))?, "").await.map(drop)

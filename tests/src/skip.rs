@@ -12,6 +12,10 @@ pub const SKIP_LIST: &str = "BERTH_SKIP_LIST";
 /// On a user's machine the test says that it is skipped, and passes. In CI it fails.
 fn skip(why: &str) -> Result<()> {
     ensure!(std::env::var_os("CI").is_none(), "{why}");
+    note_skipped(why)
+}
+
+fn note_skipped(why: &str) -> Result<()> {
     let why = Vec::from_iter(why.lines()).join(" ");
     let line = format!("{}: {why}\n", std::thread::current().name().unwrap_or_default());
     // The test harness would swallow `eprintln`.
@@ -45,4 +49,9 @@ pub const PYTHON: &str = "/usr/bin/python3";
 pub fn needing_python(module: &str, test: impl FnOnce() -> Result<()>) -> Result<()> {
     let tried = std::process::Command::new(PYTHON).args(["-c", &format!("import {module}")]).output();
     if tried.is_ok_and(|tried| tried.status.success()) { test() } else { skip(&format!("python3-{module} is missing")) }
+}
+
+/// Runs a test that needs the released commit. A shallow clone lacks that in CI too.
+pub fn needing_release(is_present: bool, test: impl FnOnce() -> Result<()>) -> Result<()> {
+    if is_present { test() } else { note_skipped(&format!("this clone lacks the commit {}", crate::RELEASE)) }
 }

@@ -83,6 +83,14 @@ pub fn unpinned() -> PathBuf {
     target().join("tools/unpinned")
 }
 
+/// What pip installs for the tests of cloud routes.
+pub const MOTO: [&str; 3] = ["moto[ec2]==5.2.7", "flask==3.1.*", "flask-cors==6.*"];
+
+/// Its virtual environment.
+pub fn moto() -> PathBuf {
+    target().join("tools").join(MOTO[0].replace("[ec2]==", "-"))
+}
+
 impl Package {
     /// Its name changes with the pin, so an old download is never taken for a new one.
     pub fn directory(&self) -> PathBuf {
@@ -100,6 +108,7 @@ pub fn find(program: &str) -> Option<PathBuf> {
     let mut places: Vec<PathBuf> = std::env::var_os("BERTH_TOOLS").map(PathBuf::from).into_iter().collect();
     match pinned {
         Some(package) => places.push(package.directory()),
+        None if program == "moto_server" => places.push(moto().join("bin")),
         None => {
             places.extend(std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()));
             places.extend([unpinned(), "/usr/sbin".into(), "/sbin".into()]);

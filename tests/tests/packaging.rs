@@ -31,6 +31,22 @@ fn an_installed_binary_and_a_packaged_chart_do_the_main_job() -> Result<()> {
     })
 }
 
+#[test]
+fn on_macos_and_windows_berth_depends_on_nothing_that_is_linuxs_own() -> Result<()> {
+    for (target, has_netlink) in
+        [("x86_64-unknown-linux-gnu", true), ("aarch64-apple-darwin", false), ("x86_64-pc-windows-msvc", false)]
+    {
+        let tree =
+            cargo(&["tree", "--locked", "-p", "berth", "--edges=normal,build", "--prefix=none", "--target", target])
+                .output()?;
+        assert!(tree.status.success(), "{tree:?}");
+        let tree = String::from_utf8(tree.stdout)?;
+        let is_linuxs = |line: &str| line.contains("netlink") || line.starts_with("nix ");
+        assert_eq!(tree.lines().any(is_linuxs), has_netlink, "{target}");
+    }
+    Ok(())
+}
+
 fn run(program: &Path, arguments: &[&str]) -> Result<String> {
     let output = Command::new(program).args(arguments).output()?;
     ensure!(output.status.success(), "{arguments:?}: {}", String::from_utf8_lossy(&output.stderr));
@@ -87,7 +103,8 @@ fn the_image_serves_with_nothing_of_the_host_and_no_privilege() -> Result<()> {
 
         let admin = std::net::SocketAddr::from((bed.net.next(), 9464));
         let mut command = Command::new(tools::path("unshare")?);
-        command.args(["--map-user=65532", "--map-group=65532", "--root"]).arg(&files).args(["/berth", "webhook"]);
+        // OpenShift assigns such a user in place of the image's.
+        command.args(["--map-user=1000680000", "--map-group=0", "--root"]).arg(&files).args(["/berth", "webhook"]);
         command.args([format!("--admin-listen={admin}"), format!("--listen={}:9443", admin.ip())]);
         command.env_clear().env("KUBECONFIG", "/kubeconfig");
         let _webhook = Process::start(&mut command, bed.directory().join("berth-image.log"))?;

@@ -175,3 +175,26 @@ fn a_report_of_100_000_values_opens_within_two_seconds() -> Result<()> {
         })
     })
 }
+
+#[test]
+fn a_new_node_has_its_routes_in_the_cloud_within_two_seconds() -> Result<()> {
+    let _alone = ALONE.lock();
+    let test = async |bed: &Testbed| {
+        let cloud = aws::Aws::start().await?;
+        let (table, mut expected, mut times) = (cloud.add_table(&cloud.name).await?, Vec::new(), Vec::new());
+        bed.release("upgrade", &quick(cloud.values(json!({})))).await?;
+        await_metric(&bed.start_pod("cloud-routes").await?, "berth_cloud_routes_active", 1.0).await?;
+        for n in 1..=5 {
+            let instance = cloud.add_instance().await?;
+            expected.extend(aws::routes_to(n, &instance));
+            let began = Instant::now();
+            bed.api.create(&aws::node_on(n, &instance)).await?;
+            cloud.await_routes(&table, &expected).await?;
+            times.push(began.elapsed());
+        }
+        println!("The routes were there after {times:?}.");
+        assert!(times.iter().all(|time| *time < Duration::from_secs(2)), "{times:?}");
+        Ok(())
+    };
+    needing(&["moto_server"], || with_chart(json!({}), test))
+}

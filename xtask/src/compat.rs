@@ -6,9 +6,9 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
+use berth_testbed::RELEASE;
 use serde_json::Value;
 
-const RELEASE: &str = "057899d";
 const PATHS: &str = include_str!("../released-paths.txt");
 const RUN_SEEDS: &str = "fn main() { released::search(0..100, None).unwrap(); }";
 /// What the released simulation needs beside Berth's crates.

@@ -34,7 +34,7 @@ enum Task {
         /// Run only the tests whose names have this in them
         filter: Option<String>,
     },
-    /// Run Berth with the real KubeVirt, Multus and Cluster API
+    /// Run Berth with the real KubeVirt, Multus, Cluster API and NeonVM
     Interop {
         /// Has their programs and manifests, which docs/testing.md lists
         directory: PathBuf,

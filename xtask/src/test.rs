@@ -21,7 +21,7 @@ fn or_skip(fetched: Result<()>) -> Result<()> {
 
 fn fetch_programs() -> Result<()> {
     CONTROL_PLANE.iter().chain(&FOR_TESTS).try_for_each(|package| or_skip(tools::fetch(package)))?;
-    or_skip(tools::fetch_promtool())
+    or_skip(tools::fetch_promtool()).and(or_skip(tools::fetch_moto()))
 }
 
 /// An end-to-end test mostly waits, so several share a core. Each needs a control plane, of about 600 MB.

@@ -49,3 +49,14 @@ pub fn fetch_promtool() -> Result<()> {
     std::process::Command::new("sh").args(["-c", script]).current_dir(tools::unpinned()).status()?;
     tools::find("promtool").map(drop).context("cannot fetch promtool with apt; put it on PATH")
 }
+
+pub fn fetch_moto() -> Result<()> {
+    if tools::find("moto_server").is_some() {
+        return Ok(());
+    }
+    eprintln!("Fetching moto");
+    let script =
+        r#"python3 -m venv --clear "$0" && "$0/bin/pip" install --quiet --no-compile --disable-pip-version-check "$@""#;
+    std::process::Command::new("sh").args(["-c", script]).arg(tools::moto()).args(tools::MOTO).status()?;
+    tools::find("moto_server").map(drop).context("cannot install moto; it needs python3 with venv")
+}

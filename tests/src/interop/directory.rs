@@ -24,6 +24,16 @@ pub const CLUSTER_API: Needs = Needs {
     }],
 };
 
+pub const NEONVM: Needs = Needs {
+    programs: &[("neonvm-controller", "NeonVM's program of that name")],
+    manifests: &[Manifest {
+        file: "neonvm.yaml",
+        about: "NeonVM's install manifest, with its CRDs, RBAC and NetworkAttachmentDefinitions",
+        crds: &["neonvms", "neonmigrations"],
+        objects: &[("ServiceAccount", "neonvm-controller"), ("NetworkAttachmentDefinition", "neonvm-overlay-ipam")],
+    }],
+};
+
 const PROGRAMS: [(&str, &str); 4] = [
     ("virt-api", "KubeVirt's program of that name"),
     ("virt-controller", "KubeVirt's program of that name, of the same version"),

@@ -1,5 +1,5 @@
-//! Berth with the real virt-api, virt-controller, Multus and CNI plugins, which the user supplies. `cluster_api` is
-//! the same for the real Cluster API.
+//! Berth with the real virt-api, virt-controller, Multus and CNI plugins, which the user supplies. `cluster_api` and
+//! `neonvm` are the same for those projects.
 //!
 //! Only the scheduler, the kubelet and virt-handler are played. A pod is a network namespace with real interfaces and no
 //! container, so a launcher's interfaces keep the values that it would hand on to its guest.
@@ -10,6 +10,7 @@ mod directory;
 mod handler;
 mod install;
 mod kubelet;
+mod neonvm;
 mod scenarios;
 mod scene;
 mod wire;
@@ -79,6 +80,19 @@ struct Tally {
 }
 
 impl Tally {
+    /// Runs a part on a cluster of its own, and keeps the logs if anything fails.
+    async fn run(
+        &mut self,
+        name: &str,
+        setup: Setup,
+        part: impl AsyncFnOnce(&Testbed, &mut Self) -> Result<()>,
+    ) -> Result<()> {
+        let (bed, before) = (Testbed::start(setup).await?, self.failed);
+        let outcome = part(&bed, self).await;
+        (outcome.is_err() || self.failed > before).then(|| keep_logs(&bed, name)).transpose()?;
+        outcome
+    }
+
     /// `errors` are those of the played components.
     fn add(&mut self, name: &str, started: Instant, outcome: Result<()>, errors: &Mutex<BTreeSet<String>>) {
         println!("{:<6} {name} ({} s)", if outcome.is_ok() { "ok" } else { "FAILED" }, started.elapsed().as_secs());
@@ -119,9 +133,14 @@ impl<S> Part<S> {
     }
 }
 
+fn names<S>(scenarios: &[(&str, S)]) -> String {
+    Vec::from_iter(scenarios.iter().map(|(name, _)| *name)).join(", ")
+}
+
 pub struct Suite {
     kubevirt: Option<Part<Scenario>>,
     cluster_api: Option<Part<cluster_api::Scenario>>,
+    neonvm: Option<Part<neonvm::Scenario>>,
 }
 
 impl Suite {
@@ -129,28 +148,25 @@ impl Suite {
     pub fn new(directory: &Path, filter: &str) -> Result<Self> {
         let kubevirt = Part::new(SCENARIOS, &directory::KUBEVIRT, directory, filter)?;
         let cluster_api = Part::new(cluster_api::SCENARIOS, &directory::CLUSTER_API, directory, filter)?;
-        let names = SCENARIOS.iter().map(|(name, _)| *name).chain(cluster_api::SCENARIOS.iter().map(|(name, _)| *name));
-        let names = Vec::from_iter(names).join(", ");
+        let neonvm = Part::new(neonvm::SCENARIOS, &directory::NEONVM, directory, filter)?;
+        let names = [names(SCENARIOS), names(cluster_api::SCENARIOS), names(neonvm::SCENARIOS)].join(", ");
         ensure!(
-            kubevirt.is_some() || cluster_api.is_some(),
+            kubevirt.is_some() || cluster_api.is_some() || neonvm.is_some(),
             "no scenario has {filter:?} in its name; there are {names}"
         );
-        Ok(Self { kubevirt, cluster_api })
+        Ok(Self { kubevirt, cluster_api, neonvm })
     }
 
     pub async fn run(self) -> Result<()> {
         let (started, mut tally) = (Instant::now(), Tally::default());
         if let Some(part) = &self.kubevirt {
-            let bed = Testbed::start(install::setup()).await?;
-            let outcome = part.run_on(&bed, &mut tally).await;
-            (outcome.is_err() || tally.failed > 0).then(|| keep_logs(&bed, "kubevirt")).transpose()?;
-            outcome?;
+            tally.run("kubevirt", install::setup(), async |bed, tally| part.run_on(bed, tally).await).await?;
         }
         if let Some(part) = &self.cluster_api {
-            let (bed, before) = (Testbed::start(cluster_api::setup()).await?, tally.failed);
-            let outcome = part.run_on(&bed, &mut tally).await;
-            (outcome.is_err() || tally.failed > before).then(|| keep_logs(&bed, "cluster-api")).transpose()?;
-            outcome?;
+            tally.run("cluster-api", cluster_api::setup(), async |bed, tally| part.run_on(bed, tally).await).await?;
+        }
+        if let Some(part) = &self.neonvm {
+            tally.run("neonvm", neonvm::setup(), async |bed, tally| part.run_on(bed, tally).await).await?;
         }
         println!("\n{} passed and {} failed, in {} s.", tally.passed, tally.failed, started.elapsed().as_secs());
         ensure!(tally.failed == 0, "not every scenario passed");

@@ -63,7 +63,7 @@ fn a_ca_bundle_that_is_wiped_is_put_back() -> Result<()> {
     })
 }
 
-fn secret(name: &str, (cert, key): (String, String)) -> Value {
+pub fn secret(name: &str, (cert, key): (String, String)) -> Value {
     let data = json!({"tls.crt": cert, "tls.key": key});
     within(NAMESPACE, json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "stringData": data}))
 }
@@ -131,8 +131,9 @@ fn callers_can_be_held_to_a_ca_and_a_tls_version() -> Result<()> {
     })
 }
 
-/// Plays cert-manager and its CA injector.
-async fn issue_and_inject(bed: &Testbed, ca: &TestCa) -> Result<()> {
+/// Plays cert-manager, and its CA injector, which adds to a bundle since 1.19.
+pub async fn issue_and_inject(bed: &Testbed, ca: &TestCa) -> Result<()> {
+    let bundle = STANDARD.encode(bed.ca_bundle().await.unwrap_or_default() + &ca.pem());
     for kind in ["mutators", "validators"] {
         let config = bed.api.get(kind, "", "berth").await?;
         let source = text(&config["metadata"]["annotations"]["cert-manager.io/inject-ca-from"])?;
@@ -142,7 +143,6 @@ async fn issue_and_inject(bed: &Testbed, ca: &TestCa) -> Result<()> {
         if kind == "mutators" {
             bed.api.create(&secret(text(&spec["secretName"])?, ca.issue(text(&spec["dnsNames"][0])?)?)).await?;
         }
-        let bundle = STANDARD.encode(ca.pem());
         let inject =
             |at| json!({"op": "add", "path": format!("/webhooks/{at}/clientConfig/caBundle"), "value": bundle});
         bed.api.patch(&config, &(0..items(&config["webhooks"])?.len()).map(inject).collect()).await?;

@@ -66,6 +66,33 @@ fn no_vm_is_stored_without_a_mac_during_the_switch_over() -> Result<()> {
 }
 
 #[test]
+fn an_import_on_openshift_finds_the_namespace_kubevirts_user_and_the_versions_policy() -> Result<()> {
+    with_chart(json!({}), async |bed| {
+        bed.api.create(&namespace("openshift-cnv", json!({}))).await?;
+        let range = "--from-literal=RANGE_START=02:00:00:00:00:01 --from-literal=RANGE_END=02:00:00:00:00:09";
+        bed.shell(&format!("kubectl create configmap -n openshift-cnv kubemacpool-mac-range-config {range}")).await?;
+        let service = json!({"url": null, "service": {"namespace": "openshift-cnv", "name": "kubemacpool-service"}});
+        bed.serve_hook("Mutating", "kubemacpool-mutator", mac_only(), json!({"clientConfig": service})).await?;
+        let user = "--set 'kubevirt.users={system:serviceaccount:openshift-cnv:kubevirt-controller}'";
+        let import = async |words: &str, duplicates: &str| {
+            let printed = bed.berth(&["import", "kubemacpool"]).await?;
+            assert!(printed.contains(user) && printed.contains(words), "{printed}");
+            assert_eq!(serde_saphyr::from_str::<Value>(&printed)?["spec"]["duplicates"], duplicates);
+            anyhow::Ok(())
+        };
+        import("version is not to be seen", "Warn").await?;
+        let rule = json!({"apiGroups": ["kubevirt.io"], "resources": ["virtualmachines"], "verbs": ["get"]});
+        let role = json!({"metadata": {"name": "kubemacpool-manager-role", "namespace": null}, "rules": [rule]});
+        bed.api.create(&merge(object("clusterroles", "", Value::Null)?, role)).await?;
+        import("older than 0.51", "Deny").await?;
+        let image = "--image=quay.io/kubevirt/kubemacpool:v0.51.1";
+        bed.shell(&format!("kubectl create deployment -n openshift-cnv kubemacpool-mac-controller-manager {image}"))
+            .await?;
+        import("This KubeMacPool admits", "Warn").await
+    })
+}
+
+#[test]
 fn the_collision_metric_counts_only_twins_that_run() -> Result<()> {
     with_values(json!({"kubemacpool": {"metrics": true}}), async |bed| {
         bed.add_pool(&lenient_pool()).await?;

@@ -20,10 +20,16 @@ async fn query(prometheus: SocketAddr, expression: &str) -> Result<Vec<Value>> {
     Ok(items(&serde_json::from_str::<Value>(&body)?["data"]["result"])?.to_vec())
 }
 
-/// Runs a test with all of the chart's monitoring, and all three components with something to report.
+/// Runs a test with all of the chart's monitoring, and all four components with something to report.
 fn with_monitoring(test: impl AsyncFnOnce(&Testbed) -> Result<()>) -> Result<()> {
     let on = json!({"enabled": true, "labels": {"release": "monitoring"}});
     let values = json!({"metrics": {"serviceMonitor": on, "prometheusRule": on, "dashboard": on}});
+    // Nothing listens on that port.
+    let env = [("AWS_ENDPOINT_URL", "http://127.0.0.1:1"), ("AWS_EC2_METADATA_DISABLED", "true")];
+    let env = env.map(|(name, value)| json!({"name": name, "value": value}));
+    let cloud =
+        json!({"enabled": true, "clusterName": "a", "clusterCIDRs": ["10.0.0.0/8"], "region": "eu-west-1", "env": env});
+    let values = merge(values, json!({"routes": {"nodeCondition": false}, "cloudRoutes": cloud}));
     with_values(merge(Nodes::values(), values), async |bed| {
         let zones = pool("DomainPool", "zones", json!({"kinds": ["Pod"], "domains": [{"name": "zone-a"}]}));
         let counted = json!({"kinds": ["Machine"], "strategy": "MostFreeAddresses", "freeAddressesFrom": "CloudStack"});
@@ -38,6 +44,8 @@ fn with_monitoring(test: impl AsyncFnOnce(&Testbed) -> Result<()>) -> Result<()>
         // Its node does not exist, so it leaves this machine's routes alone.
         let agent = bed.spawn_pod("routes", bed.url()).await?;
         eventually("the route agent is up", async || agent.probe("livenessProbe").await).await?;
+        let cloud = bed.spawn_pod("cloud-routes", bed.url()).await?;
+        eventually("it has called the cloud", async || cloud.metric("berth_cloud_calls_total").await).await?;
         test(bed).await
     })
 }
@@ -69,7 +77,7 @@ async fn start_prometheus(bed: &Testbed, rules: &Value) -> Result<(Process, Sock
     let prometheus = Process::start(&mut command, bed.directory().join("berth-prometheus.log"))?;
     let scraped = async || {
         let found = (query(address, "up == 1").await?.len(), query(address, "berth_pool_bound == 1").await?.len());
-        ensure!(found == (3, 1), "it has {found:?}");
+        ensure!(found == (4, 1), "it has {found:?}");
         Ok(())
     };
     eventually("every component is scraped", scraped).await.map(|()| (prometheus, address))
@@ -111,7 +119,7 @@ fn prometheus_scrapes_every_metric_that_a_query_names() -> Result<()> {
 #[test]
 fn each_components_metrics_pass_promtools_lint() -> Result<()> {
     let test = async |bed: &Testbed| {
-        for component in ["webhook", "reconciler", "routes"] {
+        for component in ["webhook", "reconciler", "routes", "cloud-routes"] {
             let page = bed.pods(component)[0].metrics().await?;
             assert!(page.contains("berth_"), "{page}");
             promtool(&["check", "metrics"], &page).await?;

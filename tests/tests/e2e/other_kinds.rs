@@ -45,11 +45,7 @@ fn a_cloudstack_machine_gets_back_an_address_that_an_update_omits() -> Result<()
 #[test]
 fn a_neonvms_address_is_given_to_nobody_else_until_it_is_deleted() -> Result<()> {
     with_berth(async |bed| {
-        let one = json!({"min": 1, "max": 1, "use": 1});
-        let neon = json!({
-            "apiVersion": "vm.neon.tech/v1", "kind": "VirtualMachine", "metadata": metadata("web"),
-            "spec": {"guest": {"cpus": one, "memorySlots": one}},
-        });
+        let neon = neon_vm("web");
         let neon = bed.api.set_status(&bed.api.create(&neon).await?, json!({"extraNetIP": "192.0.2.2"})).await?;
         bed.add_pool(&single()).await?;
         bed.api.try_create(&cloud_stack("next", networks())).await?.refused(403, r#"IpPool "any" is full"#)?;

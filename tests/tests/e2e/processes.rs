@@ -40,6 +40,7 @@ fn without_an_api_server_both_are_alive_and_not_ready() -> Result<()> {
             eventually("it is alive", async || pod.probe("livenessProbe").await).await?;
             let unready = pod.probe("readinessProbe").await.unwrap_err().to_string();
             assert!(unready.starts_with("503") && unready.contains(why), "{unready}");
+            assert!(pod.process.logged()?.lines().any(|line| line.contains("not ready: ") && line.contains(why)));
             pod.process.terminate().await?;
         }
         Ok(())

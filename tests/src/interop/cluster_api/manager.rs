@@ -1,6 +1,5 @@
 //! Makes a cluster a management cluster, as `clusterctl init` and the chart would.
 
-use std::path::Path;
 use std::process::Command;
 
 use base64::Engine;
@@ -65,23 +64,9 @@ impl Manager {
         std::fs::create_dir(&files)?;
         let ((cert, key), sandbox) = (ca.issue(&ip)?, Sandbox::start(bed.directory()).await?);
         std::fs::write(files.join("tls.crt"), cert).and(std::fs::write(files.join("tls.key"), key))?;
-        sandbox.run("ip link set lo up").await?;
         let servers = [bed, workloads].map(|bed| (bed.url().trim_start_matches("https://"), false));
-        let mut relays = Vec::new();
-        for (address, is_inside) in std::collections::BTreeMap::from_iter(servers.into_iter().chain([(&*hooks, true)]))
-        {
-            let socket = files.join(format!("{}.sock", relays.len()));
-            for (ends, inside) in
-                [([&socket, Path::new(address)], is_inside), ([Path::new(address), &socket], !is_inside)]
-            {
-                let mut relay = Command::new(tools::built("relay")?);
-                relay.args(ends);
-                let mut relay = if inside { sandbox.enter(&relay)? } else { relay };
-                relays.push(Process::start(&mut relay, bed.directory().join("relay.log"))?);
-            }
-        }
-        let reachable = format!("bash -c 'exec 3<>/dev/tcp/{}'", servers[0].0.replace(':', "/"));
-        eventually("the sandbox's relay listens", async || sandbox.run(&reachable).await).await?;
+        let addresses = std::collections::BTreeSet::from_iter(servers.into_iter().chain([(&*hooks, true)]));
+        let relays = sandbox.relay(bed.directory(), &Vec::from_iter(addresses)).await?;
 
         let mut command = Command::new(directory.path.join("cluster-api"));
         command.arg("--kubeconfig").arg(install::kubeconfig(bed, SYSTEM, "capi-manager", None).await?);
