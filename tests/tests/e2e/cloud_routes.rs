@@ -137,7 +137,7 @@ fn nothing_is_called_before_the_nodes_are_listed_or_by_a_standby_or_when_idle() 
 }
 
 #[test]
-fn a_full_table_fails_alone_and_takes_the_route_once_another_leaves() -> Result<()> {
+fn a_full_table_fails_alone_and_takes_the_route_once_it_has_room() -> Result<()> {
     on_aws(json!({}), async |bed, aws, full| {
         let (roomy, one) = (aws.add_table(&aws.name).await?, add_node(bed, aws, 1).await?);
         let pod = bed.start_pod(COMPONENT).await?;

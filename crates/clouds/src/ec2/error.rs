@@ -10,6 +10,8 @@ pub enum Refusal {
     Full,
     /// The route exists already, or does not. What was listed is out of date.
     Outdated,
+    /// The fault is the server's.
+    Unavailable,
     Other,
 }
 
@@ -24,6 +26,7 @@ impl Refusal {
             "RouteLimitExceeded" => Self::Full,
             "RouteAlreadyExists" | "InvalidRoute.NotFound" | "InvalidRouteTableID.NotFound" => Self::Outdated,
             "InvalidParameterValue" if message.contains("no route defined") => Self::Outdated,
+            "InternalError" | "InternalFailure" | "ServiceUnavailable" | "Unavailable" => Self::Unavailable,
             _ => Self::Other,
         }
     }
@@ -34,7 +37,7 @@ impl Refusal {
             Self::Credentials => "; the credentials have expired or are wrong, or the clock is",
             Self::Denied => "; allow that action in the IAM policy",
             Self::Full => "; the table is full, so raise the VPC quota of routes per route table",
-            Self::Outdated | Self::Other => "",
+            Self::Outdated | Self::Unavailable | Self::Other => "",
         }
     }
 }
@@ -78,7 +81,7 @@ impl Error {
     pub(super) fn refused(action: &'static str, status: http::StatusCode, body: &[u8]) -> Self {
         let answer: Answer = quick_xml::de::from_reader(body).unwrap_or_default();
         let Some(Stated { code, message }) = answer.errors.error.into_iter().next() else {
-            return Self::Refused { action, answer: format!("HTTP {status}"), kind: Refusal::Other };
+            return Self::Refused { action, answer: format!("HTTP {status}"), kind: Refusal::Unavailable };
         };
         let kind = Refusal::of(&code, &message);
         // About a signature, the message can repeat the session's token.
@@ -88,6 +91,12 @@ impl Error {
 
     pub fn is(&self, refusal: Refusal) -> bool {
         matches!(self, Self::Refused { kind, .. } if *kind == refusal)
+    }
+
+    /// Whether the call did not get through, so that nothing is known of what it was to change.
+    pub fn is_transient(&self) -> bool {
+        let kinds = [Refusal::Throttled, Refusal::Credentials, Refusal::Unavailable];
+        !matches!(self, Self::Refused { kind, .. } if !kinds.contains(kind))
     }
 
     /// One of a fixed few, for metrics.

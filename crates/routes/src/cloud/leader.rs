@@ -15,9 +15,9 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, sleep, sleep_until};
 
-use super::plan::{Change, Member, Target, View, explain, plan};
+use super::plan::{Change, Failure, Member, Target, View, explain, plan};
 use super::{CloudError, CloudRoutes, ec2};
-use crate::plan::{Problem, Step};
+use crate::plan::Problem;
 use crate::report::{self, FAILED, MAX_EVENTS, subject};
 
 const PACE: Duration = Duration::from_millis(50);
@@ -25,6 +25,8 @@ const WORKERS: usize = 4;
 /// Its first pause is 0.8 s, by when the next plan has dropped what is done.
 const FIRST_RETRY: Backoff = Backoff { failures: 4 };
 const RETRY_LIMIT: Duration = Duration::from_secs(120);
+/// A worker rests for this long when it is throttled. All together then call about as fast as EC2 lets them.
+const REST: Duration = Duration::from_secs(1);
 /// After a change the cloud is listed again in 3.2 s, and ever more rarely if each list leads to another change.
 const FIRST_CHECK: Backoff = Backoff { failures: 6 };
 
@@ -33,16 +35,15 @@ const FIRST_CHECK: Backoff = Backoff { failures: 6 };
 struct Job {
     change: Change,
     node: Option<(berth_cluster::Subject, bool)>,
-    /// How many routes have been removed from its table, which may have been full.
-    removed: usize,
+    /// How many routes have been removed from its table, which may have been full, if it is next in line.
+    removed: Option<usize>,
 }
 
 pub(super) struct Leader<'a> {
     routes: &'a CloudRoutes,
     nodes: Cache<Member>,
     view: watch::Sender<View>,
-    /// Why each change last failed.
-    failures: watch::Sender<BTreeMap<Target, String>>,
+    failures: watch::Sender<BTreeMap<Target, Failure>>,
     removed: Mutex<BTreeMap<Text, usize>>,
     /// The view may differ from the cloud.
     doubt: Notify,
@@ -109,17 +110,14 @@ impl<'a> Leader<'a> {
         let CloudRoutes { client, options, .. } = self.routes;
         // An instance that is found meanwhile is not in this list, and stays.
         let (members, before) = (self.nodes.all(), self.view.borrow().instances.clone());
-        let instances = client.instances(&ec2::instance_ids(&members)).await;
+        let instances = client.instances(&ec2::instance_ids(&members)).await?;
         let tables = ec2::tables(client, &options.cluster_name).await?;
-        let mut result = Ok(());
         self.view.send_modify(|view| {
             view.tables = tables;
-            result = instances.map(|instances| {
-                view.instances.retain(|id, _| !before.contains_key(id));
-                view.add_instances(instances);
-            });
+            view.instances.retain(|id, _| !before.contains_key(id));
+            view.add_instances(instances);
         });
-        Ok(result?)
+        Ok(())
     }
 
     fn note(&self, listed: &Result<(), CloudError>) {
@@ -147,10 +145,11 @@ impl<'a> Leader<'a> {
     fn pass(&self, known: &mut BTreeSet<Problem>) {
         let (members, metrics) = (self.nodes.all(), &self.routes.metrics);
         let plan = plan(&members, &self.routes.options.cluster_cidrs, &self.view.borrow());
+        let next = plan.next_in_line();
         let job = |(change, member): &(Change, Option<&Member>)| {
             let removed = match change {
-                Change::Route(table, Step::Add(_)) => self.removed.lock().get(table).copied().unwrap_or(0),
-                _ => 0,
+                Change::Route(table, _) if next.contains(&change.target()) => self.removed.lock().get(table).copied(),
+                _ => None,
             };
             let node = member.map(|member| (subject(&member.peer), member.is_ready));
             (change.target(), Job { change: change.clone(), node, removed })
@@ -180,11 +179,14 @@ impl<'a> Leader<'a> {
 
     /// Even a change that works is queued again. If it is still wanted by then, it has not held.
     async fn work(&self, target: &Target, Job { change, node, .. }: Job) -> Requeue {
+        let forget = || self.failures.send_if_modified(|failures| failures.remove(target).is_some());
         match ec2::apply(&self.routes.client, &self.view, &change).await {
             Ok(()) => {
-                self.failures.send_if_modified(|failures| failures.remove(target).is_some());
+                forget();
                 if let Change::Route(table, step) = &change {
-                    *self.removed.lock().entry(table.clone()).or_default() += usize::from(step.is_removal());
+                    if step.is_removal() {
+                        *self.removed.lock().entry(table.clone()).or_default() += 1;
+                    }
                     self.routes.metrics.changes.with_label_values(&[step.parts().0]).inc();
                 }
                 if !matches!(change, Change::Find(_)) {
@@ -194,15 +196,26 @@ impl<'a> Leader<'a> {
             }
             Err(CloudError::Ec2(error)) if error.is(Refusal::Outdated) => {
                 tracing::info!(%error, "cannot {change}, as EC2's list was out of date; listing again");
+                forget();
                 self.doubt.notify_one();
             }
             Err(error) => {
                 self.routes.metrics.errors.inc();
-                let why = format!("cannot {change}: {error}");
-                if self.failures.borrow().get(target) != Some(&why) {
+                let answer = if let CloudError::Ec2(error) = &error { Some(error) } else { None };
+                let is_of_the_call = answer.is_some_and(|error| error.is_transient());
+                let failure = Failure { why: format!("cannot {change}: {error}"), is_of_the_call };
+                if self.failures.borrow().get(target) != Some(&failure) {
                     tracing::warn!(%error, "cannot {change}; retrying");
-                    node.into_iter().for_each(|(node, _)| self.events.warn(node, FAILED, &why, why.clone()));
-                    self.failures.send_modify(|failures| drop(failures.insert(target.clone(), why)));
+                    node.into_iter()
+                        .for_each(|(node, _)| self.events.warn(node, FAILED, &failure.why, failure.why.clone()));
+                    self.failures.send_modify(|failures| drop(failures.insert(target.clone(), failure)));
+                    // The instance may have changed since it was listed.
+                    if answer.is_some_and(|error| error.is(Refusal::Other)) {
+                        self.doubt.notify_one();
+                    }
+                }
+                if answer.is_some_and(|error| error.is(Refusal::Throttled)) {
+                    sleep(REST).await;
                 }
             }
         }

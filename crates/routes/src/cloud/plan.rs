@@ -128,6 +128,8 @@ pub(super) struct CloudPlan<'a> {
     pub present: usize,
     /// The nodes that lack a route, or whose instance is known to drop their pods' packets.
     lacking: BTreeSet<&'a Text>,
+    /// Pod CIDRs that another node overlaps, and whose route leads to this node still.
+    incumbents: BTreeSet<(&'a Text, IpNet)>,
 }
 
 pub(super) fn explain(problem: &Problem) -> String {
@@ -149,6 +151,14 @@ pub(super) fn plan<'a>(members: &'a [Member], cluster_cidrs: &[IpNet], view: &Vi
         all.problems.extend(plan.problems);
         for step in plan.steps {
             let Route { destination, gateway, .. } = step.parts().1;
+            // The same route serves the whole cluster, so a newcomer's bad CIDR must not take it from a working node.
+            let is_served = |(cidr, member): &(IpNet, &Member)| {
+                cidr == destination && gateway.is_some() && member.instance == *gateway
+            };
+            if let Some((cidr, member)) = step.is_removal().then(|| cidrs().find(is_served)).flatten() {
+                all.incumbents.insert((&member.peer.name, cidr));
+                continue;
+            }
             let owner = owners.get(destination).copied().filter(|_| !step.is_removal());
             all.lacking.extend(owner.map(|owner| &owner.peer.name));
             if owner.is_none() || gateway.as_ref().is_some_and(|id| view.instances.contains_key(id)) {
@@ -175,19 +185,41 @@ pub(super) fn plan<'a>(members: &'a [Member], cluster_cidrs: &[IpNet], view: &Vi
     all
 }
 
+/// Why a change last failed.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(super) struct Failure {
+    pub why: String,
+    /// It says nothing of the route: the call was throttled, unanswered or not let in.
+    pub is_of_the_call: bool,
+}
+
 impl CloudPlan<'_> {
-    /// For each node whose condition is decided: why its pods have no network, if they have none. `failure` tells why
-    /// a change last failed. A node is never blamed for a call that fails while its routes are in place.
+    /// The first route that each table lacks, of each family. Only that one is tried at once when a full table has
+    /// room again, and the next when it has worked.
+    pub fn next_in_line(&self) -> BTreeSet<Target> {
+        let mut first = BTreeMap::new();
+        for (change, _) in &self.changes {
+            if let Change::Route(table, Step::Add(route)) = change {
+                first.entry((table, route.destination.addr().is_ipv4())).or_insert_with(|| change.target());
+            }
+        }
+        first.into_values().collect()
+    }
+
+    /// For each node whose condition is decided: why its pods have no network, if they have none. A node is never
+    /// blamed while its routes are in place, and one that is available not for a call that did not get through.
     pub fn outages<'m>(
         &self,
         members: &'m [Member],
-        failure: impl Fn(&Target) -> Option<String>,
+        failure: impl Fn(&Target) -> Option<Failure>,
     ) -> Vec<(&'m Member, Option<String>)> {
-        let problems = BTreeMap::from_iter(self.problems.iter().map(|problem| (&problem.node, problem)));
+        let problems = self.problems.iter().filter(|problem| !self.incumbents.contains(&(&problem.node, problem.cidr)));
+        let problems = BTreeMap::from_iter(problems.map(|problem| (&problem.node, problem)));
         let mut open = BTreeMap::<_, Option<String>>::new();
         for (change, member) in self.changes.iter().filter_map(|(change, member)| Some((change, (*member)?))) {
             let known = open.entry(&member.peer.name).or_default();
-            *known = known.take().or_else(|| failure(&change.target()));
+            let counts = |failure: &Failure| !failure.is_of_the_call || member.peer.network_unavailable != Some(false);
+            *known = known.take().or_else(|| Some(failure(&change.target()).filter(counts)?.why));
         }
         let decide = |member @ Member { peer: Peer { name, cidrs, .. }, .. }: &'m Member| {
             let outage = match (problems.get(name), open.get(name)) {
@@ -270,6 +302,7 @@ mod tests {
             ),
             ("", "10.0.1.0/24 nat-1, 10.0.2.0/24 pcx-1 blackhole, 10.0.3.0/24 eni-9, 10.0.0.0/16 local", ""),
             ("", "0.0.0.0/0 i-9, 10.0.0.0/15 i-9, 10.1.0.0/24 eni-9 blackhole", ""),
+            ("a 10.0.1.0/24 i-1, c 10.0.0.0/16 i-3", "10.0.1.0/24 i-1", "a shared, c shared"),
             ("b 10.1.0.0/24 i-2", "10.1.0.0/24 i-9", "b outside"),
             ("e 10.0.1.0/24 gce://project/zone/i-1", "10.0.1.0/24 i-1", "e no_address"),
             ("e 10.0.1.0/24 aws:///zone/i-*", "", "e no_address"),
@@ -284,19 +317,34 @@ mod tests {
 
     #[test]
     fn a_node_is_unavailable_only_once_something_that_it_lacks_has_failed() {
-        for (node, routes, has_failed, expected) in [
-            ("a 10.0.1.0/24 i-1", "10.0.1.0/24 i-1", true, Some(false)),
-            ("a 10.0.1.0/24 i-1", "", false, None),
-            ("a 10.0.1.0/24 i-1", "", true, Some(true)),
-            ("a 10.0.1.0/24 i-2", "10.0.1.0/24 i-2", true, Some(true)),
-            ("a 10.0.1.0/24 i-9", "10.0.1.0/24 i-9", true, None),
-            ("a 10.0.1.0/24 i-4", "10.0.1.0/24 i-4 blackhole", true, Some(true)),
-            ("a 10.1.0.0/24 i-1", "", false, Some(true)),
-            ("a - i-1", "", false, Some(true)),
+        let (refused, throttled) = (Some(false), Some(true));
+        // The second field says whether the node is available so far.
+        for (node, is_available, routes, failed, expected) in [
+            ("a 10.0.1.0/24 i-1", false, "10.0.1.0/24 i-1", refused, Some(false)),
+            ("a 10.0.1.0/24 i-1", false, "", None, None),
+            ("a 10.0.1.0/24 i-1", false, "", throttled, Some(true)),
+            ("a 10.0.1.0/24 i-1", true, "", throttled, None),
+            ("a 10.0.1.0/24 i-1", true, "", refused, Some(true)),
+            ("a 10.0.1.0/24 i-2", true, "10.0.1.0/24 i-2", refused, Some(true)),
+            ("a 10.0.1.0/24 i-9", true, "10.0.1.0/24 i-9", refused, None),
+            ("a 10.0.1.0/24 i-4", true, "10.0.1.0/24 i-4 blackhole", refused, Some(true)),
+            ("a 10.0.1.0/24 i-1, c 10.0.1.0/24 i-3", true, "10.0.1.0/24 i-1", None, Some(false)),
+            ("c 10.0.1.0/24 i-3, a 10.0.1.0/24 i-1", false, "10.0.1.0/24 i-1", None, Some(true)),
+            ("a 10.1.0.0/24 i-1", false, "", None, Some(true)),
+            ("a - i-1", false, "", None, Some(true)),
         ] {
-            let members = members(node);
-            let outages = plan(&members, &cidrs(), &view(routes)).outages(&members, |_| has_failed.then(String::new));
+            let mut members = members(node);
+            members[0].peer.network_unavailable = is_available.then_some(false);
+            let failure = |_: &Target| failed.map(|is_of_the_call| Failure { why: String::new(), is_of_the_call });
+            let outages = plan(&members, &cidrs(), &view(routes)).outages(&members[..1], failure);
             assert_eq!(outages.first().map(|(_, why)| why.is_some()), expected, "{node} against {routes}");
         }
+    }
+
+    #[test]
+    fn one_missing_route_of_each_family_is_next_in_line() {
+        let members = members("a 10.0.1.0/24 i-1, b 10.0.2.0/24 i-2, c 10.0.3.0/24 i-3, d fd00::/64 i-3");
+        let next = ["10.0.2.0/24", "fd00::/64"].map(|cidr| Target::Route("t".into(), cidr.parse().unwrap()));
+        assert_eq!(plan(&members, &cidrs(), &view("10.0.1.0/24 i-1")).next_in_line(), next.into());
     }
 }
