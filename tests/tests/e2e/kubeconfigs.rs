@@ -122,7 +122,10 @@ fn an_exec_plugin_is_run_once_and_its_failures_are_explained() -> Result<()> {
         plugin("sh", &format!("echo >> runs; echo '{answer}'"))?;
         both_connect(bed, "").await?;
         assert_eq!(bed.shell("rm runs; berth status --kubeconfig laptop > /dev/null 2>&1; wc -l < runs").await?, "1\n");
+        let expired = merge(answer.clone(), json!({"status": {"expirationTimestamp": "2000-01-01T00:00:00Z"}}));
+        let fails_later = format!("test -e ran && echo secret && exit 4; touch ran; echo '{expired}'");
         for (command, script, words) in [
+            ("sh", &*fails_later, "ended with exit status: 4"),
             ("no-such-plugin", "", r#"cannot run the exec plugin "no-such-plugin": No such file"#),
             ("no-such-plugin", "", "; brew install it"),
             ("sh", "echo secret; echo log in first >&2; exit 3", "ended with exit status: 3. log in first"),
@@ -139,7 +142,11 @@ fn an_exec_plugin_is_run_once_and_its_failures_are_explained() -> Result<()> {
 #[test]
 fn a_missing_kubeconfig_is_passed_over_in_a_list_and_named_when_alone() -> Result<()> {
     with_chart(json!({}), async |bed| {
-        both_connect(bed, "KUBECONFIG=gone::kubeconfig").await?;
+        std::fs::write(
+            bed.directory().join("blank"),
+            r#"{"apiVersion": "v1", "kind": "Config", "current-context": ""}"#,
+        )?;
+        both_connect(bed, "KUBECONFIG=gone::blank:kubeconfig").await?;
         assert!(refusal(bed, "KUBECONFIG=gone:lost").await?.contains("there is no kubeconfig gone or lost"));
         Ok(())
     })

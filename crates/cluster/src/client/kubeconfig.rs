@@ -36,9 +36,26 @@ fn read(stated: Option<&Path>) -> Result<Kubeconfig, ApiError> {
         return Err(bad(format!("there is no kubeconfig{missing}; see --kubeconfig")));
     }
     present.iter().try_fold(Kubeconfig::default(), |all, file| {
-        let merged = Kubeconfig::read_from(file).and_then(|one| all.merge(one));
+        let merged = Kubeconfig::read_from(file).and_then(|mut one| {
+            // kubectl writes an empty one for none, and then takes the next file's.
+            one.current_context.take_if(|name| name.is_empty());
+            all.merge(one)
+        });
         merged.map_err(|error| bad(format!("{}: {error}", file.display())))
     })
+}
+
+/// Whether NO_PROXY covers the server. Go also takes ports, `*.example`, and `*` for addresses.
+fn is_exempt(server: &Uri, no_proxy: &str) -> bool {
+    let port = format!(":{}", server.port_u16().unwrap_or(443));
+    let entries = no_proxy.split(',').map(str::trim).map(|entry| match entry.strip_suffix(&port) {
+        Some(host) if !host.ends_with(':') => host.trim_matches(['[', ']']),
+        _ => entry,
+    });
+    let hosts =
+        Vec::from_iter(entries.clone().map(|entry| entry.trim_start_matches('*')).filter(|host| !host.is_empty()));
+    let matcher = Matcher::builder().all("proxy").no(hosts.join(",")).build();
+    entries.clone().any(|entry| entry == "*") || matcher.intercept(server).is_none()
 }
 
 /// The environment's proxy, which is never one for this machine itself.
@@ -52,8 +69,7 @@ fn proxy_for(server: &Uri) -> Option<Uri> {
             .find(|text| !text.is_empty())
     };
     let proxy = variable(&format!("{}_proxy", server.scheme_str()?)).filter(|_| !is_local)?;
-    let matcher = Matcher::builder().all(&*proxy).no(variable("no_proxy").unwrap_or_default()).build();
-    matcher.intercept(server).and(proxy.parse().ok())
+    proxy.parse().ok().filter(|_| !is_exempt(server, &variable("no_proxy").unwrap_or_default()))
 }
 
 async fn select(mut file: Kubeconfig, context: Option<String>) -> Result<kube::Config, ApiError> {
@@ -117,5 +133,26 @@ pub(super) async fn find(stated: Option<&Path>, context: Option<String>) -> Resu
         }
         Err(error) if stated.is_none() && context.is_none() => kube::Config::incluster().map_err(|_| error),
         other => other,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn no_proxy_is_read_as_kubectl_reads_it() {
+        for (server, no_proxy, expected) in [
+            ("192.0.2.1:6443", "*", true),
+            ("192.0.2.1:6443", "a, 192.0.2.0/24,", true),
+            ("192.0.2.1:6443", "192.0.2.1:6443", true),
+            ("192.0.2.1:6443", "192.0.2.1:443", false),
+            ("[2001:db8::1]:6443", "[2001:db8::1]:6443", true),
+            ("api.corp.example", "*.corp.example", true),
+            ("api.corp.example", "corp.example:443", true),
+            ("api.corp.example", "*.other.example,", false),
+            ("api.corp.example", "", false),
+        ] {
+            let server = format!("https://{server}").parse().unwrap();
+            assert_eq!(super::is_exempt(&server, no_proxy), expected, "{server} and {no_proxy}");
+        }
     }
 }

@@ -234,7 +234,8 @@ impl Cluster {
     fn unreached(&self, error: kube::Error) -> ApiError {
         let proxy = self.config.proxy_url.as_ref().and_then(|url| url.authority()?.as_str().rsplit('@').next());
         let through = proxy.map(|proxy| format!(" (through the proxy {proxy})"));
-        ApiError::Unreachable(chain(&error) + &through.unwrap_or_default())
+        let unreachable = || ApiError::Unreachable(chain(&error) + &through.unwrap_or_default());
+        transport::bad_login(&self.config.auth_info, &error).unwrap_or_else(unreachable)
     }
 
     async fn call(&self, method: Method, url: &str, types: (&str, &str), body: Vec<u8>) -> Result<String, ApiError> {

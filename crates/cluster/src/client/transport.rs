@@ -28,28 +28,35 @@ fn bad(error: impl std::error::Error) -> ApiError {
     ApiError::Config(chain(&error))
 }
 
-/// A plugin's output is left out, as it may hold a token.
-fn bad_login(user: &AuthInfo, error: kube::Error) -> ApiError {
+/// `None` for an error of another kind. A plugin's output is left out, as it may hold a token.
+pub(super) fn bad_login(user: &AuthInfo, error: &kube::Error) -> Option<ApiError> {
+    let error = match error {
+        kube::Error::Auth(error) => error,
+        kube::Error::Service(error) => error.downcast_ref()?,
+        _ => return None,
+    };
     let exec = user.exec.as_ref();
     let plugin = format!("the exec plugin {:?}", exec.and_then(|exec| exec.command.as_deref()).unwrap_or_default());
-    ApiError::Login(match error {
-        kube::Error::Auth(AuthError::AuthExecStart(error)) => {
+    Some(ApiError::Login(match error {
+        AuthError::AuthExecStart(error) => {
             let hint = exec.and_then(|exec| exec.install_hint.as_deref()).map(|hint| format!("; {}", hint.trim()));
             format!("cannot run {plugin}: {error}{}", hint.unwrap_or_default())
         }
-        kube::Error::Auth(AuthError::AuthExecRun { out, .. }) => {
+        AuthError::AuthExecRun { out, .. } => {
             format!("{plugin} ended with {}. {}", out.status, String::from_utf8_lossy(&out.stderr)).trim().to_owned()
         }
-        kube::Error::Auth(AuthError::AuthExecParse(_)) => format!("{plugin} printed no ExecCredential"),
-        kube::Error::Auth(error) => error.to_string(),
-        error => chain(&error),
-    })
+        AuthError::AuthExecParse(_) => format!("{plugin} printed no ExecCredential"),
+        error => error.to_string(),
+    }))
 }
 
 /// Takes the client certificate out of the user. rustls would refuse one of X.509 version 1, which `openssl x509 -req`
 /// long made by default, and which the API server accepts.
 fn take_certificate(user: &mut AuthInfo) -> Result<Option<CertifiedKey>, BoxError> {
-    let read = |data: Option<&str>, file: Option<String>| match (data, file) {
+    let read = |data: Option<&str>, file: Option<String>| match (
+        data.filter(|data| !data.is_empty()),
+        file.filter(|file| !file.is_empty()),
+    ) {
         (Some(data), _) => Ok(Some(base64::engine::general_purpose::STANDARD.decode(data)?)),
         (None, Some(file)) => {
             std::fs::read(&file).map(Some).map_err(|error| BoxError::from(format!("{file}: {error}")))
@@ -72,7 +79,8 @@ struct Transport<'a> {
 
 impl<'a> Transport<'a> {
     fn new(config: &'a kube::Config) -> Result<Self, ApiError> {
-        let auth = config.auth_layer().map_err(|error| bad_login(&config.auth_info, error))?;
+        let auth =
+            config.auth_layer().map_err(|error| bad_login(&config.auth_info, &error).unwrap_or_else(|| bad(error)))?;
         let mut rest = config.clone();
         let certificate = take_certificate(&mut rest.auth_info)
             .map_err(|error| ApiError::Login(format!("cannot use the client certificate: {error}")))?;
@@ -83,6 +91,9 @@ impl<'a> Transport<'a> {
         let mut tls = rest.rustls_client_config().map_err(bad)?;
         if let Some(certificate) = certificate.filter(|_| !tls.client_auth_cert_resolver.has_certs()) {
             tls.client_auth_cert_resolver = Arc::new(SingleCertAndKey::from(certificate));
+        }
+        if config.auth_info.exec.is_some() && auth.is_none() && !tls.client_auth_cert_resolver.has_certs() {
+            return Err(ApiError::Login("the exec plugin gave neither a token nor a certificate".to_owned()));
         }
         Ok(Self { config, auth, tls })
     }
