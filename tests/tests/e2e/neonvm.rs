@@ -120,6 +120,16 @@ fn a_vm_that_gets_no_address_of_berths_is_told_why() -> Result<()> {
 }
 
 #[test]
+fn a_mask_that_cuts_the_guest_off_from_the_overlay_is_warned_of() -> Result<()> {
+    with_berth(async |bed| {
+        bed.add_pool(&overlay("10.100.200.0/24", json!({"prefix": null}))).await?;
+        let db = acquire(bed, &bed.api.create(&naming("db", "overlay")).await?).await?.object()?;
+        assert_eq!(address(&db)[1], "255.255.255.0");
+        await_saying(bed, "AdmissionWarning", "db", "set the pool's spec.prefix to 17").await
+    })
+}
+
+#[test]
 fn a_pool_for_neonvm_refuses_what_the_status_cannot_carry() -> Result<()> {
     with_berth(async |bed| {
         for (more, words) in [

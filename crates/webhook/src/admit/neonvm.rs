@@ -18,7 +18,10 @@ impl Webhook {
             return Ok(Allowed::default());
         }
         let result = self.assign(request, &mut review.new, review.old.as_mut(), deadline).await;
-        let result = result.map_err(|refusal| self.annotate(request, &review, refusal));
+        let mut result = result.map_err(|refusal| self.annotate(request, &review, refusal));
+        if let (Ok(plan), Some((json, _))) = (&mut result, request.objects()?) {
+            plan.warnings.extend(neonvm::mask_warning(json, &plan.assignment));
+        }
         // Only NeonVM's controller sees the answer.
         let told = match &result {
             Ok(plan) => plan.warnings.first().map(|_| (WARNED, plan.warnings.join(". "))),

@@ -4,7 +4,7 @@
 //! later round makes the runner pod, from the stored status. So whatever that write leaves admission with is what the
 //! guest boots with.
 
-use std::net::Ipv4Addr;
+use std::net::{IpAddr, Ipv4Addr};
 
 use berth_core::{
     Address, Assignment, Choice, Delivery, Interface, IpWant, Kind, Link, Observed, PoolKind, Role, Workload,
@@ -46,6 +46,8 @@ struct ExtraNetwork {
 struct Status {
     #[serde(rename = "extraNetIP")]
     extra_net_ip: String,
+    #[serde(rename = "extraNetMask")]
+    extra_net_mask: String,
 }
 
 /// Whether a pod runs a VM, or is to once it has migrated. NeonVM copies the VM's annotations to such a pod, and the
@@ -70,6 +72,27 @@ pub fn ask(review: &mut Review) -> bool {
     true
 }
 
+/// The address that a pool has given, and its mask.
+fn picked(assignment: &Assignment) -> Option<(Ipv4Addr, Ipv4Addr)> {
+    let given = assignment.interfaces.iter().find(|given| given.delivery == Some(Delivery::NeonVm))?;
+    let Address { ip: IpAddr::V4(ip), prefix: Some(prefix) } = given.ips.first()?.value else { return None };
+    Some((ip, Ipv4Addr::from_bits(!u32::MAX.checked_shr(prefix.into()).unwrap_or(0))))
+}
+
+/// For an address in the subnet that NeonVM wrote, with another mask. The guest has no gateway to make up for that.
+pub fn mask_warning(json: &str, assignment: &Assignment) -> Option<String> {
+    let (Status { extra_net_ip, extra_net_mask }, (ip, mask)) =
+        (serde_json::from_str::<NeonVm>(json).ok()?.status, picked(assignment)?);
+    let (own, overlay): (Ipv4Addr, Ipv4Addr) = (extra_net_ip.parse().ok()?, extra_net_mask.parse().ok()?);
+    let prefix = overlay.to_bits().leading_ones();
+    (own & overlay == ip & overlay && mask != overlay).then(|| {
+        format!(
+            "{ip} has the mask {mask}, and the overlay network {overlay}, so the guest may not reach all of it; set \
+             the pool's spec.prefix to {prefix}"
+        )
+    })
+}
+
 impl Object for NeonVm {
     const RESOURCE: Resource = Resource::optional(GROUP, "VirtualMachine", "virtualmachines");
     const HOLDER: Kind = Kind::new("NeonVM");
@@ -91,11 +114,7 @@ impl Object for NeonVm {
     }
 
     fn patch(&self, _: Option<&Self>, assignment: &Assignment, patch: &mut Patch) {
-        let picked = assignment.interfaces.iter().filter(|given| given.delivery == Some(Delivery::NeonVm));
-        if let Some(Address { ip, prefix: Some(prefix) }) =
-            picked.flat_map(|given| &given.ips).next().map(|ip| ip.value)
-        {
-            let mask = Ipv4Addr::from_bits(!u32::MAX.checked_shr(prefix.into()).unwrap_or(0));
+        if let Some((ip, mask)) = picked(assignment) {
             patch.set(&["status"], "extraNetIP", ip.to_string());
             patch.set(&["status"], "extraNetMask", mask.to_string());
         }
