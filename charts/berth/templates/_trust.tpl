@@ -5,12 +5,14 @@ the cluster as it is, so this looks it up, once, and keeps the result in .Releas
 
   live     the caBundle in force, in base64
   owners   for each hook in force, who owns its caBundle: chart, other or nobody
+  sticky   whether Helm merges on the client, and so removes a field that it has ever stated, whoever owns it
   secret   the caBundle for tls.source secret
 */}}
 {{- define "berth.lookUpTrust" }}
 {{- if not .Release.trust }}
 {{- $live := "" }}
 {{- $owners := dict }}
+{{- $sticky := false }}
 {{- range $kind := list "MutatingWebhookConfiguration" "ValidatingWebhookConfiguration" }}
 {{- $config := lookup "admissionregistration.k8s.io/v1" $kind "" "berth" }}
 {{- range $hook := $config.webhooks }}
@@ -18,6 +20,9 @@ the cluster as it is, so this looks it up, once, and keeps the result in .Releas
 {{- $owner := "nobody" }}
 {{- range $config.metadata.managedFields }}
 {{- $fields := dig "fieldsV1" "f:webhooks" (printf "k:{\"name\":%q}" $hook.name) dict . }}
+{{- if and (hasKey $fields "f:admissionReviewVersions") (eq .operation "Update") }}
+{{- $sticky = or $sticky (hasKey ($config.metadata.annotations | default dict) "berth.dev/states-ca-bundle") }}
+{{- end }}
 {{- if and (hasKey (dig "f:clientConfig" dict $fields) "f:caBundle") (ne $owner "other") }}
 {{- $owner = ternary "chart" "other" (hasKey $fields "f:admissionReviewVersions") }}
 {{- end }}
@@ -40,7 +45,7 @@ the cluster as it is, so this looks it up, once, and keeps the result in .Releas
 {{- $secret = ternary $before (printf "%s\n%s" (trim $secret) $before) (contains (trim $secret) $before) }}
 {{- end }}
 {{- end }}
-{{- $_ := set .Release "trust" (dict "live" $live "owners" $owners "secret" (b64enc $secret)) }}
+{{- $_ := set .Release "trust" (dict "live" $live "owners" $owners "sticky" $sticky "secret" (b64enc $secret)) }}
 {{- end }}
 {{- end }}
 
@@ -49,9 +54,8 @@ the cluster as it is, so this looks it up, once, and keeps the result in .Releas
 {{- include "berth.lookUpTrust" (first .) }}
 {{- $trust := (first .).Release.trust }}
 {{- $owner := get $trust.owners (last .) }}
-{{- if eq $owner "other" }}
-{{- else if $trust.secret }}{{ $trust.secret }}
-{{- else if and $trust.live (ne $owner "nobody") }}{{ $trust.live }}
+{{- if and $trust.secret (ne $owner "other") }}{{ $trust.secret }}
+{{- else if or $trust.sticky (has $owner (list "" "chart")) }}{{ $trust.live | default "" }}
 {{- end }}
 {{- end }}
 

@@ -155,19 +155,29 @@ clientConfig:
   {{- end }}
 {{- end }}
 
+{{- $states := false }}
+{{- range concat $advisers $hooks }}
+{{- $states = or $states (include "berth.caBundle" (list $ (printf "%s.berth.dev" .name))) }}
+{{- end }}
+
+{{- /* Takes the root context, and whether the chart states any caBundle. */}}
 {{- define "berth.admissionMeta" -}}
-{{ include "berth.clusterMeta" (list . "berth") }}
+{{- $root := first . -}}
+{{ include "berth.clusterMeta" (list $root "berth") }}
 annotations:
+  {{- if last . }}
+  berth.dev/states-ca-bundle: "true"
+  {{- end }}
   # AKS would rewrite each namespaceSelector.
   admissions.enforcer/disabled: "true"
-{{- if eq .Values.tls.source "certManager" }}
-  cert-manager.io/inject-ca-from: {{ .Release.Namespace }}/berth-webhook
+{{- if eq $root.Values.tls.source "certManager" }}
+  cert-manager.io/inject-ca-from: {{ $root.Release.Namespace }}/berth-webhook
 {{- end }}
 {{- end }}
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:
-  {{- include "berth.admissionMeta" . | nindent 2 }}
+  {{- include "berth.admissionMeta" (list . $states) | nindent 2 }}
 webhooks:
   {{- /* They come first, to see an object as its user wrote it. */}}
   {{- range $advisers }}
@@ -208,7 +218,7 @@ webhooks:
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
 metadata:
-  {{- include "berth.admissionMeta" . | nindent 2 }}
+  {{- include "berth.admissionMeta" (list . $states) | nindent 2 }}
 webhooks:
   - {{ include "berth.hook" (list . "pools" "/validate" false) | indent 4 | trim }}
     sideEffects: None

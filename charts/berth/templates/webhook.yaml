@@ -18,12 +18,14 @@
 {{- $volumes = append $volumes (dict "name" "client-ca" "configMap" (dict "name" .)) }}
 {{- end }}
 {{- if include "berth.addsCA" . }}
+{{- /* It is read once, so another CA must make other pods. */}}
+{{- $name := printf "berth-new-ca-%s" (sha256sum .Values.tls.secret.caBundle | trunc 8) }}
 {{- $args = append $args "--tls-add-ca=/etc/berth/new-ca/ca.crt" }}
-{{- $volumes = append $volumes (dict "name" "new-ca" "configMap" (dict "name" "berth-new-ca")) }}
+{{- $volumes = append $volumes (dict "name" "new-ca" "configMap" (dict "name" $name)) }}
 apiVersion: v1
 kind: ConfigMap
 metadata:
-  {{- include "berth.meta" (list . "berth-new-ca") | nindent 2 }}
+  {{- include "berth.meta" (list . $name) | nindent 2 }}
 data:
   ca.crt: {{ toJson .Values.tls.secret.caBundle }}
 ---

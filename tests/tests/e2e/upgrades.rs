@@ -66,6 +66,49 @@ fn no_create_fails_from_self_managed_to_cert_manager_to_a_secret_and_back() -> R
     no_create_fails_on_the_way_through(["certManager", "secret", "selfManaged"])
 }
 
+#[test]
+fn a_secret_from_cert_managers_own_ca_ends_in_the_charts_hands() -> Result<()> {
+    with_chart(json!({}), async |bed| {
+        let ca = TestCa::new()?;
+        bed.release("upgrade", &quick(json!({"tls": {"source": "certManager"}}))).await?;
+        issue_and_inject(bed, &ca).await?;
+        bed.api.create(&secret("own", ca.issue(WEBHOOK_HOST)?)).await?;
+        let values = quick(json!({"tls": {"source": "secret", "secret": {"name": "own", "caBundle": ca.pem()}}}));
+        bed.release("upgrade", &values).await?;
+        bed.start_webhook().await?;
+
+        // The old CA stays for as long as the rollout lasts.
+        let deployment = bed.api.get("deployments", NAMESPACE, "berth-webhook").await?;
+        for (replicas, trusted) in [(2, 2), (1, 1)] {
+            bed.api.set_status(&deployment, json!({"replicas": replicas, "updatedReplicas": 1})).await?;
+            bed.release("upgrade", &values).await?;
+            assert_eq!((bed.ca_bundle().await?.matches("BEGIN").count(), may_patch(bed).await), (trusted, false));
+        }
+        Ok(())
+    })
+}
+
+/// Helm 3 merges like this.
+#[test]
+fn a_client_side_upgrade_after_a_change_of_source_leaves_the_bundle_alone() -> Result<()> {
+    with_chart(json!({}), async |bed| {
+        let (chart, ca) = (bed.chart.to_string_lossy(), TestCa::new()?);
+        let release = async |values: Value| {
+            let arguments = ["upgrade", "-i", "berth", &chart, "-n", NAMESPACE, "--server-side=false", "-f", "-"];
+            bed.helm(&arguments, &quick(values).to_string()).await
+        };
+        bed.uninstall().await?;
+        release(json!({"tls": {"source": "secret", "secret": {"name": "own", "caBundle": ca.pem()}}})).await?;
+        release(json!({})).await?;
+        bed.kill_pod(&bed.start_webhook().await?);
+        let both = bed.ca_bundle().await?;
+        assert_eq!(both.matches("BEGIN").count(), 2);
+        release(json!({})).await?;
+        assert_eq!(bed.ca_bundle().await?, both);
+        Ok(())
+    })
+}
+
 /// Installs the released chart, and runs `upgrade` under load, with today's chart and program at hand.
 ///
 /// The pods run the program that `BERTH_RELEASED` names, and else today's.

@@ -14,8 +14,6 @@ use serde_json::{Value, json};
 const TICK: Duration = Duration::from_millis(250);
 /// How long API servers are given to load a `caBundle` before a replica's first certificate relies on it.
 pub(super) const FIRST_TRUST: Duration = Duration::from_millis(500);
-/// The API server takes this from Berth's user agent.
-const FIELD_MANAGER: &str = "berth";
 
 /// Each certificate in PEM.
 pub(super) type Bundle = BTreeSet<String>;
@@ -44,7 +42,17 @@ struct Metadata {
 #[derive(Clone, Default, PartialEq, Deserialize)]
 #[serde(default)]
 struct Manager {
-    manager: String,
+    #[serde(rename = "fieldsV1")]
+    fields: Value,
+}
+
+impl Manager {
+    /// Whether it owns a `caBundle`, and is not who installed the hooks.
+    fn only_injects(&self) -> bool {
+        let mut hooks = self.fields["f:webhooks"].as_object().into_iter().flat_map(|hooks| hooks.values());
+        hooks.clone().any(|hook| hook["f:clientConfig"].get("f:caBundle").is_some())
+            && hooks.all(|hook| hook.get("f:admissionReviewVersions").is_none())
+    }
 }
 
 #[derive(Clone, PartialEq, Deserialize)]
@@ -132,15 +140,17 @@ impl Snapshot<'_> {
         self.hooks().all(|hook| hook.trusted() == *bundle)
     }
 
-    /// Gives every hook this bundle. Where they have it, Berth gives up its ownership of the field, since a server-side
-    /// apply that sets it, as Helm's does for `tls.source: secret`, would fail on that.
-    pub async fn publish(&self, bundle: &Bundle) -> Result<(), ApiError> {
+    /// Gives every hook this bundle. Where they have it, it ends the ownership of whoever wrote it, since a server-side
+    /// apply that sets the field, as Helm's does for `tls.source: secret`, would fail on that. Returns whether there
+    /// was nothing to do.
+    pub async fn publish(&self, bundle: &Bundle) -> Result<bool, ApiError> {
+        let mut is_done = true;
         let pem = ByteString(bundle.iter().flat_map(|cert| cert.bytes()).collect());
         let set = |at| json!({"op": "add", "path": format!("/webhooks/{at}/clientConfig/caBundle"), "value": pem});
         for (resource, Configuration { metadata, webhooks }) in &self.configs {
             let managers = &metadata.managed_fields;
             // The API server ignores a list of managers that is empty.
-            let own = managers.iter().position(|one| one.manager == FIELD_MANAGER).filter(|_| managers.len() > 1);
+            let own = managers.iter().position(Manager::only_injects).filter(|_| managers.len() > 1);
             let mut patch: Vec<Value> = match own {
                 _ if webhooks.iter().any(|hook| hook.trusted() != *bundle) => (0..webhooks.len()).map(set).collect(),
                 Some(at) => vec![json!({"op": "remove", "path": format!("/metadata/managedFields/{at}")})],
@@ -150,7 +160,8 @@ impl Snapshot<'_> {
                 json!({"op": "replace", "path": "/metadata/resourceVersion", "value": metadata.resource_version}),
             );
             self.bundles.cluster.patch(*resource, &[self.bundles.name], PatchKind::Json, &patch).await?;
+            is_done = false;
         }
-        Ok(())
+        Ok(is_done)
     }
 }

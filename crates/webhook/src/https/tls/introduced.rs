@@ -13,8 +13,7 @@ pub(super) async fn introduce(tls: &Tls, bundles: Bundles<'_>, ca: &Bundle) {
     let step = async |now: super::bundles::Snapshot<'_>| {
         let wanted = now.hooks().flat_map(Hook::trusted).chain(ca.iter().cloned()).collect();
         since = now.all_trust(ca).then(|| since.unwrap_or_else(Instant::now));
-        now.publish(&wanted).await?;
-        Ok(since.is_some_and(|since| since.elapsed() >= FIRST_TRUST))
+        Ok(now.publish(&wanted).await? && since.is_some_and(|since| since.elapsed() >= FIRST_TRUST))
     };
     bundles.keep(step).await;
     tls.is_trusted.store(true, Ordering::Relaxed);
