@@ -129,3 +129,15 @@ fn move_from_whereabouts() -> Result<()> {
         },
     )
 }
+
+#[test]
+fn addresses_for_neonvm() -> Result<()> {
+    with_berth(async |bed| {
+        bed.follow("neonvm.md").await?;
+        let db = bed.api.get("neonvms", "default", "db").await?;
+        bed.await_ready(&bed.api.get("ippools", "", "overlay").await?).await?;
+        let status = bed.api.set_status(&db, json!({"extraNetIP": "10.100.128.1"})).await?["status"].take();
+        assert!(text(&status["extraNetIP"])?.starts_with("10.100.0.") && status["extraNetMask"] == "255.255.0.0");
+        Ok(())
+    })
+}
