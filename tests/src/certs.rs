@@ -38,7 +38,20 @@ impl TestCa {
     }
 
     pub fn server(&self, name: &str) -> Result<Arc<rustls::ServerConfig>> {
-        let (chain, key) = self.identity(name)?;
+        Self::serving(self.identity(name)?)
+    }
+
+    /// A server that shows the CA's own certificate.
+    pub fn as_server(&self) -> Result<Arc<rustls::ServerConfig>> {
+        Self::serving((
+            vec![self.0.der().clone()],
+            PrivateKeyDer::from_pem_slice(self.0.key().serialize_pem().as_bytes())?,
+        ))
+    }
+
+    fn serving(
+        (chain, key): (Vec<CertificateDer<'static>>, PrivateKeyDer<'static>),
+    ) -> Result<Arc<rustls::ServerConfig>> {
         let builder = rustls::ServerConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into());
         Ok(Arc::new(builder.with_safe_default_protocol_versions()?.with_no_client_auth().with_single_cert(chain, key)?))
     }

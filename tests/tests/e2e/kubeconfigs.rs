@@ -140,6 +140,26 @@ fn an_exec_plugin_is_run_once_and_its_failures_are_explained() -> Result<()> {
 }
 
 #[test]
+fn a_server_whose_certificate_is_a_cas_and_a_dropped_auth_provider_are_explained() -> Result<()> {
+    with_chart(json!({}), async |bed| {
+        let (ca, ip) = (TestCa::new()?, bed.net.next());
+        let tls = axum_server::tls_rustls::RustlsConfig::from_config(ca.as_server()?);
+        tokio::spawn(
+            axum_server::bind_rustls(SocketAddr::from((ip, 26443)), tls).serve(axum::Router::new().into_make_service()),
+        );
+        eventually("it listens", async || Ok(TcpStream::connect((ip, 26443)).await?)).await?;
+        let trusted = json!({"certificate-authority": null, "certificate-authority-data": STANDARD.encode(ca.pem())});
+        write_laptop(bed, merge(trusted, json!({"server": format!("https://{ip}:26443")})), None)?;
+        assert!(refusal(bed, "").await?.contains("invalid peer certificate: it is a CA's own"));
+        for (name, advice) in [("gcp", "gke-gcloud-auth-plugin"), ("azure", "kubelogin")] {
+            write_laptop(bed, json!({}), Some(json!({"auth-provider": {"name": name, "config": {}}})))?;
+            assert!(refusal(bed, "").await?.contains(advice), "{name}");
+        }
+        Ok(())
+    })
+}
+
+#[test]
 fn a_missing_kubeconfig_is_passed_over_in_a_list_and_named_when_alone() -> Result<()> {
     with_chart(json!({}), async |bed| {
         std::fs::write(

@@ -234,7 +234,10 @@ impl Cluster {
     fn unreached(&self, error: kube::Error) -> ApiError {
         let proxy = self.config.proxy_url.as_ref().and_then(|url| url.authority()?.as_str().rsplit('@').next());
         let through = proxy.map(|proxy| format!(" (through the proxy {proxy})"));
-        let unreachable = || ApiError::Unreachable(chain(&error) + &through.unwrap_or_default());
+        // rustls has only a name for this.
+        let cause =
+            chain(&error).replace("Other(OtherError(CaUsedAsEndEntity))", "it is a CA's own; issue the server one");
+        let unreachable = || ApiError::Unreachable(cause + &through.unwrap_or_default());
         transport::bad_login(&self.config.auth_info, &error).unwrap_or_else(unreachable)
     }
 

@@ -46,6 +46,10 @@ pub(super) fn bad_login(user: &AuthInfo, error: &kube::Error) -> Option<ApiError
             format!("{plugin} ended with {}. {}", out.status, String::from_utf8_lossy(&out.stderr)).trim().to_owned()
         }
         AuthError::AuthExecParse(_) => format!("{plugin} printed no ExecCredential"),
+        _ if user.auth_provider.as_ref().is_some_and(|provider| provider.name == "gcp") => {
+            "the auth provider gcp gave no token; use the exec plugin gke-gcloud-auth-plugin, as kubectl must"
+                .to_owned()
+        }
         error => error.to_string(),
     }))
 }
