@@ -66,9 +66,9 @@ async fn answer(moto: &Moto, faults: &Mutex<Faults>, headers: HeaderMap, mut bod
 }
 
 /// It stops with the test's runtime. Returns its URL.
-pub(super) async fn serve(moto: &'static Moto, faults: Arc<Mutex<Faults>>) -> Result<String> {
+pub(super) async fn serve(moto: Arc<Moto>, faults: Arc<Mutex<Faults>>) -> Result<String> {
     let handle = move |headers, body| async move {
-        let (code, xml) = answer(moto, &faults, headers, body).await.unwrap_or_else(|error| (502, error.to_string()));
+        let (code, xml) = answer(&moto, &faults, headers, body).await.unwrap_or_else(|error| (502, error.to_string()));
         (StatusCode::from_u16(code).unwrap_or_default(), xml)
     };
     serve_on_loopback(Router::new().fallback(handle)).await

@@ -11,8 +11,8 @@ use parking_lot::Mutex;
 
 use crate::harness::*;
 
-pub struct Aws<'a> {
-    pub moto: &'a Moto,
+pub struct Aws {
+    pub moto: Arc<Moto>,
     /// The cluster's, which no other test has.
     pub name: String,
     pub vpc: String,
@@ -21,19 +21,18 @@ pub struct Aws<'a> {
     pub faults: Arc<Mutex<Faults>>,
 }
 
-impl Aws<'static> {
-    /// In the shared moto, behind a front with faults.
+impl Aws {
+    /// In the shared moto.
     pub async fn start() -> Result<Self> {
-        let aws = Self::within(Moto::shared().await?).await?;
-        Ok(Self { url: front::serve(aws.moto, aws.faults.clone()).await?, ..aws })
+        Self::within(Moto::shared().await?).await
     }
-}
 
-impl<'a> Aws<'a> {
-    pub async fn within(moto: &'a Moto) -> Result<Self> {
+    pub async fn within(moto: Arc<Moto>) -> Result<Self> {
         let vpc = moto.make("CreateVpc&CidrBlock=172.31.0.0/16", "vpcId").await?;
         let subnet = moto.make(&format!("CreateSubnet&VpcId={vpc}&CidrBlock=172.31.0.0/20"), "subnetId").await?;
-        Ok(Self { moto, name: format!("of-{vpc}"), vpc, subnet, url: moto.url.clone(), faults: Arc::default() })
+        let faults = Arc::<Mutex<Faults>>::default();
+        let url = front::serve(moto.clone(), faults.clone()).await?;
+        Ok(Self { moto, name: format!("of-{vpc}"), vpc, subnet, url, faults })
     }
 
     /// The variables that lead to this cloud, with these changes. Nothing is left to a default that could lead elsewhere.

@@ -1,6 +1,7 @@
 //! moto, which serves AWS' APIs on loopback.
 
 use std::process::Command;
+use std::sync::Arc;
 
 use kube::client::Body;
 
@@ -9,7 +10,9 @@ use crate::harness::*;
 pub const REGION: &str = "eu-west-1";
 
 pub struct Moto {
-    pub url: String,
+    url: String,
+    /// moto serves each call on a thread, and fails one now and then if two meet.
+    turn: tokio::sync::Mutex<()>,
     _process: Process,
     _net: Net,
     _directory: Scratch,
@@ -22,7 +25,7 @@ pub fn elements<'a>(xml: &'a str, name: &str) -> Vec<&'a str> {
 }
 
 impl Moto {
-    pub async fn start() -> Result<Self> {
+    pub async fn start() -> Result<Arc<Self>> {
         let (net, directory) = (Net::reserve()?, Scratch::new()?);
         let (ip, mut command) = (net.next(), Command::new(tools::path("moto_server")?));
         command.args(["--host", &ip.to_string(), "--port", "25000"]).env_clear();
@@ -30,16 +33,18 @@ impl Moto {
         let process = Process::start_lasting(command, directory.path().join("moto.log"))?;
         let listens = async || Ok(tokio::net::TcpStream::connect((ip, 25000)).await?);
         eventually("moto listens", listens).await.or_else(|error| process.check_running().and(Err(error)))?;
-        Ok(Self { url: format!("http://{ip}:25000"), _process: process, _net: net, _directory: directory })
+        let (url, turn) = (format!("http://{ip}:25000"), Default::default());
+        Ok(Arc::new(Self { url, turn, _process: process, _net: net, _directory: directory }))
     }
 
     /// One for all tests, each of which has a VPC and a tag of its own.
-    pub async fn shared() -> Result<&'static Self> {
-        static SHARED: tokio::sync::OnceCell<Moto> = tokio::sync::OnceCell::const_new();
-        SHARED.get_or_try_init(Self::start).await
+    pub async fn shared() -> Result<Arc<Self>> {
+        static SHARED: tokio::sync::OnceCell<Arc<Moto>> = tokio::sync::OnceCell::const_new();
+        SHARED.get_or_try_init(Self::start).await.cloned()
     }
 
     pub(super) async fn send(&self, path: &str, headers: ::http::HeaderMap, body: String) -> Result<(u16, String)> {
+        let _turn = self.turn.lock().await;
         let mut request = ::http::Request::post(path).body(Body::from(body.into_bytes()))?;
         *request.headers_mut() = headers;
         let (head, body) = Api::at(&self.url)?.client().send(request).await?.into_parts();

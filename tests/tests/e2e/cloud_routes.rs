@@ -7,7 +7,7 @@ use crate::harness::*;
 const COMPONENT: &str = "cloud-routes";
 
 /// Runs a test with the chart set up for a cloud that has one tagged table. No pod is running yet.
-fn on_aws(more: Value, test: impl AsyncFnOnce(&Testbed, &Aws<'_>, &str) -> Result<()>) -> Result<()> {
+fn on_aws(more: Value, test: impl AsyncFnOnce(&Testbed, &Aws, &str) -> Result<()>) -> Result<()> {
     let test = async |bed: &Testbed| {
         let aws = Aws::start().await?;
         bed.release("upgrade", &quick(merge(aws.values(json!({})), json!({"cloudRoutes": more})))).await?;
@@ -17,7 +17,7 @@ fn on_aws(more: Value, test: impl AsyncFnOnce(&Testbed, &Aws<'_>, &str) -> Resul
 }
 
 /// Adds `node-N` on a new instance, and returns that.
-async fn add_node(bed: &Testbed, aws: &Aws<'_>, n: usize) -> Result<String> {
+async fn add_node(bed: &Testbed, aws: &Aws, n: usize) -> Result<String> {
     let instance = aws.add_instance().await?;
     bed.api.create(&node_on(n, &instance)).await.map(|_| instance)
 }
@@ -37,7 +37,7 @@ async fn await_unavailable(bed: &Testbed, n: usize, status: &str, words: &str) -
 
 /// A dry run as from a laptop, with these changes to the variables and more flags. Returns what it printed, or why it
 /// failed.
-async fn dry_run(bed: &Testbed, aws: &Aws<'_>, changes: Value, flags: &[&str]) -> Result<String> {
+async fn dry_run(bed: &Testbed, aws: &Aws, changes: Value, flags: &[&str]) -> Result<String> {
     let usual = ["cloud-routes", "--provider=aws", "--cluster-name", &aws.name, "--cluster-cidr=10.0.0.0/16,fd00::/48"];
     let mut command = bed.command(&bed.binary, &[&usual, flags, &["--dry-run"]].concat());
     command.envs(aws.variables(changes));
@@ -125,9 +125,14 @@ fn nothing_is_called_before_the_nodes_are_listed_or_by_a_standby_or_when_idle() 
         await_unavailable(bed, 1, "False", "").await?;
         // The second list checks the changes.
         aws.await_calls("DescribeRouteTables", 2).await?;
-        let settled = aws.count("Action");
-        bed.api.patch(&node_on(1, &own), &labelled(json!({}), "edited", "yes")).await?;
-        never_within(4, "an idle cluster made a call", async || calls_stay(settled).await).await?;
+        let is_quiet = async || {
+            let (settled, edit) = (aws.count("Action"), labelled(json!({}), "edit", &fastrand::u32(..).to_string()));
+            bed.api.patch(&node_on(1, &own), &edit).await?;
+            never_within(4, "an idle cluster made a call", async || calls_stay(settled).await).await
+        };
+        // On a slow machine the last change comes after that list, and has a check of its own.
+        eventually("the calls end", is_quiet).await?;
+        assert!(aws.count("DescribeRouteTables") <= 3);
         assert_eq!(metrics::series(&standby.metrics().await?, "berth_cloud_calls_total")?, [0.0; 0]);
 
         leader.process.terminate().await?;
@@ -314,7 +319,7 @@ fn the_manuals_policy_is_enough_and_each_call_is_signed_right() -> Result<()> {
         let policy = String::from_iter(form_urlencoded::byte_serialize(policy.as_bytes()));
 
         let moto = Moto::start().await?;
-        let aws = Aws::within(&moto).await?;
+        let aws = Aws::within(moto.clone()).await?;
         let (table, other) = (aws.add_table(&aws.name).await?, aws.add_instance().await?);
         for cidr in ["10.0.1.0/24", "10.0.9.0/24"] {
             aws.add_route(&table, cidr, &format!("InstanceId={other}")).await?;

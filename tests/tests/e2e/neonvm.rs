@@ -56,23 +56,31 @@ fn a_vm_that_names_the_pool_gets_its_address_once_and_later_writes_need_no_webho
 #[test]
 fn an_address_whose_write_is_lost_is_given_again_or_rolled_back() -> Result<()> {
     with_berth(async |bed| {
-        bed.add_pool(&overlay("10.100.0.8-10.100.0.9", json!({}))).await?;
-        let gated = ["db", "lost"].map(|name| labelled(naming(name, "overlay"), "gate", ""));
+        let second = merge(overlay("10.100.0.9", json!({})), json!({"metadata": {"name": "lost"}}));
+        bed.add_pools([overlay("10.100.0.8", json!({})), second]).await?;
+        let gated = [("db", "overlay"), ("lost", "lost")].map(|(name, pool)| labelled(naming(name, pool), "gate", ""));
         let (vms, gate) = (create_all(bed, gated).await?, bed.gate().await?);
         let rule = json!({"apiGroups": ["vm.neon.tech"], "apiVersions": ["*"], "resources": ["*/status"], "operations": ["*"]});
         let config = bed.api.get("validators", "", "gate").await?;
         bed.api.patch(&config, &json!([{"op": "replace", "path": "/webhooks/0/rules", "value": [rule]}])).await?;
         await_dry_run(bed, &labelled(plain_pod("probe"), "gate", ""), "the gate has moved", |_| true).await?;
         let write = async |vm, is_stored| {
-            let decide = async { Ok(gate.next().await?.1.send(is_stored)) };
+            let decide = async {
+                let (held, verdict) = gate.next().await?;
+                let lines = bed.lines().await?;
+                assert!(
+                    lines.iter().any(|line| line.value == address(&held)[0] && line.state == "pending"),
+                    "{lines:?}"
+                );
+                Ok(verdict.send(is_stored))
+            };
             tokio::try_join!(acquire(bed, vm), decide).map(|(reply, _)| reply)
         };
         for vm in &vms {
             write(vm, false).await?.refused(400, "the gate says no")?;
         }
-        bed.check_ledger("pending", &["10.100.0.8", "10.100.0.9"]).await?;
-        let stored = write(&vms[0], true).await?.object()?;
-        bed.await_bound(&address(&stored)[..1]).await
+        assert_eq!(address(&write(&vms[0], true).await?.object()?)[0], "10.100.0.8");
+        bed.await_bound(&["10.100.0.8"]).await
     })
 }
 
