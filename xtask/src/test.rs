@@ -21,7 +21,7 @@ fn or_skip(fetched: Result<()>) -> Result<()> {
 
 fn fetch_programs() -> Result<()> {
     CONTROL_PLANE.iter().chain(&FOR_TESTS).try_for_each(|package| or_skip(tools::fetch(package)))?;
-    or_skip(tools::fetch_promtool()).and(or_skip(tools::fetch_moto()))
+    or_skip(tools::fetch_promtool())
 }
 
 /// An end-to-end test mostly waits, so several share a core. Each needs a control plane, of about 600 MB.
@@ -56,9 +56,9 @@ fn summary(skip_list: &str) -> String {
 
 pub fn run(filter: Option<String>) -> Result<()> {
     std::thread::scope(|scope| {
-        let fetching = scope.spawn(fetch_programs);
+        let fetching = [scope.spawn(fetch_programs), scope.spawn(|| or_skip(tools::fetch_moto()))];
         cargo::run(&["build", "--workspace", "--bins", "--tests"])?;
-        fetching.join().map_err(|_| anyhow!("fetching failed"))?
+        fetching.into_iter().try_for_each(|one| one.join().map_err(|_| anyhow!("fetching failed"))?)
     })?;
     let scratch = Scratch::new()?;
     let (skip_list, threads) = (scratch.path().join("skipped"), format!("--test-threads={}", threads()));
