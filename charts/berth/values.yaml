@@ -79,6 +79,8 @@ reconciler:
   resync: 10m
   # Virtual addresses that are never reported as a VM's own: CIDRs, ranges or addresses.
   vips: []
+  # The kinds of workload that get a Placed Event, which repeats their annotation: Machine, VirtualMachine and Pod.
+  placedEvents: [Machine]
   resources:
     requests: {cpu: 100m, memory: 128Mi}
     limits: {memory: 512Mi}

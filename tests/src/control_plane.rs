@@ -46,8 +46,8 @@ pub(crate) struct ControlPlane {
 
 fn run(program: &str, flags: &[String], directory: &Path) -> Result<Process> {
     let mut command = Command::new(tools::path(program)?);
-    // Collecting less often takes a third off the API server's start.
-    command.args(flags).current_dir(directory).env_clear().env("GOGC", "200");
+    // Collecting less often takes a third off the API server's start. The limit is for the largest benchmark.
+    command.args(flags).current_dir(directory).env_clear().envs([("GOGC", "200"), ("GOMEMLIMIT", "14GiB")]);
     Process::start_lasting(command, directory.join(format!("{program}.log")))
 }
 

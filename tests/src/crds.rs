@@ -6,19 +6,20 @@ use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
 use crate::wait::eventually;
-use crate::{Testbed, api, root};
+use crate::{Testbed, api};
 
 pub(crate) const USUAL: &[&str] = &["virtualmachines", "virtualmachineinstances"];
 
 /// The directory of upstream CRDs, each named `GROUP_PLURAL.yaml`.
-fn upstream() -> PathBuf {
-    std::env::var_os("BERTH_UPSTREAM_CRDS").map_or_else(|| root().join("../shared/crds"), PathBuf::from)
+fn upstream() -> Option<PathBuf> {
+    std::env::var_os("BERTH_UPSTREAM_CRDS").map(PathBuf::from)
 }
 
 fn definition(name: &str) -> Result<Value> {
     let api::Kind { group, version, plural, kind, .. } = api::kind(name)?;
     let old = if version == "v1beta1" { "v1beta1/" } else { "" };
-    if let Ok(yaml) = std::fs::read_to_string(upstream().join(format!("{old}{group}_{plural}.yaml"))) {
+    let file = upstream().map(|directory| directory.join(format!("{old}{group}_{plural}.yaml")));
+    if let Some(Ok(yaml)) = file.map(std::fs::read_to_string) {
         return Ok(serde_saphyr::from_str(&yaml)?);
     }
     // The manual and Berth's messages use these.
@@ -45,7 +46,7 @@ fn definition(name: &str) -> Result<Value> {
 
 impl Testbed {
     pub fn has_upstream_crds() -> bool {
-        upstream().is_dir()
+        upstream().is_some_and(|directory| directory.is_dir())
     }
 
     pub async fn install_crds(&self, names: &[&str]) -> Result<()> {

@@ -58,11 +58,11 @@ impl Testbed {
         let (sender, held) = mpsc::unbounded_channel();
         let sender = Arc::new(sender);
         let review = move |Json(mut review): Json<Value>| async move {
-            let (verdict, decided) = oneshot::channel();
+            let (outcome, decided) = oneshot::channel();
             if review["request"]["dryRun"] != true {
-                let _ = sender.send((review["request"]["object"].take(), verdict));
+                let _ = sender.send((review["request"]["object"].take(), outcome));
             } else {
-                drop(verdict);
+                drop(outcome);
             }
             let response = json!({"uid": review["request"]["uid"], "allowed": decided.await.unwrap_or(false), "status": {"message": "the gate says no"}});
             Json(json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}))

@@ -61,7 +61,11 @@ impl Testbed {
     /// Creates Berth's CRDs without the chart, and waits until they are served.
     pub async fn apply_crds(&self) -> Result<()> {
         self.kubectl(&["create", "-f", "-"], &self.berth(&["crds"]).await?).await?;
-        self.kubectl(&["wait", "--for=condition=Established", "crd", "--all"], "").await.map(drop)
+        self.await_crds().await
+    }
+
+    pub(crate) async fn await_crds(&self) -> Result<()> {
+        self.kubectl(&["wait", "crd", "--all", "--for=condition=Established", "--timeout=60s"], "").await.map(drop)
     }
 
     /// Installs the chart, runs its pods, and waits until the API server reaches them.

@@ -5,6 +5,10 @@
 {{- with .Values.reconciler.vips }}
 {{- $args = append $args (printf "--vip=%s" (join "," .)) }}
 {{- end }}
+{{- $placedEvents := join "," (dig "placedEvents" (list "Machine") .Values.reconciler) }}
+{{- if ne $placedEvents "Machine" }}
+{{- $args = append $args (printf "--placed-events=%s" (default "none" $placedEvents)) }}
+{{- end }}
 {{- $volumes := list }}
 {{- with (.Values.cloudStack).secretNamespaces }}
 {{- $args = append $args (printf "--cloudstack-secret-namespace=%s" (join "," .)) }}

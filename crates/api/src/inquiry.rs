@@ -109,7 +109,7 @@ impl PoolRow {
         Self {
             kind: object.key.kind.as_str().into(),
             name: object.key.name.clone(),
-            ready: object.is_ready(object.status.installation.as_deref().unwrap_or_default()),
+            ready: object.was_ready(),
             problem: catalog.broken.get(&object.key).cloned(),
             size: size.map(|size| size.to_string()),
             free: free.map(|free| free.to_string()),

@@ -146,6 +146,10 @@ pub struct ReconcilerFlags {
     /// Virtual addresses that are never reported as a VM's own: CIDRs, ranges or addresses, separated by commas
     #[arg(long, value_name = "RANGE", value_delimiter = ',')]
     pub vip: Vec<IpRange>,
+    /// The kinds of workload that get a Placed Event beside their annotation, separated by commas
+    #[arg(long, value_name = "KIND", value_delimiter = ',', default_value = "Machine")]
+    #[arg(value_parser = ["Machine", "VirtualMachine", "Pod", "none"])]
+    pub placed_events: Vec<String>,
     /// The namespaces in which the Secrets of CloudStackFailureDomains may be read, separated by commas
     #[arg(long, value_name = "NS", value_delimiter = ',')]
     pub cloudstack_secret_namespace: Vec<String>,

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+use berth_api::kinds::ADAPTERS;
 use berth_api::kinds::kubemacpool::KubeMacPool;
 use berth_clouds::Trust;
 use berth_cluster::{Cluster, Described, Metrics};
@@ -109,7 +110,14 @@ pub async fn reconciler(flags: ReconcilerFlags, target: &ClusterFlags) -> Result
             .context("--cloudstack-ca")?,
     };
     let metrics = Metrics::default();
-    let reconciler = Arc::new(Reconciler::new(options, &metrics).with_cloudstack(cloudstack));
+    let placed_events = Vec::from_iter(
+        ADAPTERS
+            .iter()
+            .map(|adapter| adapter.holder.clone())
+            .filter(|kind| flags.placed_events.iter().any(|name| name == kind.as_str())),
+    );
+    let reconciler =
+        Arc::new(Reconciler::new(options, &metrics).with_cloudstack(cloudstack).with_placed_events(placed_events));
     let probed = reconciler.clone();
     admin::serve(flags.daemon.admin_listen, metrics, move || probed.readiness()).await?;
     reconciler.run(&cluster, stop).await;

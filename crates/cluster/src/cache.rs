@@ -36,8 +36,20 @@ impl<T> CacheState<T> {
 #[derive(Debug)]
 pub struct Cache<T> {
     state: watch::Sender<CacheState<T>>,
-    /// What the list under way has brought so far.
-    listed: Mutex<BTreeMap<(Text, Text), T>>,
+    listed: Mutex<Listed<T>>,
+}
+
+/// What the list under way has brought so far. Most of it is known already, and is not held twice.
+#[derive(Debug)]
+struct Listed<T> {
+    changed: BTreeMap<(Text, Text), T>,
+    same: Vec<(Text, Text)>,
+}
+
+impl<T> Default for Listed<T> {
+    fn default() -> Self {
+        Self { changed: BTreeMap::new(), same: Vec::new() }
+    }
 }
 
 impl<T> Default for Cache<T> {
@@ -77,15 +89,22 @@ impl<T: PartialEq> Cache<T> {
         let key = |meta: &Meta| (meta.namespace.clone(), meta.name.clone());
         self.state.send_if_modified(|state| match event {
             Event::ListBegins => {
-                self.listed.lock().clear();
+                *self.listed.lock() = Listed::default();
                 false
             }
             Event::Listed((meta, json)) => {
-                self.listed.lock().extend(read(meta, json).map(|item| (key(meta), item)));
+                match read(meta, json) {
+                    Some(item) if state.items.get(&key(meta)) == Some(&item) => self.listed.lock().same.push(key(meta)),
+                    item => self.listed.lock().changed.extend(item.map(|item| (key(meta), item))),
+                }
                 false
             }
             Event::ListEnds(_) => {
-                *state = CacheState { items: std::mem::take(&mut self.listed.lock()), synced: true };
+                let Listed { mut changed, mut same } = std::mem::take(&mut *self.listed.lock());
+                same.sort_unstable();
+                state.items.retain(|key, _| same.binary_search(key).is_ok());
+                state.items.append(&mut changed);
+                state.synced = true;
                 true
             }
             Event::Applied((meta, json)) => match read(meta, json) {
@@ -108,5 +127,31 @@ impl<T: PartialEq> Cache<T> {
             }
         };
         follow(cluster, &scope, sink).await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use berth_core::Version;
+
+    use super::*;
+
+    #[test]
+    fn a_list_takes_effect_at_its_end_and_keeps_what_is_unchanged() {
+        let cache = Cache::default();
+        let list = |objects: &[(&str, &str)]| {
+            cache.observe(Event::ListBegins, |_, _| None);
+            for (name, text) in objects {
+                let meta = Meta { name: (*name).into(), ..Meta::default() };
+                cache.observe(Event::Listed((&meta, text)), |_, text| (!text.is_empty()).then(|| text.to_owned()));
+            }
+        };
+        list(&[("a", "same"), ("b", "old"), ("c", "goes"), ("d", "is left out later")]);
+        cache.observe(Event::ListEnds(Version(1)), |_, _| None);
+        list(&[("c", "goes")]);
+        list(&[("e", "added"), ("a", "same"), ("b", "new"), ("d", "")]);
+        assert_eq!(cache.all(), ["same", "old", "goes", "is left out later"]);
+        cache.observe(Event::ListEnds(Version(2)), |_, _| None);
+        assert_eq!(cache.all(), ["same", "new", "added"]);
     }
 }

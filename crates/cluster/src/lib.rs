@@ -30,6 +30,6 @@ pub use metrics::{Described, Metrics};
 pub use queue::Backoff;
 pub use queue::controller::{Controller, Requeue};
 pub use queue::fair::{FairQueue, NamespaceLimit};
-pub use queue::triggers::Triggers;
+pub use queue::triggers::{Triggers, pause_after};
 pub use queue::work_queue::{Key, WorkQueue};
 pub use watch::{Event, follow};

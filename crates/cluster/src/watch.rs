@@ -14,7 +14,7 @@ use http_body_util::BodyExt;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use crate::client::error::chain;
+use crate::client::error::root_cause;
 use crate::client::{Cluster, JSON};
 use crate::{ApiError, Backoff, Scope};
 
@@ -183,7 +183,7 @@ async fn stream(
         let (url, accept) = (cluster.url(scope, &[], &query).await?, scope.accept("PartialObjectMetadata"));
         let body = cluster.open(Method::GET, &url, (&accept, JSON), Vec::new()).await?;
         let mut lines = body.into_data_stream().map_err(std::io::Error::other).into_async_read().lines();
-        while let Some(line) = lines.try_next().await.map_err(|error| ApiError::Unreachable(chain(&error)))? {
+        while let Some(line) = lines.try_next().await.map_err(|error| ApiError::Unreachable(root_cause(&error)))? {
             match serde_json::from_str(&line)? {
                 Line { kind: "ERROR", object } => return Err(ApiError::from_status(500, object.get())),
                 Line { kind, object } if !each(kind, object.get()) => return Ok(true),

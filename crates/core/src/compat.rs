@@ -1,4 +1,5 @@
-//! Released names and functions that Berth itself no longer uses.
+//! Released names and functions that Berth itself no longer uses, and what reads the released forms of a role.
+//! Only tests and the simulation use the kinds.
 
 use crate::{
     Catalog, Cause, Choice, Domains, HolderKey, Index, Kind, Labels, Pool, Report, Reported, Role, Text, Value,
@@ -96,5 +97,12 @@ impl Catalog {
     ) -> Vec<&Pool<Domains>> {
         let choice = if *kind == Kind::POD { choice.clone().only_if_named() } else { choice.clone() };
         self.domain_pools(kind, labels, namespace, &choice)
+    }
+}
+
+impl crate::Usage {
+    /// All zero for a pool that is unknown or invalid.
+    pub fn of(key: &crate::PoolKey, catalog: &Catalog, index: &crate::Index) -> Self {
+        Self::of_all(catalog, index).remove(key).unwrap_or(Self::NONE)
     }
 }

@@ -38,7 +38,7 @@ pub use compat::*;
 pub use domain::failure::{Failed, FailureTracker, HealthUpdate, Surroundings};
 pub use domain::free::{AddressSource, FreeCount};
 pub use domain::health::{Cooling, Health, Replacement};
-pub use domain::nodes::{NodeFacts, NodeNeeds, NodeTest, Taint, Toleration};
+pub use domain::nodes::{Fleet, NodeFacts, NodeNeeds, NodeTest, Taint, Toleration};
 pub use domain::replacement::{
     Guard, Remedy, ReplacementPlan, check_successor, check_untied, may_resume_move, plan_replacement, successor,
 };

@@ -66,7 +66,7 @@ pub fn is_dns_label(text: &str) -> bool {
 
 /// The form of most objects' names.
 pub fn is_dns_subdomain(text: &str) -> bool {
-    text.len() <= 253 && text.split('.').all(|part| is_word(part, is_lower_alphanumeric, b"-"))
+    text.len() <= crate::limits::MAX_NAME && text.split('.').all(|part| is_word(part, is_lower_alphanumeric, b"-"))
 }
 
 /// The form of a label's value, and so of a zone.

@@ -59,17 +59,17 @@ impl Visible {
         }
     }
 
-    /// Counting a pool takes time, so only the `wanted` are.
     pub fn pools(&self, namespace: Option<&str>, wanted: impl Fn((&str, &str)) -> bool) -> Vec<PoolRow> {
         match self {
             Self::All(Snapshot { pools, catalog, index }) => {
                 let held =
                     namespace.map(|namespace| Usage::of_namespace(namespace, catalog, index)).unwrap_or_default();
+                let usages = Usage::of_all(catalog, index);
                 let row = |object: &PoolObject| {
                     PoolRow::new(
                         object,
                         catalog,
-                        Usage::of(&object.key, catalog, index),
+                        *usages.get(&object.key).unwrap_or(&Usage::NONE),
                         held.get(&object.key).copied(),
                     )
                 };

@@ -35,8 +35,8 @@ pub struct Admission<'a> {
     pub max_waiting: usize,
 }
 
-/// A place among the admissions that wait for the ledger.
-struct Waiting<'a>(&'a Ledger, Text);
+/// A place among the admissions that wait for the ledger, and since when it has been taken.
+struct Waiting<'a>(&'a Ledger, Text, Instant);
 
 impl Drop for Waiting<'_> {
     fn drop(&mut self) {
@@ -179,12 +179,12 @@ impl Assigning<'_> {
         for claim in &plan.claims {
             let (value, terms) = (claim.value(), claim.terms);
             if !self.granted.contains(&value) {
-                self.start_waiting(state)?;
+                let times = (self.start_waiting(state)?, Some(self.claim_by));
                 let change = Change::Claim { entry: claim.entry.clone(), terms };
                 queued.push((
                     value.clone(),
                     terms,
-                    ledger.enqueue(state, (BlockId::of(&value), self.namespace().clone()), change, Some(self.claim_by)),
+                    ledger.enqueue_since(state, (BlockId::of(&value), self.namespace().clone()), change, times),
                 ));
                 self.tried.insert(value);
             }
@@ -196,10 +196,11 @@ impl Assigning<'_> {
         &self.request.new.holder.namespace
     }
 
-    fn start_waiting(&mut self, state: &mut State) -> Result<(), Refusal> {
+    /// Returns since when it has been waiting.
+    fn start_waiting(&mut self, state: &mut State) -> Result<Instant, Refusal> {
         let admissions = &mut state.admissions;
-        if self.place.is_some() {
-            return Ok(());
+        if let Some(Waiting(.., since)) = self.place {
+            return Ok(since);
         }
         let (waiting, of_namespace) =
             (admissions.values().sum::<usize>(), admissions.get(self.namespace()).copied().unwrap_or(0));
@@ -213,10 +214,9 @@ impl Assigning<'_> {
             ));
         }
         admissions.insert(self.namespace().clone(), of_namespace + 1);
-        state.note_waiting(self.namespace(), of_namespace + 1);
+        self.ledger.note_waiting(state, self.namespace(), of_namespace + 1);
         self.ledger.metrics.waiting.inc();
-        self.place = Some(Waiting(self.ledger, self.namespace().clone()));
-        Ok(())
+        Ok(self.place.insert(Waiting(self.ledger, self.namespace().clone(), Instant::now())).2)
     }
 }
 

@@ -5,13 +5,13 @@ use std::time::Duration;
 
 use berth_api::crds::block::Stored;
 use berth_cluster::Backoff;
-use berth_core::{BLOCK_SIZE, Block, BlockId, Change, Outcome, Text, Version};
+use berth_core::{Block, BlockId, Change, Outcome, Version};
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
 use tokio::time::Instant;
 
 use crate::store::{Store, StoreError};
-use crate::{Ledger, Queued, State, Written};
+use crate::{Ledger, Queued, State, Written, added_by};
 
 /// How many Blocks are written at once, and how many of them for one namespace.
 const WRITERS: usize = 32;
@@ -21,12 +21,6 @@ const CALL_LIMIT: Duration = Duration::from_secs(4);
 /// After this many errors in a row, those who wait are told.
 const PATIENCE: u32 = 3;
 
-/// The longest that a write waits for company.
-const MAX_LINGER: Duration = Duration::from_millis(40);
-/// So many admissions of one namespace at once are a burst. Fewer would mostly overlap because they were made to wait.
-const BURST: usize = 4;
-const BURST_LASTS: Duration = Duration::from_millis(80);
-
 /// What is waiting on a Block, and the Block as the index has it.
 struct Round {
     version: Option<Version>,
@@ -35,7 +29,7 @@ struct Round {
 }
 
 fn answer(state: &mut State, id: &BlockId, queued: Queued, written: Written) {
-    if let Some(entry) = queued.reservation() {
+    if let Some(entry) = added_by(&queued.change) {
         state.index.unreserve(&id.space, entry);
     }
     if let Change::Restore { nonce, .. } = queued.change {
@@ -44,31 +38,12 @@ fn answer(state: &mut State, id: &BlockId, queued: Queued, written: Written) {
     let _ = queued.reply.send(written);
 }
 
-impl State {
-    pub(crate) fn note_waiting(&mut self, namespace: &Text, count: usize) {
-        if count >= BURST {
-            self.bursts.retain(|_, last| last.elapsed() < BURST_LASTS);
-            self.bursts.insert(namespace.clone(), Instant::now());
-        }
-    }
-
-    /// Whether waiting gains nothing, as the Block has been picked full, or does harm, as it is to be restored or as a
-    /// namespace would wait for another's burst.
-    pub(crate) fn is_due(&self, id: &BlockId) -> bool {
-        let queue = self.queues.get(id).map_or(&[][..], Vec::as_slice);
-        let stored = self.index.get(id).map_or(0, |(_, block)| block.entries.len());
-        let is_calm =
-            |queued: &Queued| self.bursts.get(&queued.namespace).is_none_or(|last| last.elapsed() >= BURST_LASTS);
-        stored + queue.len() >= BLOCK_SIZE as usize
-            || queue.iter().any(|queued| is_calm(queued) || matches!(queued.change, Change::Restore { .. }))
-    }
-}
-
 impl Ledger {
     /// Writes what is queued. Dropping this future stops all writing at once.
     pub async fn write(&self, store: &impl Store) -> Infallible {
         let mut writers = FuturesUnordered::new();
         loop {
+            let due = self.end_lingering();
             while writers.len() < WRITERS
                 && let Some(id) = self.next_waiting()
             {
@@ -78,6 +53,7 @@ impl Ledger {
                 biased;
                 Some(()) = writers.next() => {}
                 () = self.work.notified() => {}
+                () = tokio::time::sleep_until(due.unwrap_or_else(Instant::now)), if due.is_some() => {}
             }
         }
     }
@@ -98,9 +74,6 @@ impl Ledger {
         let (mut batch, mut backoff) = (Vec::new(), Backoff::default());
         let mut fresh = false;
         loop {
-            if batch.is_empty() {
-                self.linger(&id).await;
-            }
             let Some(Round { version, mut block, limit }) = self.gather(&id, &mut batch) else { return };
             let outcomes: Vec<_> = batch.iter().map(|queued| queued.change.apply(&id, &mut block)).collect();
             let stored = if outcomes.contains(&Outcome::Changed) {
@@ -108,7 +81,8 @@ impl Ledger {
                 block.reseal();
                 let began = Instant::now();
                 let written = store.write(&id, &block, version, limit).await;
-                self.state.lock().write_time = began.elapsed();
+                let state = &mut *self.state.lock();
+                state.write_time = (3 * state.write_time + began.elapsed()) / 4;
                 written.map(Some)
             } else if fresh {
                 Ok(version)
@@ -119,10 +93,10 @@ impl Ledger {
             };
             match stored {
                 Ok(version) => {
-                    (fresh, backoff) = (false, Backoff::default());
                     if let Some(version) = self.conclude(&id, version, block, batch.drain(..).zip(outcomes)) {
                         self.delete(store, &id, version).await;
                     }
+                    return self.let_go(&mut self.state.lock(), &id);
                 }
                 Err(error) => {
                     self.metrics.retries.inc();
@@ -136,24 +110,13 @@ impl Ledger {
         }
     }
 
-    /// In a burst, a write waits for more admissions, four times as long as the last write took. A lone
-    /// admission never waits, and a busy API server gets fewer writes the slower it is.
-    async fn linger(&self, id: &BlockId) {
-        let began = Instant::now();
-        loop {
-            let hurry = self.hurry.notified();
-            let until = {
-                let state = self.state.lock();
-                let has_work = state.queues.get(id).is_some_and(|queue| !queue.is_empty());
-                if !has_work || state.is_due(id) {
-                    return;
-                }
-                began + MAX_LINGER.min(4 * state.write_time)
-            };
-            if tokio::time::timeout_at(until, hurry).await.is_err() {
-                return;
-            }
+    /// Ends a writer's turn at a Block. What has gathered meanwhile waits for another.
+    fn let_go(&self, state: &mut State, id: &BlockId) {
+        state.writing.remove(id);
+        if state.queues.get(id).is_some_and(Vec::is_empty) {
+            state.queues.remove(id);
         }
+        self.schedule(state, id);
     }
 
     /// Adds the queue to the batch and drops what has run out of time. `None` if nothing is left, which ends the queue.
@@ -168,8 +131,7 @@ impl Ledger {
         let Some(limit) =
             batch.iter().map(|queued| queued.deadline.map_or(CALL_LIMIT, |deadline| deadline - now)).max()
         else {
-            state.queues.remove(id);
-            state.writing.remove(id);
+            self.let_go(state, id);
             return None;
         };
         let (version, block) = state.index.get(id).map(|(version, block)| (version, block.clone())).unzip();
@@ -259,55 +221,5 @@ impl Ledger {
             }
         }
         tokio::time::sleep(pause).await;
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use berth_cluster::Metrics;
-    use berth_core::{Entry, Nonce, Space, Terms};
-    use futures::future::join_all;
-
-    use super::*;
-    use crate::LedgerMetrics;
-    use crate::store::Prompt;
-
-    fn entry(nth: u64) -> Entry {
-        let line = format!("02:00:00:00:00:{nth:02x} bound Pod/default/web uid net1 2026-01-02T03:04:05Z {nth:016x}");
-        Entry::parse(&line, &Space::Mac).unwrap()
-    }
-
-    #[tokio::test(start_paused = true)]
-    async fn a_write_waits_only_in_a_burst_and_never_once_its_block_is_full_or_lost() {
-        let claim = |nth| Change::Claim { entry: entry(nth), terms: Terms::Free };
-        let restore = Change::Restore { lost: Block { entries: vec![entry(9)], ..Block::default() }, nonce: Nonce(9) };
-        let holder = "Pod/quiet/web".parse().unwrap();
-        let of_quiet = Change::Claim { entry: Entry { holder, ..entry(1) }, terms: Terms::Free };
-        let id = BlockId::of(&Space::Mac.value(entry(0).number));
-        // One claim is queued at the start, and the other changes 3 ms later. Times are in ms.
-        for (case, in_burst, last_write, others, written_at) in [
-            ("alone", false, 5, vec![], 0),
-            ("in a burst", true, 5, (1..63).map(claim).collect(), 20),
-            ("after a slow write", true, 500, vec![claim(1)], 40),
-            ("full", true, 5, (1..64).map(claim).collect(), 3),
-            ("joined by another namespace", true, 5, vec![of_quiet], 3),
-            ("lost", true, 5, vec![restore], 3),
-        ] {
-            let (ledger, began) = (Ledger::new(1, LedgerMetrics::new(&Metrics::default())), Instant::now());
-            ledger.state.lock().note_waiting(&"default".into(), BURST - usize::from(!in_burst));
-            ledger.state.lock().write_time = Duration::from_millis(last_write);
-            let submit = |change| ledger.submit(id.clone(), change, began + CALL_LIMIT);
-            let first = async { submit(claim(0)).await.map(|_| began.elapsed().as_millis()) };
-            let later = async {
-                tokio::time::sleep(Duration::from_millis(3)).await;
-                join_all(others.into_iter().map(submit)).await
-            };
-            let (first, _) = tokio::select! {
-                biased;
-                both = async { tokio::join!(first, later) } => both,
-                never = ledger.write(&Prompt) => match never {},
-            };
-            assert_eq!((first.unwrap(), ledger.metrics.writes.get()), (written_at, 1), "{case}");
-        }
     }
 }

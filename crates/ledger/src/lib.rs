@@ -1,4 +1,4 @@
-//! The only reader and writer of Blocks.
+//! The only writer of Blocks.
 //!
 //! The [`Ledger`] is an index that a watch feeds through [`Ledger::observe`], and a queue of changes for each Block.
 //! [`Ledger::write`] drains the queues into a [`Store`]: whatever gathers for a Block shares its next write.
@@ -7,6 +7,7 @@
 mod assign;
 mod commit;
 pub mod history;
+mod linger;
 mod metrics;
 mod observe;
 mod reader;
@@ -34,27 +35,30 @@ struct Queued {
     change: Change,
     /// Whose turn it takes. Empty for Berth's own upkeep.
     namespace: Text,
+    /// When its admission began to wait. A claim that replaces a lost one is thus of an earlier round, and waits no more.
+    since: Instant,
+    /// Its Block is in `waiting` for its namespace.
+    offered: bool,
     /// `None` for a change that is tried until it is stored.
     deadline: Option<Instant>,
     reply: oneshot::Sender<Written>,
 }
 
-impl Queued {
-    /// The entry that counts as stored while the change waits.
-    fn reservation(&self) -> Option<&Entry> {
-        if let Change::Claim { entry, .. } | Change::Adopt { entry, .. } | Change::AdoptUnheld(entry) = &self.change {
-            Some(entry)
-        } else {
-            None
-        }
+/// The entry that a change adds, which counts as stored while the change waits.
+fn added_by(change: &Change) -> Option<&Entry> {
+    match change {
+        Change::Claim { entry, .. } | Change::Adopt { entry, .. } | Change::AdoptUnheld(entry) => Some(entry),
+        _ => None,
     }
 }
 
 struct State {
     index: Index,
     cursors: Cursors,
-    /// A Block has a queue, perhaps empty, exactly while it is waiting or being written.
+    /// A Block has a queue, perhaps empty, exactly while it is lingering, waiting or being written.
     queues: BTreeMap<BlockId, Vec<Queued>>,
+    /// When to look again at a Block whose changes all wait for company.
+    lingering: BTreeSet<(Instant, BlockId)>,
     /// A Block is here once for each namespace that has waited for it.
     waiting: FairQueue<BlockId>,
     /// The Blocks that are being written, each in a namespace's turn.
@@ -71,9 +75,8 @@ struct State {
     touched: Option<BTreeSet<HolderKey>>,
     /// How many admissions of each namespace are waiting.
     admissions: BTreeMap<Text, usize>,
-    /// When each namespace that is in a burst last had several of them.
-    bursts: BTreeMap<Text, Instant>,
-    /// How long the last write took.
+    bursts: BTreeMap<Text, linger::Burst>,
+    /// How long the last few writes took, on average.
     write_time: Duration,
     random: fastrand::Rng,
 }
@@ -81,8 +84,6 @@ struct State {
 pub struct Ledger {
     state: Mutex<State>,
     work: Notify,
-    /// Signals that some queue should wait no longer.
-    hurry: Notify,
     /// Signals that the store has contradicted the watch.
     contradicted: Notify,
     /// Signals each change of the index. It is true once the first list has ended.
@@ -100,6 +101,7 @@ impl Ledger {
             index: Index::default(),
             cursors: Cursors::default(),
             queues: BTreeMap::new(),
+            lingering: BTreeSet::new(),
             waiting: FairQueue::default(),
             writing: BTreeMap::new(),
             listed: BTreeSet::new(),
@@ -115,7 +117,6 @@ impl Ledger {
         Self {
             state: Mutex::new(state),
             work: Notify::new(),
-            hurry: Notify::new(),
             contradicted: Notify::new(),
             synced: watch::Sender::new(false),
             started: Instant::now(),
@@ -137,8 +138,8 @@ impl Ledger {
         Uptime(0) + self.started.elapsed()
     }
 
-    pub fn instant(&self, moment: Uptime) -> Instant {
-        self.started + Duration::from_millis(moment.0)
+    pub fn instant(&self, uptime: Uptime) -> Instant {
+        self.started + Duration::from_millis(uptime.0)
     }
 
     /// Seconds since 1970.
@@ -182,37 +183,35 @@ impl Ledger {
 
     /// Queues a change now, whether or not the result is awaited.
     pub fn submit(&self, id: BlockId, change: Change, deadline: Instant) -> impl Future<Output = Written> + use<> {
-        let namespace = match &change {
-            Change::Claim { entry, .. } | Change::Adopt { entry, .. } | Change::AdoptUnheld(entry) => {
-                &*entry.holder.namespace
-            }
-            Change::Replace { old, .. } => &old.holder.namespace,
-            _ => "",
-        };
-        self.enqueue(&mut self.state.lock(), (id, namespace.into()), change, Some(deadline))
+        let entry = if let Change::Replace { old, .. } = &change { Some(old) } else { added_by(&change) };
+        let namespace = entry.map(|entry| entry.holder.namespace.clone()).unwrap_or_default();
+        self.enqueue(&mut self.state.lock(), (id, namespace), change, Some(deadline))
     }
 
     fn enqueue(
         &self,
         state: &mut State,
-        (id, namespace): (BlockId, Text),
+        place: (BlockId, Text),
         change: Change,
         deadline: Option<Instant>,
     ) -> impl Future<Output = Written> + use<> {
+        self.enqueue_since(state, place, change, (Instant::now(), deadline))
+    }
+
+    fn enqueue_since(
+        &self,
+        state: &mut State,
+        (id, namespace): (BlockId, Text),
+        change: Change,
+        (since, deadline): (Instant, Option<Instant>),
+    ) -> impl Future<Output = Written> + use<> {
         let (reply, written) = oneshot::channel();
-        let queued = Queued { change, namespace, deadline, reply };
-        if let Some(entry) = queued.reservation() {
+        let queued = Queued { change, namespace, since, offered: false, deadline, reply };
+        if let Some(entry) = added_by(&queued.change) {
             state.index.reserve(&id.space, entry);
         }
-        let queue = state.queues.entry(id.clone()).or_default();
-        if !state.writing.contains_key(&id) && queue.iter().all(|other| other.namespace != queued.namespace) {
-            state.waiting.push(&queued.namespace, id.clone());
-            self.work.notify_one();
-        }
-        queue.push(queued);
-        if state.is_due(&id) {
-            self.hurry.notify_waiters();
-        }
+        state.queues.entry(id.clone()).or_default().push(queued);
+        self.schedule(state, &id);
         async move {
             let written = match deadline {
                 Some(deadline) => tokio::time::timeout_at(deadline, written).await.ok(),

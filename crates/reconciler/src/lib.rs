@@ -15,8 +15,9 @@ mod metrics;
 use std::sync::Arc;
 use std::time::Duration;
 
+use berth_api::kinds::capi::MACHINE;
 use berth_cluster::{Cluster, Lease, Metrics};
-use berth_core::IpRange;
+use berth_core::{IpRange, Kind};
 use berth_ledger::LedgerMetrics;
 
 pub use crate::controllers::free_addresses::CloudStackOptions;
@@ -41,6 +42,7 @@ pub struct Options {
 pub struct Reconciler {
     options: Options,
     cloudstack: CloudStackOptions,
+    placed_events: Vec<Kind>,
     lease: Arc<Lease>,
     metrics: ReconcilerMetrics,
     ledger_metrics: LedgerMetrics,
@@ -56,12 +58,24 @@ impl Reconciler {
         let lease = Arc::new(Lease::new(&options.namespace, "berth-reconciler"));
         let registered = ReconcilerMetrics::new(metrics);
         registered.hold.set(options.hold.as_secs_f64());
-        let cloudstack = CloudStackOptions::default();
-        Self { options, cloudstack, lease, metrics: registered, ledger_metrics: LedgerMetrics::new(metrics) }
+        let (cloudstack, placed_events) = (CloudStackOptions::default(), vec![MACHINE.holder.clone()]);
+        Self {
+            options,
+            cloudstack,
+            placed_events,
+            lease,
+            metrics: registered,
+            ledger_metrics: LedgerMetrics::new(metrics),
+        }
     }
 
     pub fn with_cloudstack(self, cloudstack: CloudStackOptions) -> Self {
         Self { cloudstack, ..self }
+    }
+
+    /// Says which kinds of workload get an Event when they are placed. By default, Machines do.
+    pub fn with_placed_events(self, placed_events: Vec<Kind>) -> Self {
+        Self { placed_events, ..self }
     }
 
     /// A replica is ready while it can reach its Lease, and so could lead.

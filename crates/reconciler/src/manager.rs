@@ -44,6 +44,7 @@ pub(crate) async fn run(reconciler: &Reconciler, cluster: &Cluster) -> Infallibl
         adoption,
         resync,
         retaining: NamespaceLimit::new(8),
+        placed_events: &reconciler.placed_events,
         report,
     };
     let spreads = Spreads { caches, clusters, workloads };

@@ -55,6 +55,10 @@ impl<'a> Request<'a> {
         if request.uid.is_empty() { Err(malformed("request.uid is missing")) } else { Ok(request) }
     }
 
+    pub fn is_dry_run(&self) -> bool {
+        self.dry_run == Some(true)
+    }
+
     pub fn as_dry_run(&self) -> Self {
         Self { dry_run: Some(true), ..self.clone() }
     }
@@ -89,7 +93,7 @@ pub(crate) fn response(uid: &str, answer: &Answer) -> Value {
         Ok(Allowed { patch, warnings }) => {
             if !patch.is_empty() {
                 response["patchType"] = "JSONPatch".into();
-                response["patch"] = STANDARD.encode(json!(patch).to_string()).into();
+                response["patch"] = STANDARD.encode(serde_json::to_vec(patch).unwrap_or_default()).into();
             }
             if !warnings.is_empty() {
                 response["warnings"] = warnings.iter().map(|warning| escape(warning)).collect();

@@ -37,7 +37,7 @@ pub async fn manifests(bed: &Testbed, directory: &Directory) -> Result<()> {
     };
     bed.api.create(&namespace(KUBEVIRT, json!({}))).await?;
     create(bed, directory.objects.iter().filter(wanted).cloned()).await?;
-    bed.kubectl(&["wait", "crd", "--all", "--for=condition=Established", "--timeout=60s"], "").await.map(drop)
+    bed.await_crds().await
 }
 
 /// Writes a kubeconfig with a ServiceAccount's token, which is bound to the node if there is one.

@@ -37,7 +37,7 @@ async fn start_controller(bed: &Testbed, directory: &Directory) -> Result<(Proce
     for network in directory.objects.iter().filter(|object| object["kind"] == "NetworkAttachmentDefinition") {
         bed.api.apply("interop", network).await?;
     }
-    bed.kubectl(&["wait", "crd", "--all", "--for=condition=Established", "--timeout=60s"], "").await?;
+    bed.await_crds().await?;
     bed.start_controllers()?;
 
     let (certs, (cert, key)) =

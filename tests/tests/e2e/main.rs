@@ -14,6 +14,7 @@ mod commands;
 mod controllers;
 mod cooling;
 mod copies;
+mod costs;
 mod damage;
 mod explain;
 mod failures;

@@ -30,6 +30,36 @@ fn v1beta1_machines_spread_evenly_too() -> Result<()> {
 }
 
 #[test]
+fn a_burst_of_machines_spreads_evenly_through_three_replicas() -> Result<()> {
+    with_berth(async |bed| {
+        let (_, cluster) = three_zones(bed, "v1beta2").await?;
+        tokio::try_join!(bed.start_pod("webhook"), bed.start_pod("webhook"))?;
+        for set in ["first", "second"] {
+            let counts = sorted(per_zone(&create_all(bed, machines(&cluster, set, 60)).await?, ZONES));
+            assert!(counts[2] - counts[0] <= 2 && counts.iter().sum::<usize>() == 60, "{counts:?}");
+        }
+        for pod in bed.pods("webhook") {
+            assert!(pod.metric(r#"berth_admissions_total{kind="Machine""#).await? > 0.0, "a replica had no part in it");
+        }
+        Ok(())
+    })
+}
+
+#[test]
+fn only_the_kinds_that_the_chart_names_get_an_event_when_they_are_placed() -> Result<()> {
+    with_values(json!({"reconciler": {"placedEvents": ["VirtualMachine"]}}), async |bed| {
+        let cluster = bed.add_cluster("v1beta2", "prod", &ZONES).await?;
+        let domains = ZONES.map(|name| json!({"name": name}));
+        bed.add_pool(&machine_pool(json!({"kinds": ["Machine", "VirtualMachine"], "domains": domains}))).await?;
+        bed.await_bound(&values_of([&bed.api.create(&machine(&cluster, "workers", "silent")).await?])).await?;
+        bed.api.create(&vm("told", &[])).await?;
+        await_saying(bed, "Placed", "told", "has the fewest workloads").await?;
+        assert_eq!(bed.api.events("Placed", "silent").await?.len(), 0);
+        Ok(())
+    })
+}
+
+#[test]
 fn one_event_explains_each_choice_that_berth_made() -> Result<()> {
     with_berth(async |bed| {
         let (_, cluster) = three_zones(bed, "v1beta2").await?;

@@ -20,6 +20,8 @@ pub(super) trait Object: DeserializeOwned + Send + Sync + 'static {
     /// The kind of holder that its values are recorded under.
     const HOLDER: Kind;
     const COUNTS_AS: Option<CountsAs> = None;
+    const FINISHED: &[(&str, &str)] = &[];
+    const IS_IN_METADATA: bool = false;
 
     fn meta(&mut self) -> &mut Meta;
 
@@ -80,6 +82,10 @@ pub struct Adapter {
     /// Berth's name for the kind, which no other has. Its values are recorded under it.
     pub holder: Kind,
     pub counts_as: Option<CountsAs>,
+    /// Each a field that the API server can select by, and a value with which an object holds nothing.
+    pub finished: &'static [(&'static str, &'static str)],
+    /// All that an object holds is in its metadata, but for its zone.
+    pub is_in_metadata: bool,
     review: fn(&str, Option<&str>, &str) -> serde_json::Result<Review>,
     parse: fn(&str) -> serde_json::Result<Parsed>,
 }
@@ -90,6 +96,8 @@ impl Adapter {
             resource: T::RESOURCE,
             holder: T::HOLDER,
             counts_as: T::COUNTS_AS,
+            finished: T::FINISHED,
+            is_in_metadata: T::IS_IN_METADATA,
             review: review::<T>,
             parse: parse::<T>,
         }

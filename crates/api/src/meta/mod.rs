@@ -201,7 +201,8 @@ impl Meta {
             kind,
             namespace: self.namespace.clone(),
             name,
-            uid: Some(bounded(&self.uid, MAX_WORD)).filter(|uid| !uid.is_empty()),
+            uid: Some(if self.uid.len() > MAX_WORD { bounded(&self.uid, MAX_WORD) } else { self.uid.clone() })
+                .filter(|uid| !uid.is_empty()),
         }
     }
 

@@ -23,8 +23,9 @@ use crate::{ApiError, Cache, Cluster, Scope};
 const ADVICE_LIMIT: std::time::Duration = std::time::Duration::from_secs(1);
 
 /// All pools at one time.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Pools {
+    /// In order of key.
     pub objects: Vec<Arc<PoolObject>>,
     pub catalog: Arc<Catalog>,
     /// The UID of the webhook configuration, or empty without one. While that is absent, objects are stored
@@ -35,13 +36,28 @@ pub struct Pools {
 
 impl Pools {
     pub fn get(&self, key: &PoolKey) -> Option<&PoolObject> {
-        self.objects.iter().find(|object| object.key == *key).map(|object| &**object)
+        self.position(key).map(|at| &*self.objects[at])
+    }
+
+    fn position(&self, key: &PoolKey) -> Option<usize> {
+        self.objects.binary_search_by(|object| object.key.cmp(key)).ok()
+    }
+}
+
+/// A pool, which counts as changed only if the catalog has to be built anew.
+#[derive(Clone)]
+struct ByValues(Arc<PoolObject>);
+
+impl PartialEq for ByValues {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.has_same_values(&other.0)
     }
 }
 
 #[derive(Debug, Default)]
 pub struct Caches {
     pools: watch::Sender<Arc<Pools>>,
+    edits: watch::Sender<()>,
     /// Each pool as it was last seen, which `pools` may not show yet.
     latest: Mutex<BTreeMap<PoolKey, Arc<PoolObject>>>,
     namespaces: Cache<Labels>,
@@ -59,6 +75,11 @@ impl Caches {
 
     pub fn pool_changes(&self) -> watch::Receiver<Arc<Pools>> {
         self.pools.subscribe()
+    }
+
+    /// Wakes when a pool comes, goes or may have other values, and not for each change of a status.
+    pub fn pool_edits(&self) -> watch::Receiver<()> {
+        self.edits.subscribe()
     }
 
     pub fn is_synced(&self) -> bool {
@@ -101,21 +122,26 @@ impl Caches {
         }
     }
 
-    fn read_pool(&self, kind: PoolKind, json: &str) -> Arc<PoolObject> {
+    fn read_pool(&self, kind: PoolKind, json: &str) -> ByValues {
         let (object, mut latest) = (PoolObject::read(kind, json), self.latest.lock());
         let object = Arc::new(match latest.get(&object.key) {
             Some(last) => object.following(last),
             None => object,
         });
         latest.insert(object.key.clone(), object.clone());
-        object
+        self.pools.send_if_modified(|pools| {
+            let at = pools.position(&object.key).filter(|at| pools.objects[*at].has_same_values(&object));
+            if let Some(at) = at {
+                let Pools { objects, catalog, installation, .. } = Arc::make_mut(pools);
+                object.update(&objects[at], catalog, installation);
+                objects[at] = object.clone();
+            }
+            at.is_some()
+        });
+        ByValues(object)
     }
 
-    async fn combine(
-        &self,
-        by_kind: &[(PoolKind, Cache<Arc<PoolObject>>); 3],
-        installation: &Cache<Text>,
-    ) -> Infallible {
+    async fn combine(&self, by_kind: &[(PoolKind, Cache<ByValues>); 3], installation: &Cache<Text>) -> Infallible {
         let [mut macs, mut ips, mut domains] = by_kind.each_ref().map(|(_, cache)| cache.changes());
         let mut installations = installation.changes();
         loop {
@@ -127,10 +153,12 @@ impl Caches {
             }
             let synced = installation.now().synced && by_kind.iter().all(|(_, cache)| cache.now().synced);
             let installation = installation.now().items.values().next().cloned().unwrap_or_default();
-            let objects: Vec<_> = by_kind.iter().flat_map(|(_, cache)| cache.all()).collect();
+            let latest = |ByValues(object): ByValues| self.latest.lock().get(&object.key).cloned().unwrap_or(object);
+            let objects: Vec<_> = by_kind.iter().flat_map(|(_, cache)| cache.all()).map(latest).collect();
             *self.latest.lock() = objects.iter().map(|object| (object.key.clone(), object.clone())).collect();
             let catalog = Arc::new(pools::catalog(objects.iter().map(|object| &**object), &installation));
             self.pools.send_replace(Arc::new(Pools { objects, catalog, installation, synced }));
+            self.edits.send_replace(());
         }
     }
 }

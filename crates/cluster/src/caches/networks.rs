@@ -9,10 +9,11 @@ use berth_core::{
     Addresses, Catalog, Link, MacField, MacWant, Network, NetworkPattern, Text, Wiring, Workload, closest,
     is_dns_label, is_dns_subdomain,
 };
+use tokio::sync::watch;
 use tokio::time::{Instant, timeout_at};
 
 use super::ADVICE_LIMIT;
-use crate::{ApiError, Caches, Cluster, Scope};
+use crate::{ApiError, CacheState, Caches, Cluster, Scope};
 
 /// For one workload, at most this many networks are read that the watch has not brought.
 const MAX_UNSEEN: usize = 8;
@@ -37,6 +38,10 @@ impl NetworkGap {
 }
 
 impl Caches {
+    pub fn network_changes(&self) -> watch::Receiver<CacheState<Definition>> {
+        self.networks.changes()
+    }
+
     /// The definition of a network, also of one that is too new for the watch. `None` if that is not known.
     async fn definition(
         &self,

@@ -7,20 +7,19 @@ use std::time::Duration;
 
 use berth_api::kinds::capi;
 use berth_api::{Meta, Node, Resource};
-use berth_core::{NodeFacts, Text};
+use berth_core::{Fleet, NodeFacts, Text};
 use parking_lot::Mutex;
 
 use crate::{ApiError, Cache, Caches, Cluster};
 
 const LIST_LIMIT: Duration = Duration::from_secs(5);
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub(super) struct Nodes {
-    pub facts: Vec<Arc<NodeFacts>>,
+    pub fleet: Fleet,
+    facts: Vec<Arc<NodeFacts>>,
     /// The name of each.
     names: Vec<Text>,
-    /// The zones with a node that takes new pods.
-    pub open: Vec<Text>,
     zones: Arc<[Text]>,
 }
 
@@ -39,7 +38,7 @@ impl Caches {
 
     /// The zones that have a Ready, schedulable node. Empty unless the nodes are being watched.
     pub fn open_zones(&self) -> Vec<Text> {
-        self.nodes.borrow().as_ref().map(|nodes| nodes.open.clone()).unwrap_or_default()
+        self.nodes.borrow().as_ref().map(|nodes| nodes.fleet.open_zones().cloned().collect()).unwrap_or_default()
     }
 
     /// The zones that nodes have, Ready or not. `None` if there is no node, or they have yet to be listed.
@@ -78,13 +77,15 @@ impl Caches {
                     .iter()
                     .map(|((_, name), node)| (name.clone(), node.clone()))
                     .unzip();
-                let zones = |only_open: bool| {
-                    let nodes = facts.iter().filter(|node| node.is_open || !only_open);
-                    BTreeSet::from_iter(nodes.filter_map(|node| node.zone.clone()))
-                };
-                let (open, zones) = (Vec::from_iter(zones(true)), Arc::from_iter(zones(false)));
-                self.nodes.send_replace(Some(Arc::new(Nodes { facts, names, open, zones })));
-                labels.lock().retain(|label| Arc::strong_count(label) > 1);
+                let zones = Arc::from_iter(BTreeSet::from_iter(facts.iter().filter_map(|node| node.zone.clone())));
+                // The last list of nodes must let go of its labels before those that are left are counted.
+                self.nodes.send_modify(|nodes| {
+                    let mut labels = labels.lock();
+                    *nodes = None;
+                    labels.retain(|label| Arc::strong_count(label) > 1);
+                    let fleet = Fleet::new(&facts, labels.iter().map(|label| label.0.clone()).collect());
+                    *nodes = Some(Arc::new(Nodes { fleet, facts, names, zones }));
+                });
                 let _ = changes.changed().await;
             }
         };

@@ -130,9 +130,9 @@ impl Caches {
     ) -> Result<(), ApiError> {
         let nodes = self.listed_nodes().await?;
         let listed = pools.iter().flat_map(|pool| &pool.gives.listed).map(|domain| &domain.name);
-        let unfit = placement.needs.unfit(listed.chain(&nodes.open).collect(), &nodes.facts);
+        let unfit = placement.needs.unfit(listed.chain(nodes.fleet.open_zones()).collect(), &nodes.fleet);
         placement.unfit = unfit.into_iter().map(|zone| (zone.clone(), Unfit::NoNode)).collect();
-        placement.offered.clone_from(&nodes.open);
+        placement.offered = nodes.fleet.open_zones().cloned().collect();
         // Only a stored VM has a UID.
         if holder.kind == VM.holder && holder.uid.is_some() && placement.leaves.is_none() {
             match running_in(cluster, holder, &nodes).await? {

@@ -28,8 +28,8 @@ pub enum ApiError {
     Login(String),
 }
 
-/// An error with its causes, which is where a network error says what happened.
-pub(crate) fn chain(error: &dyn std::error::Error) -> String {
+/// The innermost cause, which is where a network error says what happened.
+pub(crate) fn root_cause(error: &dyn std::error::Error) -> String {
     std::iter::successors(error.source(), |cause| cause.source()).last().unwrap_or(error).to_string()
 }
 

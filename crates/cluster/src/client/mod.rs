@@ -10,6 +10,7 @@ mod page;
 pub(crate) mod scope;
 pub(crate) mod submit;
 mod transport;
+mod versions;
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -26,7 +27,7 @@ use parking_lot::Mutex;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
 
-use crate::client::error::{ApiError, chain};
+use crate::client::error::{ApiError, root_cause};
 use crate::client::page::Page;
 use crate::{NamespaceLimit, Scope};
 
@@ -118,70 +119,6 @@ impl Cluster {
         Self { timeout, ..self.clone() }
     }
 
-    /// The version to use for a kind. For an optional one that is its storage version, which needs no conversion.
-    pub async fn version(&self, resource: Resource) -> Result<Text, ApiError> {
-        let known = resource.version.map(Text::from).or_else(|| self.versions.lock().get(&resource).cloned());
-        if let Some(version) = known {
-            return Ok(version);
-        }
-        let version = self.stored_version(resource.crd_name()).await?;
-        self.versions.lock().insert(resource, version.clone());
-        Ok(version)
-    }
-
-    /// Whether an optional kind was installed when it was last used.
-    pub(crate) fn has(&self, resource: Resource) -> bool {
-        self.versions.lock().contains_key(&resource)
-    }
-
-    /// Reads an object of a kind that only a reference names. Cluster API's contract says what its CRD is called.
-    pub async fn get_referenced(
-        &self,
-        namespace: &str,
-        [group, kind, name]: &[Text; 3],
-    ) -> Result<Option<String>, ApiError> {
-        let plural = format!("{}s", kind.to_lowercase());
-        if ![group, &*plural, name].into_iter().all(berth_core::is_dns_subdomain) {
-            return Ok(None);
-        }
-        let read = async {
-            let version = self.stored_version(format!("{plural}.{group}")).await?;
-            self.call(
-                Method::GET,
-                &format!("/apis/{group}/{version}/namespaces/{namespace}/{plural}/{name}"),
-                (JSON, JSON),
-                Vec::new(),
-            )
-            .await
-        };
-        unless_absent(name, read.await)
-    }
-
-    async fn stored_version(&self, name: String) -> Result<Text, ApiError> {
-        #[derive(Deserialize)]
-        struct Crd {
-            spec: Spec,
-        }
-        #[derive(Deserialize)]
-        struct Spec {
-            versions: Vec<Served>,
-        }
-        #[derive(Deserialize)]
-        struct Served {
-            name: Text,
-            served: bool,
-            storage: bool,
-        }
-        let path = format!("/apis/{}/v1/{}/{name}", Resource::CRD.group, Resource::CRD.plural);
-        let crd = match self.call(Method::GET, &path, (JSON, JSON), Vec::new()).await {
-            Err(error) if error.is_absence_of(&name) => return Err(ApiError::NotInstalled(name)),
-            other => serde_json::from_str::<Crd>(&other?)?,
-        };
-        let version =
-            crd.spec.versions.into_iter().filter(|version| version.served).max_by_key(|version| version.storage);
-        Ok(version.ok_or_else(|| ApiError::Unreadable(format!("{name} serves no version")))?.name)
-    }
-
     pub(crate) async fn url(&self, scope: &Scope, tail: &[&str], query: &[(&str, &str)]) -> Result<String, ApiError> {
         let Scope { resource, namespace, selectors, .. } = scope;
         let root = if resource.group.is_empty() { "api" } else { "apis" };
@@ -235,8 +172,8 @@ impl Cluster {
         let proxy = self.config.proxy_url.as_ref().and_then(|url| url.authority()?.as_str().rsplit('@').next());
         let through = proxy.map(|proxy| format!(" (through the proxy {proxy})"));
         // rustls has only a name for this.
-        let cause =
-            chain(&error).replace("Other(OtherError(CaUsedAsEndEntity))", "it is a CA's own; issue the server one");
+        let cause = root_cause(&error)
+            .replace("Other(OtherError(CaUsedAsEndEntity))", "it is a CA's own; issue the server one");
         let unreachable = || ApiError::Unreachable(cause + &through.unwrap_or_default());
         transport::bad_login(&self.config.auth_info, &error).unwrap_or_else(unreachable)
     }
@@ -244,14 +181,6 @@ impl Cluster {
     async fn call(&self, method: Method, url: &str, types: (&str, &str), body: Vec<u8>) -> Result<String, ApiError> {
         let call = async { text(self.open(method, url, types, body).await?).await };
         tokio::time::timeout(self.timeout, call).await.unwrap_or(Err(ApiError::Timeout(self.timeout)))
-    }
-
-    /// After a 404 that names nothing, the kind's CRD may be gone or may store another version.
-    pub(crate) fn doubt(&self, resource: Resource, error: ApiError) -> ApiError {
-        if matches!(&error, ApiError::Refused { code: 404, name, .. } if name.is_empty()) {
-            self.versions.lock().remove(&resource);
-        }
-        error
     }
 
     /// A consistent read. `None` means that the object, or its CRD, is confirmed absent.
@@ -269,7 +198,7 @@ impl Cluster {
     }
 
     /// The version that a consistent list would be of.
-    pub(crate) async fn present_version(&self, scope: &Scope) -> Result<Version, ApiError> {
+    pub async fn present_version(&self, scope: &Scope) -> Result<Version, ApiError> {
         let (url, accept) = (self.url(scope, &[], &[("limit", "1")]).await?, scope.accept("PartialObjectMetadataList"));
         let json = self.call(Method::GET, &url, (&accept, JSON), Vec::new()).await;
         Ok(serde_json::from_str::<Head>(&json.map_err(|error| self.doubt(scope.resource, error))?)?.metadata.version())
@@ -388,7 +317,7 @@ fn unreadable(error: impl ToString) -> ApiError {
 }
 
 fn unreachable(error: kube::Error) -> ApiError {
-    ApiError::Unreachable(chain(&error))
+    ApiError::Unreachable(root_cause(&error))
 }
 
 async fn text(body: Body) -> Result<String, ApiError> {

@@ -26,11 +26,20 @@ impl Scope {
         Self { namespace: namespace.into(), ..resource.into() }
     }
 
-    pub fn field(mut self, field: &str, value: &str) -> Self {
+    pub fn field(self, field: &str, value: &str) -> Self {
+        self.compare(field, "=", value)
+    }
+
+    /// Leaves out the objects that have any of these values in these fields.
+    pub fn without(self, fields: &[(&str, &str)]) -> Self {
+        fields.iter().fold(self, |scope, (field, value)| scope.compare(field, "!=", value))
+    }
+
+    fn compare(mut self, field: &str, operator: &str, value: &str) -> Self {
         let escaped = value.replace('\\', "\\\\").replace(',', "\\,").replace('=', "\\=");
         match self.selectors.iter_mut().find(|(kind, _)| *kind == "fieldSelector") {
-            Some((_, selector)) => *selector += &format!(",{field}={escaped}"),
-            None => self.selectors.push(("fieldSelector", format!("{field}={escaped}"))),
+            Some((_, selector)) => *selector += &format!(",{field}{operator}{escaped}"),
+            None => self.selectors.push(("fieldSelector", format!("{field}{operator}{escaped}"))),
         }
         self
     }

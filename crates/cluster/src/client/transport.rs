@@ -22,10 +22,10 @@ use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use secrecy::ExposeSecret;
 use tower::{BoxError, ServiceBuilder};
 
-use super::error::{ApiError, chain};
+use super::error::{ApiError, root_cause};
 
 fn bad(error: impl std::error::Error) -> ApiError {
-    ApiError::Config(chain(&error))
+    ApiError::Config(root_cause(&error))
 }
 
 /// `None` for an error of another kind. A plugin's output is left out, as it may hold a token.

@@ -80,7 +80,7 @@ impl<'a> Planner<'a> {
             let mut addresses = self.addresses_of(interface, before);
             addresses.retain(|(Spelled { value, .. }, way)| {
                 let is_replaced = *way == Way::Cloned && self.kept[at].ips(value.family()).next().is_some();
-                // An empty request used to ask for nothing, so a stored object may have both.
+                // A stored object may have both an empty request and an address, and keeps that address.
                 let had_both = before.is_some_and(|before| before.refuses_ips && has(&before.ips, value.ip));
                 !(is_replaced || self.renumbers(interface, value.family()) || interface.refuses_ips && !had_both)
             });
@@ -197,7 +197,7 @@ impl<'a> Planner<'a> {
     /// Whether the addresses that the workload insists on can be had in a zone.
     pub(super) fn supplied_fit(&self, supplied: &[Supplied], zone: &Text) -> bool {
         let located = supplied.iter().filter(|one| one.way != Way::Cloned).filter_map(|one| self.locate(one));
-        let in_zone = |pool: &Source<'a>| pool.gives.domain.as_ref().is_none_or(|domain| domain == zone);
+        let in_zone = |pool: &Source<'a>| pool.gives.serves_zone(Some(zone));
         located.map(|(_, pools)| pools).all(|pools| pools.is_empty() || pools.iter().any(in_zone))
     }
 
@@ -335,5 +335,5 @@ impl<'a> Planner<'a> {
 }
 
 pub(super) fn in_zone<'a>(pools: &[Source<'a>], zone: Option<&Text>) -> Vec<Source<'a>> {
-    pools.iter().copied().filter(|pool| pool.gives.domain.as_ref().is_none_or(|domain| Some(domain) == zone)).collect()
+    pools.iter().copied().filter(|pool| pool.gives.serves_zone(zone)).collect()
 }

@@ -14,7 +14,7 @@ use crate::{
     quote,
 };
 
-/// A controller's pending values leave this many times as many free, and a namespace's as many.
+/// For each value that a controller has pending, this many must stay free. For a namespace it is one.
 const LEFT_BY_CONTROLLER: usize = 7;
 
 /// A plan that has to wait for earlier values to be confirmed.

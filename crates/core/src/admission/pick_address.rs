@@ -84,7 +84,7 @@ impl<'a> Planner<'a> {
         if value.is_none() && takes_resting {
             let mut resting = pool.gives.resting(index);
             resting.retain(|number| within.contains(*number) && !self.uses(&place.0.value(*number)));
-            let older: Values = resting[..resting.len().div_ceil(2)].iter().map(|number| *number..=*number).collect();
+            let older = Values::singles(resting[..resting.len().div_ceil(2)].iter().copied());
             // The older half may all be in a closed Block.
             value =
                 [&older, within].into_iter().find_map(|set| cursors.pick(index, place, set, nonce, &|v| self.uses(v)));

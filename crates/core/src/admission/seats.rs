@@ -2,15 +2,25 @@
 
 use std::collections::BTreeSet;
 
+use sha2::{Digest, Sha256};
+
 use super::Planner;
 use super::ips::{Supplied, in_zone};
-use crate::{Cause, Choice, Domains, Entry, Pool, PoolKind, Refusal, Seats, Terms, Text, Values, Zone, quote};
+use crate::{
+    BLOCK_SIZE, Cause, Choice, Domains, Entry, Pool, PoolKind, Refusal, Seats, Terms, Text, Values, Zone, quote,
+};
 
 pub(super) type Source<'a> = &'a Pool<Domains>;
 
 /// The seat numbers of a domain.
 pub(crate) fn all_seats() -> Values {
     [0..=0xff_ffff].into_iter().collect()
+}
+
+/// Where a namespace's groups begin to look for a seat, so that they do not race with those of others.
+fn first_seat_of(namespace: &str) -> u128 {
+    let digest = Sha256::digest(namespace);
+    u128::from(u16::from_be_bytes([digest[0], digest[1]])) * BLOCK_SIZE
 }
 
 impl<'a> Planner<'a> {
@@ -118,6 +128,11 @@ impl<'a> Planner<'a> {
                 let limited = [0..=u128::from(capacity.saturating_sub(1))].into_iter().collect();
                 let closed = self.index.has_closed(&space, &limited);
                 self.index.next_free(&space, &all_seats(), 0, &|_| false).filter(|_| !closed)
+            }
+            // So it is for a group: a replica that has missed another's choice loses the seat, and chooses again.
+            None if !self.new.placement.group.is_empty() => {
+                let from = [first_seat_of(&self.new.holder.namespace), 0];
+                from.into_iter().find_map(|from| self.index.next_free(&space, &all_seats(), from, &|_| false))
             }
             None => self.cursors.pick(self.index, (&space, &slot), &all_seats(), self.request.nonce, &|_| false),
         };

@@ -190,7 +190,7 @@ impl<'a> Planner<'a> {
 
     pub(super) fn lack_of_ip(&self, interface: &Interface) -> Option<Why> {
         let is_served = self.has_ip_pool(interface);
-        let named = || self.catalog.ips.iter().filter(|pool| pool.gives.names(&interface.link));
+        let named = || self.catalog.naming(&interface.link);
         let is_named = || named().next().is_some();
         let unserved = match (&interface.link, &interface.wiring) {
             _ if interface.refuses_ips => {

@@ -102,7 +102,7 @@ impl FailureTracker {
                 let was_seen = stages.get(&workload.holder).is_some_and(|before| *before < stage);
                 *latest = if was_seen { u64::MAX } else { at.max(*latest) };
             }
-            let (clock, time) = (before.get(&workload.id), workload.judged_at(now));
+            let (clock, time) = (before.get(&workload.id), workload.assessed_at(now));
             let since = match workload.progress {
                 Progress::Done(_) => continue,
                 Progress::Idle => None,

@@ -88,8 +88,8 @@ pub struct Provisioning {
 }
 
 impl Provisioning {
-    /// The time to judge it at. Once it is deleted, nobody tries to bring it up.
-    pub fn judged_at(&self, now: u64) -> u64 {
+    /// The time to assess it at. Once it is deleted, nobody tries to bring it up.
+    pub fn assessed_at(&self, now: u64) -> u64 {
         if let Fate::Deleted(at, _) = self.fate { at.min(now) } else { now }
     }
 }

@@ -31,6 +31,31 @@ pub struct NodeFacts {
     pub taints: Box<[Taint]>,
 }
 
+/// All nodes, arranged so that a placement need not go through them all.
+#[derive(Debug)]
+pub struct Fleet {
+    /// The nodes that take new pods, by zone.
+    open: BTreeMap<Text, Vec<Arc<NodeFacts>>>,
+    /// The keys of all nodes' labels.
+    keys: BTreeSet<Text>,
+    is_empty: bool,
+}
+
+impl Fleet {
+    pub fn new(nodes: &[Arc<NodeFacts>], keys: BTreeSet<Text>) -> Self {
+        let mut open = BTreeMap::<_, Vec<_>>::new();
+        for (zone, node) in nodes.iter().filter(|node| node.is_open).filter_map(|node| Some((node.zone.clone()?, node)))
+        {
+            open.entry(zone).or_default().push(node.clone());
+        }
+        Self { open, keys, is_empty: nodes.is_empty() }
+    }
+
+    pub fn open_zones(&self) -> impl Iterator<Item = &Text> {
+        self.open.keys()
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum NodeTest {
     Label(Requirement),
@@ -87,23 +112,16 @@ impl NodeNeeds {
     ///
     /// A zone with no open node may get one from an autoscaler. Nothing tells that node's labels, so it will do only for
     /// a workload that asks for none, or if there is no node to learn from at all.
-    pub fn unfit<'a>(&self, zones: BTreeSet<&'a Text>, nodes: &[Arc<NodeFacts>]) -> Vec<&'a Text> {
-        let implied = self.implied.iter().filter(|(key, _)| nodes.iter().any(|node| node.label(key).is_some()));
-        let implied = Vec::from_iter(implied);
+    pub fn unfit<'a>(&self, zones: BTreeSet<&'a Text>, fleet: &Fleet) -> Vec<&'a Text> {
+        let implied = Vec::from_iter(self.implied.iter().filter(|(key, _)| fleet.keys.contains(key)));
         let suits = |node: &NodeFacts| {
             let meets = |term: &Vec<NodeTest>| !term.is_empty() && term.iter().all(|test| node.passes(test));
             implied.iter().all(|(key, value)| node.label(key) == Some(value))
                 && self.required.iter().all(|terms| terms.iter().any(meets))
                 && node.taints.iter().all(|taint| self.tolerations.iter().any(|own| own.covers(taint)))
         };
-        let mut fits = BTreeMap::<&Text, bool>::new();
-        for (zone, node) in
-            nodes.iter().filter(|node| node.is_open).filter_map(|node| Some((node.zone.as_ref()?, node)))
-        {
-            let fit = fits.entry(zone).or_default();
-            *fit = *fit || suits(node);
-        }
-        let by_default = self.required.is_empty() || nodes.is_empty();
-        zones.into_iter().filter(|zone| !fits.get(zone).copied().unwrap_or(by_default)).collect()
+        let by_default = self.required.is_empty() || fleet.is_empty;
+        let fits = |zone| fleet.open.get(zone).map_or(by_default, |nodes| nodes.iter().any(|node| suits(node)));
+        zones.into_iter().filter(|zone| !fits(*zone)).collect()
     }
 }

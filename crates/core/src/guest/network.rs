@@ -86,7 +86,7 @@ impl Catalog {
 
     /// The pool that says what network an address is on. Of several it is the one most likely to have given the
     /// address. Edits may have left the workload outside its ranges or its selectors, and it still needs a gateway.
-    pub fn describing(&self, workload: &Workload, namespace: &Labels, link: &Link, ip: IpAddr) -> Option<Source<'_>> {
+    fn describing(&self, workload: &Workload, namespace: &Labels, link: &Link, ip: IpAddr) -> Option<Source<'_>> {
         let zone = workload.placement.zone.as_ref().map(|zone| &zone.name);
         let space = self.locate_for(link, ip, &workload.choices.ip, namespace)?.space;
         let mut pools = self.on_link(link);
@@ -95,7 +95,7 @@ impl Catalog {
             let fits = [
                 pool.gives.covers_ip(ip),
                 pool.namespaces.matches(namespace),
-                pool.gives.domain.as_ref().is_none_or(|domain| Some(domain) == zone),
+                pool.gives.serves_zone(zone),
                 workload.choices.ip.allows(&pool.key.name),
                 pool.selector.matches(&workload.labels),
                 pool.gives.givable.contains(crate::ip_number(ip)),

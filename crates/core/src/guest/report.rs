@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-use crate::{Catalog, Choice, Family, Holder, Index, Link, Text, Value};
+use crate::{Catalog, Choice, Family, Holder, Index, Link, StoredEntry, Text, Value};
 
 /// A VM's list has at most this many.
 const MAX_ADDRESSES: usize = 64;
@@ -63,13 +63,14 @@ impl Report {
     /// elsewhere.
     pub fn unexpected(&self, address: &Reported, catalog: &Catalog, index: &Index) -> Option<UnexpectedAddress> {
         let value = address.value(catalog);
-        let key = self.holder.key();
-        let rival = |value| index.holding(&value).find(|line| !line.entry.admits(&self.holder, &address.slot));
-        match value.and_then(rival) {
-            _ if index.lines_of(&key).any(|line| catalog.may_be(&address.link, address.ip, &line.value())) => None,
-            Some(other) => Some(UnexpectedAddress::Held(other.entry.holder.clone())),
-            None => address.unassigned.then_some(UnexpectedAddress::Unassigned),
-        }
+        let mut entries = value.iter().flat_map(|value| index.holding(value)).map(|line| line.entry);
+        let unexpected = match entries.find(|entry| !entry.admits(&self.holder, &address.slot)) {
+            Some(own) if own.holder.is(&self.holder) => return None,
+            Some(other) => UnexpectedAddress::Held(other.holder.clone()),
+            None => address.unassigned.then_some(UnexpectedAddress::Unassigned)?,
+        };
+        let has_entry = |line: StoredEntry<'_>| catalog.may_be(&address.link, address.ip, &line.value());
+        (!index.lines_of(&self.holder.key()).any(has_entry)).then_some(unexpected)
     }
 }
 
@@ -82,8 +83,8 @@ pub struct Record {
     pub vmi: Text,
     /// The guest runs, and reports none now.
     pub waiting: bool,
-    /// The same addresses, by interface.
-    pub slots: BTreeMap<Text, Vec<IpAddr>>,
+    /// The same addresses, by interface and in order of its name. A map would take several times the memory.
+    pub slots: Vec<(Text, Vec<IpAddr>)>,
 }
 
 impl Record {
@@ -107,13 +108,13 @@ impl Record {
         all.truncate(MAX_ADDRESSES);
         all.sort_by_key(|(slot, ip)| (*ip, *slot));
         all.dedup_by_key(|(_, ip)| *ip);
-        let mut record = Self { waiting, ..Self::default() };
+        let (mut record, mut slots) = (Self { waiting, ..Self::default() }, BTreeMap::<_, Vec<_>>::new());
         for (slot, ip) in all {
             record.vmi = report.vmi.clone();
             record.addresses.push(ip);
-            slot.into_iter().for_each(|slot| record.slots.entry(slot.clone()).or_default().push(ip));
+            slot.into_iter().for_each(|slot| slots.entry(slot.clone()).or_default().push(ip));
         }
-        record
+        Self { slots: slots.into_iter().collect(), ..record }
     }
 }
 

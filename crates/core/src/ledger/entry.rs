@@ -142,7 +142,7 @@ impl Entry {
     }
 
     /// Whether the address is known to be on another subnet than this one.
-    pub fn is_apart_from(&self, subnet: &str) -> bool {
+    fn is_apart_from(&self, subnet: &str) -> bool {
         !self.group.is_empty() && !subnet.is_empty() && self.group != subnet
     }
 

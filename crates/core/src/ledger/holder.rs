@@ -29,7 +29,9 @@ impl Name {
     fn is_valid(&self) -> bool {
         match self {
             Self::Exact(name) => is_dns_subdomain(name),
-            Self::Prefix(prefix) => is_dns_subdomain(prefix.trim_end_matches(['-', '.'])) && prefix.len() <= 253,
+            Self::Prefix(prefix) => {
+                is_dns_subdomain(prefix.trim_end_matches(['-', '.'])) && prefix.len() <= crate::limits::MAX_NAME
+            }
         }
     }
 }
@@ -61,6 +63,12 @@ impl HolderKey {
         Self::new(kind.unwrap_or(Kind::new("")), namespace, prefix)
     }
 
+    /// Whether it has a name that the `nameless` holder could have got.
+    pub(crate) fn is_named_after(&self, nameless: &Self) -> bool {
+        let (Name::Exact(name), Name::Prefix(prefix)) = (&self.name, &nameless.name) else { return false };
+        (&self.namespace, &self.kind) == (&nameless.namespace, &nameless.kind) && name.starts_with(kept_of(prefix))
+    }
+
     /// The object that would keep values for a holder of this name, and the holder's ordinal in it: `db` and 0 for
     /// `db-0`.
     pub fn keeper(&self) -> Option<(Self, u32)> {
@@ -86,6 +94,10 @@ pub struct Holder {
 impl Holder {
     pub fn key(&self) -> HolderKey {
         HolderKey { namespace: self.namespace.clone(), kind: self.kind.shared(), name: self.name.clone() }
+    }
+
+    pub(crate) fn has_key(&self, key: &HolderKey) -> bool {
+        self.name == key.name && self.namespace == key.namespace && self.kind.shared() == key.kind
     }
 
     /// Whether both are the same named holder. Two nameless ones never are.

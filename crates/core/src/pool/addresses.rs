@@ -211,7 +211,7 @@ impl Addresses {
         if ranges.is_empty() {
             return Err(no_ranges());
         }
-        let usable = ranges.without(&reserved.into_iter().map(|number| number..=number).collect());
+        let usable = ranges.without(&Values::singles(reserved));
         if usable.is_empty() {
             return Err(FieldError::new("spec.ranges", "has only reserved addresses, such as the gateway; widen it"));
         }
@@ -260,6 +260,10 @@ impl Addresses {
 
     pub fn covers_ip(&self, ip: IpAddr) -> bool {
         self.family() == Some(Family::of(ip)) && self.ranges.contains(ip_number(ip))
+    }
+
+    pub(crate) fn serves_zone(&self, zone: Option<&Text>) -> bool {
+        self.domain.as_ref().is_none_or(|domain| Some(domain) == zone)
     }
 
     pub fn names(&self, link: &Link) -> bool {

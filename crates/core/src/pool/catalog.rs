@@ -5,9 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::time::Duration;
 
+use super::finder::Finder;
 use crate::{
     Addresses, Choice, Coverage, Delivery, Domains, FieldError, Kind, Labels, Link, Pool, PoolKey, PoolKind, Selector,
-    Space, Value, ip_number,
+    Space, Subnets, Text, Value,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -19,11 +20,20 @@ pub struct Catalog {
     pub broken: BTreeMap<PoolKey, String>,
     /// The pools that are not Ready because of an edit, and what they still serve.
     pub edited: BTreeMap<PoolKey, Coverage>,
+    finder: Finder,
+}
+
+fn rank<T>(pool: &Pool<T>) -> (Reverse<i32>, &Text) {
+    (Reverse(pool.priority), &pool.key.name)
 }
 
 fn in_order<T>(mut pools: Vec<Pool<T>>) -> Vec<Pool<T>> {
-    pools.sort_by_key(|pool| (Reverse(pool.priority), pool.key.name.clone()));
+    pools.sort_by(|one, other| rank(one).cmp(&rank(other)));
     pools
+}
+
+fn namesake<'a, T>(pools: &'a mut [Pool<T>], pool: &Pool<T>) -> Option<&'a mut Pool<T>> {
+    pools.binary_search_by(|other| rank(other).cmp(&rank(pool))).ok().map(|at| &mut pools[at])
 }
 
 impl Catalog {
@@ -37,33 +47,57 @@ impl Catalog {
         ips.sort_by_key(|pool| (pool.created, pool.key.name.clone()));
         for pool in ips {
             match catalog.check_space(&pool) {
-                Ok(()) => catalog.ips.push(pool),
+                Ok(()) => {
+                    catalog.finder.add(&pool.gives);
+                    catalog.ips.push(pool);
+                }
                 Err(error) => drop(catalog.broken.insert(pool.key, error.to_string())),
             }
         }
-        // A gateway is in use whichever pool of its space covers it.
-        let gateway = |pool: &Pool<Addresses>| Some((pool.gives.space.clone(), ip_number(pool.gives.subnets.gateway?)));
-        let gateways: Vec<_> = catalog.ips.iter().filter_map(gateway).collect();
-        for gives in catalog.ips.iter_mut().map(|pool| &mut pool.gives) {
-            for (_, number) in gateways.iter().filter(|(space, _)| *space == gives.space) {
-                gives.givable.remove(*number..=*number);
-                gives.pickable.remove(*number..=*number);
-            }
-        }
-        // So is a DNS server or a router, but that can be a workload, which may ask for an address in `requestOnly`.
-        let servers_of = |Pool { gives, .. }: &Pool<Addresses>| {
-            Vec::from_iter(gives.subnets.servers().map(|ip| Value::ip(gives.space_name(), ip)))
-        };
-        let servers: BTreeSet<_> = catalog.ips.iter().flat_map(servers_of).collect();
-        for gives in catalog.ips.iter_mut().map(|pool| &mut pool.gives) {
-            for Value { space, number } in &servers {
-                if *space == gives.space && gives.pickable.contains(*number) {
-                    gives.givable.remove(*number..=*number);
-                    gives.pickable.remove(*number..=*number);
+        let mut ips = in_order(catalog.ips);
+        let finder = Finder::new(&ips);
+        let mut keep_back = |hosts: fn(&Subnets) -> Vec<IpAddr>, even_on_request: bool| {
+            let values = |Pool { gives, .. }: &Pool<Addresses>| {
+                Vec::from_iter(hosts(&gives.subnets).into_iter().map(|ip| Value::ip(gives.space_name(), ip)))
+            };
+            for value @ Value { number, .. } in BTreeSet::from_iter(ips.iter().flat_map(values)) {
+                for at in finder.covering(&value) {
+                    let Addresses { givable, pickable, .. } = &mut ips[at].gives;
+                    if even_on_request || pickable.contains(number) {
+                        givable.remove(number..=number);
+                        pickable.remove(number..=number);
+                    }
                 }
             }
+        };
+        // A gateway is in use whichever pool of its space covers it.
+        keep_back(|subnets| Vec::from_iter(subnets.gateway), true);
+        // So is a DNS server or a router, but that can be a workload, which may ask for an address in `requestOnly`.
+        keep_back(|subnets| subnets.servers().collect(), false);
+        Self { ips, finder, ..catalog }
+    }
+
+    /// Takes in a pool of which only the readiness and the resting values have changed.
+    pub fn update_addresses(&mut self, pool: Pool<Addresses>) {
+        let pools = if pool.key.kind == PoolKind::Mac { &mut self.macs } else { &mut self.ips };
+        if let Some(stored) = namesake(pools, &pool) {
+            (stored.ready, stored.gives.freed) = (pool.ready, pool.gives.freed);
         }
-        Self { ips: in_order(std::mem::take(&mut catalog.ips)), ..catalog }
+    }
+
+    /// Takes in a pool of which only the status has changed.
+    pub fn update_domains(&mut self, pool: Pool<Domains>) {
+        if let Some(stored) = namesake(&mut self.domains, &pool) {
+            *stored = pool;
+        }
+    }
+
+    /// The IpPools at these positions, in the order in which they serve. `ips` is public, so it may also have pools that
+    /// the finder lacks.
+    fn ips_at(&self, mut found: Vec<usize>) -> impl Iterator<Item = &Pool<Addresses>> + Clone + use<'_> {
+        found.sort_unstable();
+        found.dedup();
+        found.into_iter().chain(self.finder.len..self.ips.len()).filter_map(|at| self.ips.get(at))
     }
 
     /// A network belongs to one space, or one address could be given twice on it.
@@ -73,7 +107,8 @@ impl Catalog {
         for (at, network) in pool.gives.networks.iter().enumerate() {
             let shares =
                 |other: &&Pool<Addresses>| other.gives.networks.iter().any(|pattern| pattern.overlaps(network));
-            if let Some(other) = self.ips.iter().filter(elsewhere).find(shares) {
+            let near = self.finder.overlapping(&network.name, network.namespace.as_ref()).collect();
+            if let Some(other) = self.ips_at(near).filter(elsewhere).find(shares) {
                 let (space, owner) = (other.gives.space_name(), &other.key);
                 let why = format!("{network} is in the space {space:?} of {owner}; a network belongs to one space");
                 return Err(FieldError::new(format!("spec.networks[{at}]"), why));
@@ -95,8 +130,8 @@ impl Catalog {
 
     /// The pools whose ranges cover an address.
     pub fn covering<'a>(&'a self, value: &Value) -> impl Iterator<Item = &'a Pool<Addresses>> {
-        let pools = if value.space == Space::Mac { &self.macs } else { &self.ips };
-        pools.iter().filter(move |pool| pool.gives.covers(value))
+        let macs = self.macs.iter().take_while(|_| value.space == Space::Mac);
+        macs.chain(self.ips_at(self.finder.covering(value))).filter(move |pool| pool.gives.covers(value))
     }
 
     /// Whether any pool could give the value now.
@@ -106,10 +141,11 @@ impl Catalog {
 
     /// The pools of MACs and addresses that serve a namespace.
     pub fn serving(&self, namespace: &Labels) -> Self {
-        let own = |pools: &[Pool<Addresses>]| {
+        let served = |pools: &[Pool<Addresses>]| {
             pools.iter().filter(|pool| pool.namespaces.matches(namespace)).cloned().collect()
         };
-        Self { macs: own(&self.macs), ips: own(&self.ips), ..Self::default() }
+        let ips: Vec<_> = served(&self.ips);
+        Self { macs: served(&self.macs), finder: Finder::new(&ips), ips, ..Self::default() }
     }
 
     /// The pool that retains a value when a holder of this kind is deleted, and for how long. An adopted MAC lies in no
@@ -121,7 +157,7 @@ impl Catalog {
         namespace: &Labels,
     ) -> Option<(&Pool<Addresses>, Duration)> {
         let is_stray = || value.space == Space::Mac && self.covering(value).next().is_none();
-        self.addresses().find_map(|pool @ Pool { gives, .. }| {
+        self.macs.iter().chain(self.ips_at(self.finder.covering(value))).find_map(|pool @ Pool { gives, .. }| {
             let (_, time) =
                 gives.retain.as_ref().filter(|(retained, _)| retained == kind && gives.space == value.space)?;
             (gives.givable.contains(value.number) || pool.namespaces.matches(namespace) && is_stray())
@@ -131,9 +167,10 @@ impl Catalog {
 
     /// The IpPools that could serve a link, whoever asks: those that name its network, then those that name none.
     pub fn on_link<'a>(&'a self, link: &Link) -> Vec<&'a Pool<Addresses>> {
-        let mut pools: Vec<_> = self.ips.iter().filter(|pool| pool.gives.names(link)).collect();
+        let near = self.ips_at(self.finder.on_link(link));
+        let mut pools: Vec<_> = near.clone().filter(|pool| pool.gives.names(link)).collect();
         let space = pools.first().map(|pool| pool.gives.space_name());
-        pools.extend(self.ips.iter().filter(|Pool { gives, .. }| match link {
+        pools.extend(near.filter(|Pool { gives, .. }| match link {
             Link::Primary => gives.delivery.is_to_primary(),
             Link::Network(_) => {
                 let same_space = space.is_none_or(|space| space == gives.space_name());
@@ -142,6 +179,12 @@ impl Catalog {
             Link::Unknown => true,
         }));
         pools
+    }
+
+    /// The IpPools that name a link's network.
+    pub(crate) fn naming<'a>(&'a self, link: &Link) -> impl Iterator<Item = &'a Pool<Addresses>> {
+        let near = if *link == Link::Unknown { Vec::new() } else { self.finder.on_link(link) };
+        self.ips_at(near).filter(move |pool| pool.gives.names(link))
     }
 
     /// Whether an address on the link can be in any pool.
@@ -172,7 +215,7 @@ impl Catalog {
 
     /// Whether an address on a link may be this value. Only a pool that names the link rules other spaces out.
     pub fn may_be(&self, link: &Link, ip: IpAddr, value: &Value) -> bool {
-        let named = || self.ips.iter().find(|pool| pool.gives.names(link));
+        let named = || self.naming(link).next();
         value.as_ip() == Some(ip) && named().is_none_or(|pool| Value::ip(pool.gives.space_name(), ip) == *value)
     }
 

@@ -51,19 +51,21 @@ impl<'a> Survey<'a> {
     }
 
     pub fn finish(self, index: &Index) -> BTreeMap<PoolKey, Leftovers> {
-        let of = |Pool { key, gives, .. }: &Pool<Addresses>| {
-            let from_here = index.lines_in(&gives.space).filter(|line| line.entry.pool == key.name);
-            let left = from_here
-                .filter(|line| !gives.givable.contains(line.entry.number) && !self.catalog.gives(&line.value()));
-            let mut outside: BTreeSet<_> = left.map(|line| line.entry.holder.key()).collect();
-            let mut subnets = BTreeSet::new();
-            for (link, found) in self.links.iter().filter(|(_, found)| found.pools.iter().any(|pool| pool.key == *key))
-            {
-                subnets.extend(&found.subnets);
+        let mut found = BTreeMap::<&PoolKey, (BTreeSet<HolderKey>, BTreeSet<IpNet>)>::new();
+        for (key, line) in self.catalog.left_outside(index).filter(|(_, line)| !self.catalog.gives(&line.value())) {
+            found.entry(key).or_default().0.insert(line.entry.holder.key());
+        }
+        for (link, on_link) in &self.links {
+            for Pool { key, gives, .. } in &on_link.pools {
+                let (outside, subnets) = found.entry(key).or_default();
+                subnets.extend(&on_link.subnets);
                 let alike =
-                    found.outside.iter().filter(|(family, _)| gives.family() == Some(*family) && gives.names(link));
+                    on_link.outside.iter().filter(|(family, _)| gives.family() == Some(*family) && gives.names(link));
                 outside.extend(alike.map(|(_, holder)| holder.clone()));
             }
+        }
+        let of = |Pool { key, gives, .. }: &Pool<Addresses>| {
+            let (outside, subnets) = found.remove(key).unwrap_or_default();
             let resting = gives.resting(index);
             let latest = &resting[resting.len().saturating_sub(MAX_RESTING_SHOWN)..];
             let leftovers = Leftovers {

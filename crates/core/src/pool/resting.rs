@@ -20,7 +20,7 @@ impl Addresses {
         let is_free = |number: &u128| {
             self.pickable.contains(*number) && index.entries_for(&self.space.value(*number)).next().is_none()
         };
-        told.chain(index.freed(&self.space)).filter(is_free).collect()
+        told.chain(index.freed(&self.space, self.pickable.span())).filter(is_free).collect()
     }
 
     /// The addresses that it could give, and that hosts on these subnets take for a network or a broadcast address.

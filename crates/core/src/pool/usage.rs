@@ -21,43 +21,33 @@ impl Usage {
         *(if bound { &mut self.bound } else { &mut self.pending }) += 1;
     }
 
-    /// All zero for a pool that is unknown or invalid.
-    pub fn of(key: &PoolKey, catalog: &Catalog, index: &Index) -> Self {
-        let addresses = catalog.addresses().find(|pool| pool.key == *key).map(|pool| Self::of_addresses(pool, index));
-        let domains = || catalog.domains.iter().find(|pool| pool.key == *key).map(|pool| Self::of_domains(pool, index));
-        addresses.or_else(domains).unwrap_or(Self { size: Some(0), free: Some(0), ..Self::default() })
+    /// That of a pool that is unknown or invalid.
+    pub const NONE: Self = Self { size: Some(0), free: Some(0), pending: 0, bound: 0, outside: 0 };
+
+    /// That of each usable pool.
+    pub fn of_all(catalog: &Catalog, index: &Index) -> BTreeMap<PoolKey, Self> {
+        let addresses = catalog.addresses().map(|pool| (pool.key.clone(), Self::inside(pool, index)));
+        let domains = catalog.domains.iter().map(|pool| (pool.key.clone(), Self::of_domains(pool, index)));
+        let mut all = BTreeMap::from_iter(addresses.chain(domains));
+        for (key, _) in BTreeSet::from_iter(catalog.left_outside(index).map(|(key, line)| (key, line.entry.number))) {
+            all.entry(key.clone()).or_default().outside += 1;
+        }
+        all
     }
 
-    fn of_addresses(pool: &Pool<Addresses>, index: &Index) -> Self {
-        Self::of_lines(pool, index, index.lines_in(&pool.gives.space))
-    }
-
-    /// The same, but for `outside`. It reads only the Blocks between the pool's ends.
+    /// That of one pool, but for `outside`. It reads only the Blocks between the pool's ends.
     pub(crate) fn inside(pool: &Pool<Addresses>, index: &Index) -> Self {
-        let ranges = &pool.gives.ranges;
-        let ends = ranges
-            .ranges()
-            .next()
-            .zip(ranges.ranges().last())
-            .map_or(0..=0, |(first, last)| *first.start()..=*last.end());
-        Self::of_lines(pool, index, index.lines_around(&pool.gives.space, &ends))
-    }
-
-    fn of_lines<'a>(pool: &Pool<Addresses>, index: &Index, lines: impl Iterator<Item = StoredEntry<'a>>) -> Self {
         let Addresses { space, givable, pickable, .. } = &pool.gives;
         let mut usage = Self { size: Some(givable.size()), ..Self::default() };
-        let (mut lines, mut picked) = (lines.peekable(), 0);
+        let (mut lines, mut picked) = (index.lines_around(space, &givable.span()).peekable(), 0);
         while let Some(StoredEntry { entry, .. }) = lines.next() {
-            let (mut bound, mut from_here) = (entry.is_bound(), entry.pool == pool.key.name);
+            let mut bound = entry.is_bound();
             while let Some(twin) = lines.next_if(|next| next.entry.number == entry.number) {
                 bound |= twin.entry.is_bound();
-                from_here |= twin.entry.pool == pool.key.name;
             }
             if givable.contains(entry.number) {
                 usage.count(bound);
                 picked += u128::from(pickable.contains(entry.number));
-            } else if from_here {
-                usage.outside += 1;
             }
         }
         let unusable: u128 = index.unusable(space, pickable).map(|(_, count)| count).sum();
@@ -113,6 +103,21 @@ impl Usage {
             pending: all.pending + one.pending,
             bound: all.bound + one.bound,
             outside: all.outside + one.outside,
+        })
+    }
+}
+
+impl Catalog {
+    /// The entries that came from a pool which could not give their values now, each with that pool.
+    pub(super) fn left_outside<'a>(&'a self, index: &'a Index) -> impl Iterator<Item = (&'a PoolKey, StoredEntry<'a>)> {
+        let pools = BTreeMap::from_iter(self.addresses().map(|pool| ((&pool.key.name, &pool.gives.space), pool)));
+        // Neighbours mostly came from one pool.
+        let mut last = None;
+        index.lines().filter_map(move |line| {
+            let origin = (&line.entry.pool, &line.id.space);
+            last.take_if(|(known, _)| *known != origin);
+            let pool = last.get_or_insert_with(|| (origin, pools.get(&origin).copied())).1?;
+            (!pool.gives.givable.contains(line.entry.number)).then_some((&pool.key, line))
         })
     }
 }

@@ -7,7 +7,7 @@ impl Catalog {
     /// fails with the name of a pool whose addresses could not have them.
     pub fn routes_of(&self, network: &Network) -> Result<Vec<Route>, &PoolKey> {
         let link = Link::Network(network.clone());
-        let pools: Vec<&Pool<Addresses>> = self.ips.iter().filter(|pool| pool.gives.names(&link)).collect();
+        let pools: Vec<&Pool<Addresses>> = self.naming(&link).collect();
         let mut all = Vec::<Route>::new();
         for pool in &pools {
             for route in pool.gives.subnets.all_routes() {

@@ -103,8 +103,6 @@ pub struct ReconcileOutput {
     pub actions: Vec<Action>,
     /// Something turns on a consistent read: make one, and reconcile again.
     pub look: bool,
-    /// The pending entries which that read is to confirm.
-    pub unconfirmed: Vec<(Value, Nonce)>,
     /// Reconcile again then, even if nothing changes.
     pub again: Option<Uptime>,
     /// An object carries a value that has no entry yet.
@@ -228,7 +226,6 @@ impl<'a> Reconciliation<'a> {
             self.bind(Reason::Confirm, line, observed, spot);
         } else {
             self.output.look = true;
-            self.output.unconfirmed.push((line.value(), line.entry.nonce));
         }
     }
 

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use crate::{
     Choice, Holder, HolderKey, Kind, Labels, Link, MAX_DOMAIN_LENGTH, Mac, Name, Note, Placement, Relation, Text,
-    Version, Workload, Zone, ip_number, kept_of,
+    Version, Workload, Zone, ip_number,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -144,17 +144,18 @@ impl Observed {
 
     /// Whether this is a guest, or counts as one, with a name that the nameless holder `key` could have got.
     pub(crate) fn runs_under(&self, key: &HolderKey) -> bool {
-        let Name::Prefix(prefix) = &key.name else { return false };
         let guest = if self.role == Role::Guest { Some(self.key()) } else { self.counts_as() };
-        guest.is_some_and(|guest| {
-            (&guest.namespace, &guest.kind) == (&key.namespace, &key.kind)
-                && guest.name.exact().is_some_and(|name| name.starts_with(kept_of(prefix)))
-        })
+        guest.is_some_and(|guest| guest.is_named_after(key))
     }
 
     /// Whether this is evidence about a holder other than its own.
     pub fn also_bears_on(&self, key: &HolderKey) -> bool {
         self.runs_under(key) || [self.nameless_key(), self.counts_as()].iter().flatten().any(|other| other == key)
+    }
+
+    /// The same, for an object of which only the metadata is known, and so not whether it is a guest.
+    pub fn may_bear_on(&self, key: &HolderKey) -> bool {
+        self.also_bears_on(key) || !self.role.is_pod() && self.key().is_named_after(key)
     }
 
     /// For an object whose own prefix lengths never reach an interface.
@@ -165,6 +166,11 @@ impl Observed {
 
     pub fn carries_any(&self) -> bool {
         !self.carried.is_empty() || self.placed.is_some()
+    }
+
+    /// Whether it is a pod that shows no value and is no other holder's, as most pods are.
+    pub fn is_ordinary_pod(&self) -> bool {
+        self.role == Role::Pod && !self.carries_any() && !self.opaque && self.counts_as().is_none()
     }
 
     /// Whether its values are on the wire, and not only in the spec of something that may run.

@@ -11,6 +11,10 @@ use crate::ip_number;
 pub struct Values(RangeInclusiveSet<u128>);
 
 impl Values {
+    pub(crate) fn singles(numbers: impl IntoIterator<Item = u128>) -> Self {
+        numbers.into_iter().map(|number| number..=number).collect()
+    }
+
     pub fn insert(&mut self, range: RangeInclusive<u128>) {
         self.0.insert(range);
     }
@@ -29,6 +33,11 @@ impl Values {
 
     pub fn ranges(&self) -> impl Iterator<Item = &RangeInclusive<u128>> {
         self.0.iter()
+    }
+
+    /// From the first value to the last. For no values, it is that of zero alone.
+    pub(crate) fn span(&self) -> RangeInclusive<u128> {
+        self.0.first().zip(self.0.last()).map_or(0..=0, |(first, last)| *first.start()..=*last.end())
     }
 
     /// How many values there are. All of IPv6 counts as one fewer.

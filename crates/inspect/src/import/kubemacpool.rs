@@ -13,7 +13,11 @@ use serde_json::Value;
 use crate::output;
 
 /// What only refines the result may be absent, or be closed to this user.
-async fn look_at<T: DeserializeOwned + Default>(cluster: &Cluster, scope: impl Into<Scope>, name: &str) -> Result<T> {
+async fn get_or_default<T: DeserializeOwned + Default>(
+    cluster: &Cluster,
+    scope: impl Into<Scope>,
+    name: &str,
+) -> Result<T> {
     match cluster.get(scope, name).await {
         Err(error) if error.code() == Some(403) => Ok(T::default()),
         read => Ok(read?.map(|json| serde_json::from_str(&json)).transpose()?.unwrap_or_default()),
@@ -42,8 +46,8 @@ pub async fn kubemacpool(cluster: &Cluster, namespace: Option<&str>) -> Result<(
     let ranges = unicast(end("RANGE_START")?, end("RANGE_END")?);
     ensure!(!ranges.is_empty(), "the range in {RANGE} is reversed, or all multicast");
 
-    let manager = look_at(cluster, Scope::within(settings::DEPLOYMENT, namespace), MANAGER).await?;
-    let role = look_at(cluster, settings::CLUSTER_ROLE, ROLE).await?;
+    let manager = get_or_default(cluster, Scope::within(settings::DEPLOYMENT, namespace), MANAGER).await?;
+    let role = get_or_default(cluster, settings::CLUSTER_ROLE, ROLE).await?;
     let (policy, duplicates) = match settings::admits_duplicates(&manager, &role) {
         Some(true) => ("This KubeMacPool admits a MAC that another VM has", "Warn"),
         Some(false) => ("This KubeMacPool is older than 0.51, and refuses a MAC that another VM has", "Deny"),

@@ -106,8 +106,9 @@ fn page(data: &Json) -> String {
 pub async fn report(cluster: &Cluster, settle: Duration) -> Result<()> {
     let audit = audit::run(cluster, settle).await?;
     let Snapshot { pools, catalog, index } = audit.snapshot();
+    let usages = Usage::of_all(catalog, index);
     let pool = |object: &PoolObject| {
-        let row = PoolRow::new(object, catalog, Usage::of(&object.key, catalog, index), None);
+        let row = PoolRow::new(object, catalog, *usages.get(&object.key).unwrap_or(&Usage::NONE), None);
         json!({"used": row.used(), "row": row})
     };
     let (holders, words) = holders(catalog, index);

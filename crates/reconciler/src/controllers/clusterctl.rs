@@ -33,7 +33,7 @@ impl MoveLabels<'_> {
         let mut triggers = triggers.on(self.ledger.changes());
         loop {
             let (pools, mut failed) = (self.caches.pools(), false);
-            let used = self.ledger.read(|index| self.used(&pools.catalog, index));
+            let used = triggers.timed(|| self.ledger.read(|index| self.used(&pools.catalog, index)));
             for object in used.iter().filter_map(|key| pools.get(key)) {
                 if object.meta.label(capi::MOVE).is_none() {
                     let patch = json!({"metadata": {"labels": {capi::MOVE: ""}}});

@@ -85,7 +85,7 @@ impl DeclaredPools<'_> {
                 "apiVersion": "berth.dev/v1", "kind": key.kind.as_str(),
                 "metadata": {"name": key.name, "labels": {DECLARED_IN: source.uid}}, "spec": spec,
             });
-            let stored = pools.objects.iter().find(|stored| stored.key == *key);
+            let stored = pools.get(key);
             let stands = |(last, uid, generation): &(Value, Text, i64)| {
                 *last == object
                     && stored.is_some_and(|stored| stored.meta.uid == *uid && stored.meta.generation == *generation)

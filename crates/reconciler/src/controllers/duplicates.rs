@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::convert::Infallible;
 use std::time::Duration;
 
-use berth_cluster::{Caches, Subject};
+use berth_cluster::{Caches, Subject, Triggers};
 use berth_core::{Entry, Holder, Locator, Observed, Text, Value};
 use berth_ledger::LedgerReader;
 
@@ -101,10 +101,10 @@ impl Duplicates<'_> {
     }
 
     pub(crate) async fn run(&self) -> Infallible {
-        let (mut progress, mut known) = (self.engine.progress(), BTreeSet::new());
+        let (mut triggers, mut known) = (Triggers::paced(PACE).on(self.engine.progress()), BTreeSet::new());
         let mut series = BTreeSet::new();
         loop {
-            let found = self.find();
+            let found = triggers.timed(|| self.find());
             let pairs = found
                 .iter()
                 .flat_map(|(value, all)| all.iter().map(|carrier| (value.clone(), carrier.entry.holder.clone())))
@@ -130,8 +130,7 @@ impl Duplicates<'_> {
             if self.as_kubemacpool {
                 series = self.export_collisions(&found, &series);
             }
-            tokio::time::sleep(PACE).await;
-            let _ = progress.changed().await;
+            triggers.wait(false, Duration::from_secs(600)).await;
         }
     }
 

@@ -118,7 +118,7 @@ impl Reservations<'_> {
         let plan = async {
             loop {
                 let (now, is_known) = (self.ledger.time(), self.listings.has_listed_all());
-                let next = {
+                let next = triggers.timed(|| {
                     let all = cache.now();
                     let step = |(name, seen): (&Name, &Seen)| {
                         let step = self.next_step(seen, now)?;
@@ -126,7 +126,7 @@ impl Reservations<'_> {
                     };
                     controller.sync(all.items.iter().filter(|_| is_known).filter_map(step).collect::<Vec<_>>());
                     all.items.values().filter_map(|seen| seen.expires).filter(|expires| *expires > now).min()
-                };
+                });
                 let wait = next.map_or(u64::MAX, |next| next - now).min(if is_known { 600 } else { 1 });
                 triggers.wait(false, Duration::from_secs(wait)).await;
             }

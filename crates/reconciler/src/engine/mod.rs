@@ -102,6 +102,12 @@ impl Engine {
             Event::ListEnds(_) => state.objects.unlisted(kind).into_iter().map(|key| (key, None)).collect(),
         };
         for (object, observed) in changes {
+            // A pod keeps its values even if an edit takes them out of its annotations.
+            let had_values = || {
+                state.objects.of(&object.holder).next().is_some()
+                    || self.ledger.read(|index| index.lines_of(&object.holder).next().is_some())
+            };
+            let observed = observed.filter(|observed| !observed.is_ordinary_pod() || had_values());
             let carries = observed.as_ref().is_some_and(Observed::carries_any);
             for key in state.objects.put(object, observed, self.ledger.now()) {
                 let keys = self.ledger.read(|index| match key.name.exact().filter(|_| key.kind.is_keeper()) {
@@ -142,7 +148,9 @@ impl Engine {
         let mut progress = self.progress.subscribe();
         {
             let (state, now) = (&mut *self.state.lock(), self.ledger.now());
-            state.unrecorded = state.objects.carriers().cloned().collect();
+            // Most holders come up several times, which `collect` would hold all at once.
+            state.unrecorded.clear();
+            state.unrecorded.extend(state.objects.carriers().cloned());
             state.unrecorded.iter().for_each(|key| state.queue.add(key.clone(), now));
             self.ledger.read(|index| index.lines().for_each(|line| state.queue.add(line.entry.holder.key(), now)));
         }

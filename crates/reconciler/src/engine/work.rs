@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use berth_core::{
-    Action, BlockId, HolderKey, Index, Nonce, Observed, Outcome, ReadStart, Reason, ReconcileInput, ReconcileOutput,
-    Retention, Uptime, Value, reconcile_since,
+    Action, HolderKey, Index, Nonce, Observed, Outcome, ReadStart, Reason, ReconcileInput, ReconcileOutput, Retention,
+    Uptime, Value, reconcile_since,
 };
 use berth_ledger::Written;
 use futures::FutureExt;
@@ -17,12 +17,7 @@ use super::{Engine, State, WRITE_LIMIT, World};
 const TURN: usize = 2048;
 /// It also gets one after this long, since a few holders can have thousands of objects.
 const SLICE: Duration = Duration::from_millis(20);
-/// A Block that changed this recently is probably being filled by a webhook, whose writes a confirmation would spoil.
-/// It is well above the time between two writes of a busy webhook.
-const QUIET: Duration = Duration::from_millis(150);
-/// How long a confirmation waits for its Block to go quiet.
-const PATIENCE: Duration = Duration::from_millis(800);
-/// When a read has contradicted the cache, the holder is reconciled again after this, in case no event comes.
+/// When a read has contradicted the cache, the holder is reconciled again after this, in input no event comes.
 const RECHECK: Duration = Duration::from_secs(5);
 const RETRY_LIMIT: Duration = Duration::from_secs(2);
 
@@ -49,9 +44,7 @@ impl Engine {
                 continue;
             }
             let output = self.reconcile(world, state, &key, None);
-            if self.can_wait(&output, now) {
-                self.finish(state, &key, Some(self.next_batch()));
-            } else if !(output.actions.is_empty() || output.look && output.adopts_later) {
+            if !(output.actions.is_empty() || output.look && output.adopts_later) {
                 jobs.push(self.write(world, state, key, output).boxed());
             } else if output.look {
                 reads.entry((key.namespace.clone(), key.kind.clone())).or_default().push(key);
@@ -77,7 +70,7 @@ impl Engine {
         let (catalog, namespace) = (world.catalog(), world.namespace(&key.namespace));
         let since = state.adopting.remove(key).unwrap_or(self.ledger.now());
         let (output, has_entries) = self.ledger.read(|index| {
-            let case = ReconcileInput {
+            let input = ReconcileInput {
                 key,
                 sightings: &observations,
                 read: read.map(|(start, _)| start),
@@ -93,7 +86,7 @@ impl Engine {
                 nonce,
                 time,
             };
-            (reconcile_since(case, since), index.lines_of(key).next().is_some())
+            (reconcile_since(input, since), index.lines_of(key).next().is_some())
         });
         if !has_entries {
             state.objects.forget_if_gone(key);
@@ -104,19 +97,6 @@ impl Engine {
             state.adopting.insert(key.clone(), since);
         }
         output
-    }
-
-    /// Whether the output only confirms young entries, some in a Block that is still being written to.
-    fn can_wait(&self, output: &ReconcileOutput, now: Uptime) -> bool {
-        let acted = output.actions.iter().map(|action| (&action.value, action.entry.nonce));
-        let mut entries = acted.chain(output.unconfirmed.iter().map(|(value, nonce)| (value, *nonce)));
-        self.ledger.read(|index| {
-            let young = |(value, nonce)| first_seen(index, value, nonce).is_some_and(|since| now < since + PATIENCE);
-            let lively = |(value, _)| index.changed(&BlockId::of(value)).is_some_and(|changed| now < changed + QUIET);
-            output.actions.iter().all(|action| action.reason == Reason::Confirm)
-                && entries.clone().all(young)
-                && entries.any(lively)
-        })
     }
 
     fn write<'a, W: World>(

@@ -104,7 +104,7 @@ impl Webhook {
         let kind = review.new.holder.kind.shared();
         let (namespace, name, uid) = (review.meta.namespace.clone(), owner.name.clone(), Some(owner.uid.clone()));
         let subject = Subject { resource, namespace, name, uid };
-        if request.dry_run != Some(true) && !warnings.is_empty() {
+        if !request.is_dry_run() && !warnings.is_empty() {
             self.events.warn(subject, reason, "", format!("one of its {kind}s: {}", warnings.join(". ")));
         }
     }

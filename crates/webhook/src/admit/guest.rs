@@ -43,7 +43,7 @@ impl Webhook {
     /// Tells a VM that is starting of each address that no pool says anything about any longer.
     pub(super) fn tell_undescribed(&self, request: &Request<'_>, guest: &Workload) {
         let network = GuestNetwork::plan(guest, &self.labels_of(guest), &self.caches.pools().catalog);
-        let subject = Subject::holder(&guest.holder).filter(|_| request.dry_run != Some(true) && !network.cloud_init);
+        let subject = Subject::holder(&guest.holder).filter(|_| !request.is_dry_run() && !network.cloud_init);
         for (subject, ip) in subject.iter().flat_map(|subject| network.undescribed.iter().map(move |ip| (subject, ip)))
         {
             let message = format!(
@@ -66,7 +66,7 @@ impl Webhook {
         let Prepared { patch, advice, by_cloud_init } = Boot::of_vmi(json).map_err(unreadable)?.prepare(&network);
         // Nobody reads the warnings that KubeVirt's controller gets.
         if self.is_kubevirt(request)
-            && request.dry_run != Some(true)
+            && !request.is_dry_run()
             && let Some(subject) = Subject::holder(&guest.holder)
         {
             for advice in &advice {

@@ -21,7 +21,7 @@ impl Webhook {
         sees_all: bool,
         deadline: Instant,
     ) -> Result<Value, Refusal> {
-        if request.dry_run != Some(true) {
+        if !request.is_dry_run() {
             return Err(malformed("only a dry run can be explained"));
         }
         let mut review = self.read_workload(request)?.ok_or_else(|| malformed("it is for no workload"))?;

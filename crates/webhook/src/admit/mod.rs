@@ -142,7 +142,7 @@ impl Webhook {
         let both = Vec::from_iter([Some(&mut *new), old.as_deref_mut()].into_iter().flatten());
         read_by(deadline, "the networks", self.caches.look_up_networks(&self.cluster, both)).await?;
         let (mut changes, began) = (self.caches.pool_changes(), Instant::now());
-        let (dry_run, max_waiting) = (request.dry_run == Some(true), self.options.max_waiting);
+        let (dry_run, max_waiting) = (request.is_dry_run(), self.options.max_waiting);
         loop {
             let catalog = &changes.borrow_and_update().catalog.clone();
             read_by(deadline, "where the workload could run", self.look_up_places(new, old.as_deref(), namespace))
@@ -192,9 +192,7 @@ impl Webhook {
             // A MachineSet shows only that it has failed, and not why.
             self.tell_controller(request, review, "Refused", &[refusal.message.clone()]);
         }
-        if let Some(key) =
-            refusal.pool.as_ref().filter(|_| refusal.cause == Cause::Full && request.dry_run != Some(true))
-        {
+        if let Some(key) = refusal.pool.as_ref().filter(|_| refusal.cause == Cause::Full && !request.is_dry_run()) {
             let uid = self.caches.pools().get(key).map(|object| object.meta.uid.clone());
             self.events.warn(Subject::pool(key, uid), "Exhausted", "", format!("a workload was refused: {refusal}"));
         }

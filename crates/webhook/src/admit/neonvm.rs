@@ -28,7 +28,7 @@ impl Webhook {
             Err(refusal) if refusal.cause.is_transient() => None,
             Err(refusal) => Some(("Refused", format!("the VM cannot start without an address: {refusal}"))),
         };
-        if let Some((reason, message)) = told.filter(|_| request.dry_run != Some(true)) {
+        if let Some((reason, message)) = told.filter(|_| !request.is_dry_run()) {
             self.events.warn(Subject::of(neonvm::VM.resource, &review.meta), reason, "", message);
         }
         result.map(|plan| Allowed { patch: review.patch(&plan.assignment), warnings: plan.warnings })

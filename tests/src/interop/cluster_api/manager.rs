@@ -41,7 +41,7 @@ async fn apply_manifests(bed: &Testbed, directory: &Directory, url: &str, ca: &T
         let (crd, contract) = (format!("{kind}.infrastructure.cluster.x-k8s.io"), "cluster.x-k8s.io/v1beta1=v1beta3");
         bed.kubectl(&["label", "--overwrite", "crd", &crd, contract, "clusterctl.cluster.x-k8s.io="], "").await?;
     }
-    bed.kubectl(&["wait", "crd", "--all", "--for=condition=Established", "--timeout=60s"], "").await.map(drop)
+    bed.await_crds().await
 }
 
 impl Manager {

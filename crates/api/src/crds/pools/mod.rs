@@ -7,6 +7,7 @@ mod spec;
 mod status;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use berth_core::{Addresses, Catalog, Coverage, Domains, FieldError, Pool, PoolKey, PoolKind};
 pub use domain_status::{CountsStatus, DomainPoolStatus, SpreadStatus};
@@ -113,9 +114,8 @@ impl PoolObject {
     pub fn following(mut self, last: &Self) -> Self {
         let is_next =
             last.meta.uid == self.meta.uid && (0..=1).contains(&(self.meta.generation - last.meta.generation));
-        let was_ready = |object: &Self| object.is_ready(object.status.installation.as_deref().unwrap_or_default());
-        if is_next && self.edited.is_none() && !was_ready(&self) {
-            let ready = last.pool.as_ref().ok().filter(|_| was_ready(last));
+        if is_next && self.edited.is_none() && !self.was_ready() {
+            let ready = last.pool.as_ref().ok().filter(|_| last.was_ready());
             let ready = ready.map(|pool| (last.status.installation.clone().unwrap_or_default(), pool.coverage()));
             self.edited = self.narrow(ready.or_else(|| last.edited.clone()));
         }
@@ -140,6 +140,11 @@ impl PoolObject {
         self.edited.is_some() && self.edited == whole
     }
 
+    /// Whether it is Ready for the installation that its status names.
+    pub(crate) fn was_ready(&self) -> bool {
+        self.is_ready(self.status.installation.as_deref().unwrap_or_default())
+    }
+
     /// Ready holds for one generation of the pool and one installation of Berth.
     pub fn is_ready(&self, installation: &str) -> bool {
         let ready = self.status.condition(READY).filter(|ready| ready.status == "True");
@@ -148,24 +153,64 @@ impl PoolObject {
     }
 }
 
+/// What a pool's status adds to its spec.
+impl PoolObject {
+    fn usable(&self, installation: &str) -> Result<AnyPool, FieldError> {
+        let ready = self.is_ready(installation);
+        Ok(match self.pool.clone()? {
+            AnyPool::Addresses(mut pool) => {
+                let PoolStatus { resting, withheld, .. } = &self.status;
+                pool.gives.avoid(resting.as_deref().unwrap_or_default(), withheld.as_deref().unwrap_or_default());
+                AnyPool::Addresses(Box::new(Pool { ready, ..*pool }))
+            }
+            AnyPool::Domains(pool) => AnyPool::Domains(Box::new(Pool { ready, ..*pool })),
+        })
+    }
+
+    /// What it still serves, if it is not Ready because of an edit.
+    fn still_served(&self, installation: &str) -> Option<(PoolKey, Coverage)> {
+        let (ready_for, coverage) = self.edited.as_ref().filter(|_| !self.is_ready(installation))?;
+        (ready_for == installation).then(|| (self.key.clone(), coverage.clone()))
+    }
+
+    /// Whether both are one pool with the same values to pick from, so that [`Self::update`] will do for a catalog.
+    pub fn has_same_values(&self, other: &Self) -> bool {
+        (&self.meta.uid, self.meta.generation, &self.spec, &self.status.withheld)
+            == (&other.meta.uid, other.meta.generation, &other.spec, &other.status.withheld)
+    }
+
+    /// Puts it into a catalog that has an earlier version of it, `before`. Mere counts leave the catalog untouched.
+    pub fn update(&self, before: &Self, catalog: &mut Arc<Catalog>, installation: &str) {
+        let [now, before] =
+            [self, before].map(|object| (object.usable(installation), object.still_served(installation)));
+        if now == before {
+            return;
+        }
+        let ((pool, served), catalog) = (now, Arc::make_mut(catalog));
+        catalog.edited.remove(&self.key);
+        catalog.edited.extend(served);
+        match pool {
+            Ok(AnyPool::Addresses(pool)) => catalog.update_addresses(*pool),
+            Ok(AnyPool::Domains(pool)) => catalog.update_domains(*pool),
+            Err(_) => {}
+        }
+    }
+}
+
 pub fn catalog<'a>(objects: impl IntoIterator<Item = &'a PoolObject>, installation: &str) -> Catalog {
     let (mut addresses, mut domains, mut broken) = (Vec::new(), Vec::new(), BTreeMap::new());
     let mut edited = BTreeMap::new();
     for object in objects {
-        let ready = object.is_ready(installation);
-        let covered = object.edited.as_ref().filter(|(ready_for, _)| !ready && ready_for == installation);
-        edited.extend(covered.map(|(_, coverage)| (object.key.clone(), coverage.clone())));
-        match object.pool.clone() {
-            Ok(AnyPool::Addresses(mut pool)) => {
-                let PoolStatus { resting, withheld, .. } = &object.status;
-                pool.gives.avoid(resting.as_deref().unwrap_or_default(), withheld.as_deref().unwrap_or_default());
-                addresses.push(Pool { ready, ..*pool });
-            }
-            Ok(AnyPool::Domains(pool)) => domains.push(Pool { ready, ..*pool }),
+        edited.extend(object.still_served(installation));
+        match object.usable(installation) {
+            Ok(AnyPool::Addresses(pool)) => addresses.push(*pool),
+            Ok(AnyPool::Domains(pool)) => domains.push(*pool),
             Err(error) => drop(broken.insert(object.key.clone(), error.to_string())),
         }
     }
-    Catalog { edited, ..Catalog::new(addresses, domains, broken) }
+    let mut catalog = Catalog::new(addresses, domains, broken);
+    catalog.edited = edited;
+    catalog
 }
 
 #[cfg(test)]
@@ -180,6 +225,39 @@ mod tests {
         let status = json!({"adopted": {"generation": 1, "installation": "first", "spec": spec.to_string()}});
         let metadata = json!({"name": "macs", "uid": "1", "generation": generation});
         PoolObject::read(PoolKind::Mac, &json!({"metadata": metadata, "spec": spec, "status": status}).to_string())
+    }
+
+    #[test]
+    fn a_catalog_that_is_updated_for_a_status_is_the_one_that_would_be_built() {
+        let pool = |kind, name: &str, status: &serde_json::Value| {
+            let spec = json!({"ranges": ["192.0.2.0/28"], "gateway": format!("192.0.2.{name}"), "kinds": ["Pod"]});
+            let object = json!({"metadata": {"name": name, "generation": 2}, "spec": spec, "status": status});
+            PoolObject::read(kind, &object.to_string())
+        };
+        let ready = json!({"installation": "first", "conditions": [{
+            "type": "Ready", "status": "True", "observedGeneration": 2,
+            "reason": "", "message": "", "lastTransitionTime": crate::now(),
+        }]});
+        let spec = json!({"ranges": ["192.0.2.0/29"], "kinds": ["Pod"]}).to_string();
+        let edited = json!({"adopted": {"generation": 1, "installation": "first", "spec": spec}});
+        let statuses = [json!({}), json!({"resting": ["192.0.2.5"]}), edited, ready];
+        let (other, counted) = (pool(PoolKind::Ip, "2", &json!({})), pool(PoolKind::Ip, "1", &json!({"bound": 7})));
+        for kind in [PoolKind::Ip, PoolKind::Domain] {
+            for (before, after) in statuses.iter().flat_map(|before| statuses.iter().map(move |after| (before, after)))
+            {
+                let (before, after) = (pool(kind, "1", before), pool(kind, "1", after));
+                let mut updated = Arc::new(catalog([&before, &other], "first"));
+                assert!(after.has_same_values(&before) && updated.broken.is_empty());
+                after.update(&before, &mut updated, "first");
+                assert_eq!(*updated, catalog([&after, &other], "first"));
+            }
+        }
+        let before = pool(PoolKind::Ip, "1", &json!({}));
+        let built = Arc::new(catalog([&before], "first"));
+        let mut updated = built.clone();
+        counted.update(&before, &mut updated, "first");
+        assert!(Arc::ptr_eq(&built, &updated), "a count has cost a copy of the catalog");
+        assert!(!pool(PoolKind::Ip, "1", &json!({"withheld": ["192.0.2.7"]})).has_same_values(&before));
     }
 
     #[test]

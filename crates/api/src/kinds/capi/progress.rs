@@ -31,7 +31,7 @@ pub fn read(meta: &Meta, json: &str) -> Option<Provisioning> {
     // A health check goes on judging a Machine that a scale-down has deleted.
     let is_unhealthy = conditions.iter().any(|condition| condition.is(HEALTH_CHECK, false));
     let condemned = is_unhealthy.then(|| changed(conditions, &[(HEALTH_CHECK, false)]).unwrap_or(idle.created));
-    let condemned = condemned.filter(|at| idle.judged_at(*at) == *at);
+    let condemned = condemned.filter(|at| idle.assessed_at(*at) == *at);
     let provisioned = changed(conditions, &[("InfrastructureReady", true)]);
     let newer = machine.status.v1beta2.as_ref().map_or(conditions, |status| &status.conditions);
     let waiting = |since: Option<u64>| {

@@ -34,7 +34,12 @@ struct Status {
 }
 
 pub fn read(meta: &Meta, json: &str) -> Option<Provisioning> {
-    let idle = idle(&VM, meta, VM.parse(json).ok()?.sighting?.placed?.zone, Recovery::Move)?;
+    read_in(meta, json, VM.parse(json).ok()?.sighting?.placed?.zone)
+}
+
+/// The same, for a VM whose zone is known.
+pub fn read_in(meta: &Meta, json: &str, zone: Text) -> Option<Provisioning> {
+    let idle = idle(&VM, meta, zone, Recovery::Move)?;
     let idle = Some(idle).filter(|_| meta.deletion_timestamp.is_none())?;
     let Vm { spec, status } = serde_json::from_str(json).ok()?;
     let stopped = spec.running == Some(false) || spec.run_strategy == "Halted";

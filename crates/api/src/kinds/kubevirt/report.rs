@@ -106,7 +106,7 @@ fn texts(Record { addresses, vmi, waiting, slots }: &Record) -> [Option<String>;
         some.then(|| json!(addresses).to_string()),
         some.then(|| vmi.to_string()),
         waiting.then(|| "true".to_owned()),
-        (!slots.is_empty()).then(|| json!(slots).to_string()),
+        (!slots.is_empty()).then(|| json!(BTreeMap::from_iter(slots.iter().cloned())).to_string()),
     ]
 }
 
@@ -117,7 +117,8 @@ impl VmAddresses {
         let stored = KEYS.map(|key| meta.annotation(key));
         let [addresses, vmi, waiting, slots] = stored.map(|text| text.filter(|text| text.len() <= MAX_SHOWN));
         let addresses: Vec<IpAddr> = addresses.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
-        let slots = slots.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
+        let slots: BTreeMap<_, _> = slots.and_then(|text| serde_json::from_str(text).ok()).unwrap_or_default();
+        let slots = Box::<[_]>::from_iter(slots).into_vec();
         let record = Record { addresses, vmi: vmi.unwrap_or_default().into(), waiting: waiting.is_some(), slots };
         let garbled = texts(&record).each_ref().map(Option::as_deref) != stored;
         Self { state, record: Some(record).filter(|record| *record != Record::default()).map(Box::new), garbled }
@@ -125,7 +126,7 @@ impl VmAddresses {
 
     pub fn record(&self) -> &Record {
         static NONE: Record =
-            Record { addresses: Vec::new(), vmi: Text::new_static(""), waiting: false, slots: BTreeMap::new() };
+            Record { addresses: Vec::new(), vmi: Text::new_static(""), waiting: false, slots: Vec::new() };
         self.record.as_deref().unwrap_or(&NONE)
     }
 

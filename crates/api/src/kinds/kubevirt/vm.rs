@@ -58,7 +58,7 @@ impl Vm {
         Some((template.metadata.as_ref(), template.spec.as_ref()?))
     }
 
-    /// Whether it has a VMI, or KubeVirt may be making one from this version of it. No webhook sees that create.
+    /// Whether it has a VMI, or KubeVirt may be making one from this version of it. That create may write no entry.
     fn may_run(&self) -> bool {
         let starts = |spec: &Spec| {
             spec.running == Some(true) || !matches!(spec.run_strategy.as_deref(), None | Some("Halted" | "Manual"))

@@ -125,18 +125,18 @@ impl Pod {
         }
         let text = self.metadata.annotation(cni::MULTUS_STATUS).unwrap_or_default();
         let reports: Vec<Reported> = limits::parse(text).unwrap_or_default();
-        let things = |report: Reported| {
+        let values = |report: Reported| {
             let slot = Interface::new(&report.interface, Link::Unknown).slot;
             let link =
                 if report.name.contains('/') { Link::Network(Network::new(&report.name, "")) } else { Link::Unknown };
             let ips = report.ips.into_iter();
             let ips = ips.filter_map(move |text| Some(MacOrIp::Ip(text.parse::<Address>().ok()?.ip, link.clone())));
-            let things = report.mac.parse().ok().map(MacOrIp::Mac).into_iter().chain(ips);
-            things.map(move |thing| HeldValue { adoptable: false, ..HeldValue::new(&slot, thing) })
+            let values = report.mac.parse().ok().map(MacOrIp::Mac).into_iter().chain(ips);
+            values.map(move |thing| HeldValue { adoptable: false, ..HeldValue::new(&slot, thing) })
         };
         let is_attached =
             |report: &Reported| !report.default || self.metadata.annotation(cni::MULTUS_DEFAULT).is_some();
-        reports.into_iter().filter(is_attached).flat_map(things).collect()
+        reports.into_iter().filter(is_attached).flat_map(values).collect()
     }
 }
 
@@ -144,6 +144,8 @@ impl Object for Pod {
     const RESOURCE: Resource = Resource::v1("", "Pod", "pods");
     const HOLDER: Kind = Kind::new("Pod");
     const COUNTS_AS: Option<CountsAs> = Some(launcher::COUNTS_AS);
+    const FINISHED: &[(&str, &str)] = &[("status.phase", "Succeeded"), ("status.phase", "Failed")];
+    const IS_IN_METADATA: bool = true;
 
     fn meta(&mut self) -> &mut Meta {
         &mut self.metadata
@@ -227,7 +229,7 @@ impl Object for Pod {
     }
 
     fn observe(&self, observed: Observed) -> Option<Observed> {
-        if matches!(self.status.phase.as_deref(), Some("Succeeded" | "Failed")) {
+        if Self::FINISHED.iter().any(|(_, phase)| self.status.phase.as_deref() == Some(phase)) {
             return None;
         }
 

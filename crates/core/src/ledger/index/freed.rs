@@ -1,6 +1,7 @@
 //! The values that were freed last. Other hosts still have them in their ARP and DNS caches.
 
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 
 use super::Index;
 use crate::limits::MAX_RESTING;
@@ -34,8 +35,11 @@ impl Index {
         self.freed.get(&value.space).is_some_and(|freed| freed.places.contains_key(&value.number))
     }
 
-    /// Those values of a space, the latest last. Some may be held again.
-    pub(crate) fn freed(&self, space: &Space) -> impl Iterator<Item = u128> {
-        self.freed.get(space).into_iter().flat_map(|freed| freed.numbers.values().copied())
+    /// Those among some numbers of a space, the latest last. Some may be held again.
+    pub(crate) fn freed(&self, space: &Space, numbers: RangeInclusive<u128>) -> impl Iterator<Item = u128> {
+        let mut all =
+            Vec::from_iter(self.freed.get(space).into_iter().flat_map(|freed| freed.places.range(numbers.clone())));
+        all.sort_by_key(|(_, place)| *place);
+        all.into_iter().map(|(number, _)| *number)
     }
 }

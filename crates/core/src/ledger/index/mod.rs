@@ -2,14 +2,16 @@
 
 mod ended;
 mod freed;
+mod holders;
 mod pending;
 mod time;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, btree_map};
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use freed::Freed;
+use holders::Holders;
 use time::Ending;
 pub use time::{FirstSeen, ReadStart, Uptime, Version};
 
@@ -55,9 +57,21 @@ impl Cached {
         })
     }
 
-    /// One value can have hundreds of entries, in no order.
-    fn by_entry(cached: Option<&Self>) -> BTreeMap<&Entry, &FirstSeen> {
-        cached.into_iter().flat_map(|cached| cached.block.entries.iter().zip(&cached.stamps)).collect()
+    /// For each entry, the position of an equal one among `others`. Both are in order of value.
+    fn matches(entries: &[Entry], others: &[Entry]) -> Vec<Option<usize>> {
+        let (mut start, mut found) = (0, Vec::with_capacity(entries.len()));
+        for run in entries.chunk_by(|one, other| one.number == other.number) {
+            start += others[start..].iter().take_while(|other| other.number < run[0].number).count();
+            let alike = (start..).zip(&others[start..]).take_while(|(_, other)| other.number == run[0].number);
+            // One value can have hundreds of entries, in no order.
+            if let [entry] = run {
+                found.push(alike.into_iter().find_map(|(at, other)| (other == entry).then_some(at)));
+            } else {
+                let known = BTreeMap::from_iter(alike.map(|(at, other)| (other, at)));
+                found.extend(run.iter().map(|entry| known.get(entry).copied()));
+            }
+        }
+        found
     }
 }
 
@@ -79,7 +93,7 @@ type Tally = (Space, Seats);
 pub struct Index {
     blocks: BTreeMap<Arc<BlockId>, Cached>,
     taken: BTreeMap<Space, Values>,
-    holders: BTreeMap<(HolderKey, Arc<BlockId>), u16>,
+    holders: Holders,
     seats: BTreeMap<Tally, u64>,
     /// How many pending entries each namespace has in each Block.
     pending: BTreeMap<(Text, Arc<BlockId>), u16>,
@@ -91,10 +105,11 @@ pub struct Index {
     tick: u64,
 }
 
-fn step<K: Ord, N: Default + PartialEq>(counts: &mut BTreeMap<K, N>, key: K, by: impl Fn(N) -> N) {
-    let count = by(counts.remove(&key).unwrap_or_default());
-    if count != N::default() {
-        counts.insert(key, count);
+fn step<K: Ord, N: Copy + Default + PartialEq>(counts: &mut BTreeMap<K, N>, key: K, by: impl Fn(N) -> N) {
+    match counts.entry(key) {
+        btree_map::Entry::Vacant(place) => drop(place.insert(by(N::default()))),
+        btree_map::Entry::Occupied(count) if by(*count.get()) == N::default() => drop(count.remove()),
+        btree_map::Entry::Occupied(mut count) => drop(count.insert(by(*count.get()))),
     }
 }
 
@@ -127,35 +142,38 @@ impl Index {
         // Shrinking in place would leave the allocator scraps that no later Block fits.
         block.entries = block.entries.to_vec();
         let old = self.blocks.get(id);
-        let known = Cached::by_entry(old);
-        let stamp = |entry: &Entry| {
+        let known = Cached::matches(&block.entries, old.map_or(&[], |old| &old.block.entries));
+        let stamp = |(entry, known): (&Entry, &Option<usize>)| {
             let new = FirstSeen { since: now, version, settled: false, tick: self.tick, ending: Ending::None };
-            if let Some(stamp) = known.get(entry) {
-                return **stamp;
+            if let Some((old, at)) = old.zip(*known) {
+                return old.stamps[at];
             }
             let earlier = old.and_then(|old| old.holding(entry.number).find(|line| line.entry.nonce == entry.nonce));
             earlier.map_or(new, |line| FirstSeen { tick: self.tick, ..*line.stamp })
         };
-        let stamps = block.entries.iter().map(stamp).collect();
+        let stamps = block.entries.iter().zip(&known).map(stamp).collect();
         let closed_since = old.filter(|old| old.block.closed == block.closed).map_or(now, |old| old.closed_since);
         let shared = old.map_or_else(|| Arc::new(id.clone()), |old| old.id.clone());
-        self.swap(id, Some(Cached { id: shared, version, block, stamps, changed: now, closed_since }))
+        self.swap(id, Some(Cached { id: shared, version, block, stamps, changed: now, closed_since }), &known)
     }
 
     /// Forgets a Block. Returns the holders that had entries in it.
     pub fn remove(&mut self, id: &BlockId) -> Vec<HolderKey> {
-        self.swap(id, None)
+        self.swap(id, None, &[])
     }
 
-    fn swap(&mut self, id: &BlockId, new: Option<Cached>) -> Vec<HolderKey> {
+    /// `known` has the position in the old Block of each entry of the new one.
+    fn swap(&mut self, id: &BlockId, new: Option<Cached>, known: &[Option<usize>]) -> Vec<HolderKey> {
         let old = self.blocks.remove(id);
-        let mut touched = Vec::new();
-        for (side, other, added) in [(&old, &new, false), (&new, &old, true)] {
+        let (mut touched, mut stays) = (Vec::new(), vec![false; old.as_ref().map_or(0, |old| old.stamps.len())]);
+        known.iter().flatten().for_each(|at| stays[*at] = true);
+        for (side, same, added) in [(&old, stays, false), (&new, known.iter().map(Option::is_some).collect(), true)] {
             let Some(side) = side else { continue };
-            let other = Cached::by_entry(other.as_ref());
-            for entry in side.block.entries.iter().filter(|entry| !other.contains_key(entry)) {
+            for (entry, _) in side.block.entries.iter().zip(same).filter(|(_, same)| !same) {
                 let key = entry.holder.key();
-                step(&mut self.holders, (key.clone(), side.id.clone()), |n| if added { n + 1 } else { n - 1 });
+                let is_own = |line: StoredEntry<'_>| line.entry.holder.has_key(&key);
+                let holds = added || new.as_ref().is_some_and(|new| new.holding(entry.number).any(is_own));
+                self.holders.set(&key, &side.id, entry.number, holds);
                 if !entry.is_bound() {
                     let place = (key.namespace.clone(), side.id.clone());
                     step(&mut self.pending, place, |n| if added { n + 1 } else { n - 1 });
@@ -220,10 +238,23 @@ impl Index {
         self.reserved.remove(&(space.value(entry.number), entry.nonce));
     }
 
-    /// The reservations that are not also stored, and that do not renew a stored entry or each other.
+    /// The entries being written that are not also stored, and that do not renew a stored entry or each other.
     fn unstored(&self, wanted: impl Fn(&Space, &Entry) -> bool) -> impl Iterator<Item = (&Space, &Entry)> {
+        self.unstored_in(None, wanted)
+    }
+
+    /// The same, of one space if that is given.
+    fn unstored_in<F: Fn(&Space, &Entry) -> bool>(
+        &self,
+        space: Option<&Space>,
+        wanted: F,
+    ) -> impl Iterator<Item = (&Space, &Entry)> + use<'_, F> {
         let mut last: Option<(&Value, &Entry)> = None;
-        self.reserved.iter().filter_map(move |((value, nonce), entry)| {
+        let all = match space {
+            Some(space) => self.reserved.range((space.value(0), Nonce(0))..=(space.value(u128::MAX), Nonce(u64::MAX))),
+            None => self.reserved.range(..),
+        };
+        all.filter_map(move |((value, nonce), entry)| {
             let same = |other: &Entry| other.nonce == *nonce || other.holder.is(&entry.holder);
             let last = last.replace((value, entry));
             let repeat = || last.is_some_and(|(before, other)| before == value && same(other));
@@ -266,52 +297,9 @@ impl Index {
         self.holding(value).map(|line| line.entry).chain(reserved.map(|(_, entry)| entry))
     }
 
-    fn holders_from(&self, first: HolderKey) -> impl Iterator<Item = &(HolderKey, Arc<BlockId>)> + use<'_> {
-        self.holders.range((first, Arc::new(BlockId { space: Space::Mac, first: 0 }))..).map(|(pair, _)| pair)
-    }
-
-    /// The holders in a namespace that have this kind and a name starting with `prefix`.
-    pub fn holders_named(&self, namespace: &str, kind: &Kind, prefix: &str) -> BTreeSet<HolderKey> {
-        self.named(namespace, kind, prefix).cloned().collect()
-    }
-
-    /// The same, each once for every Block that it has entries in.
-    pub(crate) fn named<'a>(
-        &'a self,
-        namespace: &str,
-        kind: &Kind,
-        prefix: &str,
-    ) -> impl Iterator<Item = &'a HolderKey> {
-        let keys = self.holders_from(HolderKey::first(namespace, Some(kind.clone()), prefix)).map(|(key, _)| key);
-        let matches = move |key: &&HolderKey| {
-            key.namespace == namespace
-                && key.kind == *kind
-                && key.name.exact().is_some_and(|name| name.starts_with(prefix))
-        };
-        keys.take_while(matches)
-    }
-
-    /// A holder's stored entries.
-    pub fn lines_of<'a>(&'a self, key: &HolderKey) -> impl Iterator<Item = StoredEntry<'a>> {
-        let blocks = self.holders_from(key.clone()).take_while(move |(other, _)| other == key);
-        let lines = blocks.filter_map(|(_, id)| self.blocks.get(id)).flat_map(Cached::lines);
-        lines.filter(move |line| line.entry.holder.name == key.name && line.entry.holder.key() == *key)
-    }
-
-    fn blocks_of(&self, namespace: &str) -> BTreeSet<&Arc<BlockId>> {
-        let pairs = self.holders_from(HolderKey::first(namespace, None, ""));
-        pairs.take_while(|(key, _)| key.namespace == namespace).map(|(_, id)| id).collect()
-    }
-
-    /// The stored entries of a namespace, in order of value.
-    pub fn lines_within<'a>(&'a self, namespace: &'a str) -> impl Iterator<Item = StoredEntry<'a>> {
-        let lines = self.blocks_of(namespace).into_iter().filter_map(|id| self.blocks.get(id)).flat_map(Cached::lines);
-        lines.filter(move |line| line.entry.holder.namespace == namespace)
-    }
-
     /// A holder's entries, stored or reserved.
     pub(crate) fn entries_of<'a>(&'a self, key: &HolderKey) -> impl Iterator<Item = (&'a Space, &'a Entry)> {
-        let reserved = self.unstored(move |_, entry| entry.holder.name == key.name && entry.holder.key() == *key);
+        let reserved = self.unstored(move |_, entry| entry.holder.has_key(key));
         self.lines_of(key).map(|line| (&line.id.space, line.entry)).chain(reserved)
     }
 
@@ -323,13 +311,14 @@ impl Index {
         stored.chain(reserved).filter(move |entry| entry.holder.namespace == namespace)
     }
 
-    /// How many of these seats are taken or reserved.
+    /// How many of these seats are taken or reserved. A claim that has lost its seat to another does not count.
     pub(crate) fn seats(&self, space: &Space, which: Seats) -> u64 {
         let tally = (space.clone(), which);
-        let counted = |other: &Space, entry: &Entry| {
-            other == space && tallies(space, entry).any(|counted_in| counted_in == tally)
+        let counted = |_: &Space, entry: &Entry| {
+            tallies(space, entry).any(|counted_in| counted_in == tally)
+                && self.holding(&space.value(entry.number)).next().is_none()
         };
-        self.seats.get(&tally).copied().unwrap_or(0) + self.unstored(counted).count() as u64
+        self.seats.get(&tally).copied().unwrap_or(0) + self.unstored_in(Some(space), counted).count() as u64
     }
 
     /// The values of `within` that no stored entry or closure keeps from being picked.
@@ -369,18 +358,22 @@ impl Index {
     /// The Blocks in which values of `within` have no entry and yet cannot be picked, as Berth cannot read all that
     /// the Block says or cannot add to it. With each, how many such values it has.
     pub fn unusable<'a>(&'a self, space: &Space, within: &'a Values) -> impl Iterator<Item = (&'a BlockId, u128)> {
-        self.unusable_values(space)
+        self.unusable_values(space, &within.span())
             .filter_map(|(id, lost)| Some((id, lost.overlap(within))).filter(|(_, count)| *count > 0))
     }
 
     /// The same Blocks, each with all such values.
-    pub(crate) fn unusable_values(&self, space: &Space) -> impl Iterator<Item = (&BlockId, Values)> + use<'_> {
+    pub(crate) fn unusable_values(
+        &self,
+        space: &Space,
+        numbers: &RangeInclusive<u128>,
+    ) -> impl Iterator<Item = (&BlockId, Values)> + use<'_> {
         let damaged = |cached: &&Cached| !cached.block.unknown.is_empty() || !cached.block.has_room();
-        self.covering(space, &(0..=u128::MAX)).filter(damaged).map(|cached @ Cached { id, block, .. }| {
+        self.covering(space, numbers).filter(damaged).map(|cached @ Cached { id, block, .. }| {
             let lost = |number: &u128| {
                 cached.holding(*number).next().is_none() && (!block.has_room() || block.hides(id, *number))
             };
-            (&**id, id.numbers().filter(lost).map(|number| number..=number).collect())
+            (&**id, Values::singles(id.numbers().filter(lost)))
         })
     }
 

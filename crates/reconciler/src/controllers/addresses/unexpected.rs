@@ -24,9 +24,8 @@ impl Addresses<'_> {
     pub(super) async fn report_unexpected(&self) -> Infallible {
         let triggers =
             Triggers::paced(Duration::from_secs(1)).on(self.guests.reports.changes()).on(self.ledger.changes());
-        let (mut triggers, mut known) =
-            (triggers.on(self.clusters.changes()).on(self.caches.pool_changes()), BTreeSet::new());
-        loop {
+        let mut known = BTreeSet::new();
+        let pass = || {
             let (catalog, before) = (self.caches.pools().catalog.clone(), std::mem::take(&mut known));
             let (mut unassigned, mut held) = (0, 0);
             for report in self.guests.reports.all() {
@@ -55,7 +54,7 @@ impl Addresses<'_> {
             for (cause, count) in [("unassigned", unassigned), ("held", held)] {
                 self.report.metrics.unexpected.with_label_values(&[cause]).set(count as f64);
             }
-            triggers.wait(false, self.resync).await;
-        }
+        };
+        triggers.on(self.clusters.changes()).on(self.caches.pool_edits()).each(pass).await
     }
 }

@@ -25,7 +25,7 @@ use berth_core::{
 use berth_ledger::LedgerReader;
 use serde_json::json;
 
-pub(crate) use self::metrics::{DomainMetrics, seats};
+pub(crate) use self::metrics::{DomainMetrics, Seats, seats};
 pub(crate) use self::replace::{Replacer, ReplacerInputs};
 pub(crate) use self::spread::Spreads;
 use self::time_share::TimeShare;
@@ -68,8 +68,10 @@ impl DomainHealth<'_> {
         let mut tracker = FailureTracker::default();
         loop {
             let (pools, now, mut retry) = (self.caches.pools(), self.ledger.time(), false);
-            let all = self.workloads.all(now);
-            let failures = self.ledger.read(|index| tracker.assess(all, self, (&pools.catalog, index), now));
+            let failures = triggers.timed(|| {
+                let all = self.workloads.all(now);
+                self.ledger.read(|index| tracker.assess(all, self, (&pools.catalog, index), now))
+            });
             for (pool, object) in pools.catalog.domains.iter().filter_map(|pool| Some((pool, pools.get(&pool.key)?))) {
                 let failed = failures.get(&pool.key.name).map_or(&[][..], Vec::as_slice);
                 let result = match self.record((pool, object), failed, &mut tracker, now).await {

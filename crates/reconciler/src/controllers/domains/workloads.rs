@@ -30,12 +30,12 @@ pub(crate) struct Workloads {
 impl Workloads {
     pub fn observe(&self, adapter: &Adapter, event: WatchEvent<'_>, now: u64) {
         if adapter.resource == VM.resource {
-            // Most VMs have no zone, and need not be parsed again.
-            let has_zone = event.view(|(vm, _)| vm.sighting.as_ref().is_some_and(|vm| vm.placed.is_some()));
-            let has_zone = matches!(has_zone, Event::Listed(true) | Event::Applied(true));
-            self.vms.observe(with_meta(event), |meta, json| {
-                has_zone.then(|| kubevirt::progress::read(meta, json))?.map(Arc::new)
-            });
+            let zone = match event.view(|(vm, _)| vm.sighting.as_ref()?.placed.as_ref()) {
+                Event::Listed(placed) | Event::Applied(placed) => placed.map(|placed| &placed.zone),
+                _ => None,
+            };
+            let read = |meta: &Meta, json: &str| kubevirt::progress::read_in(meta, json, zone?.clone()).map(Arc::new);
+            self.vms.observe(with_meta(event), read);
         } else if adapter.resource == capi::MACHINE.resource {
             self.observe_machine(with_meta(event), now);
             let lacks_domain =
@@ -52,7 +52,7 @@ impl Workloads {
             && let Some(last) = capi::progress::read(meta, json)
             && matches!(last.progress, Progress::Waiting(_) | Progress::Failed(_))
         {
-            let fate = Fate::Deleted(last.judged_at(now), Some(now));
+            let fate = Fate::Deleted(last.assessed_at(now), Some(now));
             self.departed.keep(meta, Arc::new(Provisioning { fate, ..last }), now);
         }
         self.machines.observe(event, |meta, json| capi::progress::read(meta, json).map(Arc::new));

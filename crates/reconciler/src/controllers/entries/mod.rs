@@ -33,6 +33,8 @@ pub(crate) struct Entries<'a> {
     pub resync: Duration,
     /// How many reservations are being made at once for each namespace.
     pub retaining: NamespaceLimit,
+    /// The kinds of workload that get an Event when they are placed.
+    pub placed_events: &'a [Kind],
     pub report: Reporter<'a>,
 }
 
@@ -52,7 +54,9 @@ impl Entries<'_> {
         });
         if let Some((subject, why)) = Subject::holder(holder).zip(why) {
             self.report.metrics.domains.placed(pool, domain);
-            self.report.events.inform(subject, "Placed", domain, why);
+            if self.placed_events.contains(&holder.key().kind) {
+                self.report.events.inform(subject, "Placed", domain, why);
+            }
         }
     }
 }

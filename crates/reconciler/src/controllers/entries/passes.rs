@@ -72,7 +72,7 @@ impl Adoption {
 
 impl Entries<'_> {
     pub(super) async fn passes(&self) -> Infallible {
-        let (mut changes, mut resync_at) = (self.caches.pool_changes(), Instant::now());
+        let (mut changes, mut resync_at) = (self.caches.pool_edits(), Instant::now());
         loop {
             let pools = self.caches.pools();
             let versions = PoolVersions::of(&pools);
@@ -86,7 +86,7 @@ impl Entries<'_> {
             tokio::select! {
                 () = tokio::time::sleep_until(resync_at) => {}
                 () = self.engine.closure_ends() => resync_at = Instant::now(),
-                () = async { drop(changes.wait_for(|pools| PoolVersions::of(pools) != versions).await) } => {}
+                () = async { drop(changes.wait_for(|()| PoolVersions::of(&self.caches.pools()) != versions).await) } => {}
             }
         }
     }

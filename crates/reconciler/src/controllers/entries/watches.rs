@@ -5,8 +5,8 @@ use std::convert::Infallible;
 
 use berth_api::kinds::{ADAPTERS, Adapter, Parsed, pod};
 use berth_api::{Meta, Resource};
-use berth_cluster::{Cache, Event, Subject, follow};
-use berth_core::{Observed, Text, Workload};
+use berth_cluster::{Cache, Event, Scope, Subject, follow};
+use berth_core::{StoredEntry, Text, Version};
 use tokio::sync::watch;
 
 use super::Entries;
@@ -22,6 +22,8 @@ pub(crate) struct Listings {
     wanted: watch::Sender<u64>,
     /// For each kind, the latest request that a finished list began after.
     served: watch::Sender<BTreeMap<Resource, u64>>,
+    /// For each kind that is not being listed, the version up to which the engine has seen every change.
+    reached: watch::Sender<BTreeMap<Resource, Version>>,
 }
 
 impl Listings {
@@ -38,6 +40,14 @@ impl Listings {
         let (wanted, served) = (*self.wanted.borrow(), self.served.borrow());
         let awaited = ADAPTERS.iter().filter(|adapter| served.get(&adapter.resource) != Some(&wanted));
         awaited.map(|adapter| adapter.holder.as_str()).collect()
+    }
+
+    pub(super) fn reached(&self, adapter: &Adapter) -> Option<Version> {
+        self.reached.borrow().get(&adapter.resource).copied()
+    }
+
+    pub(super) async fn await_version(&self, adapter: &Adapter, version: Version) {
+        let _ = self.reached.subscribe().wait_for(|reached| reached.get(&adapter.resource) >= Some(&version)).await;
     }
 
     /// Returns once the engine has seen every object that exists now.
@@ -66,23 +76,16 @@ impl Entries<'_> {
         told.observe(key, |_, _| uid.cloned());
     }
 
-    /// For an object that is deleted, or that holds nothing any longer.
-    fn note_end(&self, adapter: &Adapter, Parsed { meta, sighting, .. }: &Parsed) {
-        let admission = pod::admission_of(meta).filter(|_| adapter.resource == pod::POD.resource);
-        let finished = || {
-            let bare = Observed::new(
-                adapter.holder.clone(),
-                meta.uid.clone(),
-                meta.version(),
-                Workload::new(meta.holder(adapter.holder.clone())),
-            );
-            Observed { generate_name: Some(meta.generate_name.clone()), ..bare }
+    /// Most pods are of no concern to Berth, and no selector tells them apart. So it asks for as little of each as it can.
+    fn watched(&self, adapter: &Adapter) -> Scope {
+        let scope = Scope::from(adapter.resource).without(adapter.finished);
+        let is_placed =
+            self.caches.pools().catalog.domains.iter().any(|pool| pool.gives.kinds.contains(&adapter.holder));
+        let is_seat = |line: StoredEntry<'_>| {
+            line.id.space.domain().is_some() && line.entry.holder.kind.shared() == adapter.holder
         };
-        match sighting {
-            Some(last) => self.engine.observe_end(last, admission),
-            None if admission.is_some() => self.engine.observe_end(&finished(), admission),
-            None => {}
-        }
+        let has_seats = || self.ledger.read(|index| index.lines().any(is_seat));
+        if adapter.is_in_metadata && !is_placed && !has_seats() { scope.metadata_only() } else { scope }
     }
 
     pub(super) async fn watch(
@@ -90,25 +93,39 @@ impl Entries<'_> {
         adapter: &'static Adapter,
         share: impl Fn(&Adapter, WatchEvent<'_>),
     ) -> Infallible {
-        let (kind, scope) = (&adapter.holder, adapter.resource.into());
+        let kind = &adapter.holder;
         let warn = |error: &_| tracing::warn!(%kind, %error, "skipping an object whose metadata cannot be read");
         let (mut wanted, unread) = (self.listings.wanted.subscribe(), Cache::default());
         let _ = wanted.wait_for(|request| *request > 0).await;
         loop {
-            let request = *wanted.borrow_and_update();
+            // A pool that starts to place this kind asks for a fresh list.
+            let (request, scope) = (*wanted.borrow_and_update(), self.watched(adapter));
             let sink = |event: Event<&str>| {
                 let Some(parsed) = event.read(|json| Some((adapter.parse(json).inspect_err(warn).ok()?, json))) else {
                     return;
                 };
                 self.report_unreadable(adapter, &unread, parsed.view(|(parsed, _)| parsed));
-                if let Event::Deleted((last, _)) | Event::Applied((last @ Parsed { sighting: None, .. }, _)) = &parsed {
-                    self.note_end(adapter, last);
+                // To the watch, an object that finishes is deleted.
+                if let Event::Deleted((Parsed { meta, sighting: Some(last), .. }, _)) = &parsed {
+                    self.engine
+                        .observe_end(last, pod::admission_of(meta).filter(|_| adapter.holder == pod::POD.holder));
                 }
                 share(adapter, parsed.view(|(parsed, json)| (parsed, *json)));
+                let reached = match &parsed {
+                    Event::ListBegins | Event::Listed(_) => None,
+                    Event::ListEnds(version) => Some(*version),
+                    Event::Applied((object, _)) | Event::Deleted((object, _)) => Some(object.meta.version()),
+                };
                 let keyed = |(Parsed { meta, sighting: observed, .. }, _)| {
                     Some((ObjectKey::new(kind.clone(), &meta.namespace, &meta.name), observed))
                 };
                 parsed.read(keyed).into_iter().for_each(|event| self.engine.observe(kind, event));
+                self.listings.reached.send_modify(|all| {
+                    let _ = match reached {
+                        Some(version) => all.insert(adapter.resource, version),
+                        None => all.remove(&adapter.resource),
+                    };
+                });
                 if let Event::ListEnds(_) = event {
                     self.listings.served.send_modify(|served| {
                         served.insert(adapter.resource, request);

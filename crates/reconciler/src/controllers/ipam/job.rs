@@ -9,7 +9,7 @@ use serde_json::json;
 use tokio::time::Instant;
 
 use super::pool_of;
-use super::scan::Standing;
+use super::scan::ClaimStanding;
 use crate::controllers::ASSIGN_LIMIT;
 
 fn unserved(refusal: Refusal) -> Unserved {
@@ -45,13 +45,17 @@ impl Job<'_> {
     }
 
     /// Returns why the claim has no address, if Berth has tried to give it one.
-    pub async fn run(&self, address: Option<&IpamObject>, standing: Standing) -> Result<Option<Unserved>, ApiError> {
+    pub async fn run(
+        &self,
+        address: Option<&IpamObject>,
+        standing: ClaimStanding,
+    ) -> Result<Option<Unserved>, ApiError> {
         let (cluster, meta) = (self.ipam.cluster, &self.ip_claim.metadata);
         match standing {
-            Standing::Paused => return Ok(None),
+            ClaimStanding::Paused => return Ok(None),
             _ if meta.deletion_timestamp.is_some() => return self.release().await.map(|()| None),
-            Standing::Arriving => return Ok(None),
-            Standing::Active => {}
+            ClaimStanding::Arriving => return Ok(None),
+            ClaimStanding::Active => {}
         }
         let (meta, outcome) = match (cluster.set_finalizer(capi::CLAIM, meta, RELEASE, true).await, address) {
             (Ok(meta), Some(address)) => (meta, self.keep(address).await),

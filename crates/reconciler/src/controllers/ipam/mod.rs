@@ -17,7 +17,7 @@ use berth_core::{PoolKey, PoolKind};
 use berth_ledger::Ledger;
 
 use self::job::Job;
-use self::scan::{ByAge, Inputs, Standing, machines_of};
+use self::scan::{ByAge, ClaimStanding, Inputs, machines_of};
 use crate::controllers::Reporter;
 use crate::engine::Engine;
 
@@ -101,11 +101,12 @@ impl Ipam<'_> {
     }
 
     /// For an address whose IPAddressClaim was forced out. The garbage collector spares it, since its pool owns it too.
-    async fn let_go(&self, address: &IpamObject, standing: Standing) -> Result<(), ApiError> {
+    async fn let_go(&self, address: &IpamObject, standing: ClaimStanding) -> Result<(), ApiError> {
         let (meta, pools) = (&address.metadata, self.caches.pools());
         let owns = |pool: &Meta| meta.owner_references.iter().flatten().any(|owner| owner.uid == pool.uid);
         // One that a restore has brought before its claim does not have this very pool as its owner.
-        let is_left = standing != Standing::Paused && pools.get(&pool_of(address)).is_some_and(|pool| owns(&pool.meta));
+        let is_left =
+            standing != ClaimStanding::Paused && pools.get(&pool_of(address)).is_some_and(|pool| owns(&pool.meta));
         if (is_left || meta.deletion_timestamp.is_some())
             && self.cluster.get(Scope::within(capi::CLAIM, &meta.namespace), &meta.name).await?.is_none()
         {

@@ -26,7 +26,7 @@ impl Key for ByAge {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Standing {
+pub(super) enum ClaimStanding {
     Active,
     Paused,
     /// A move may be bringing its Cluster or its address.
@@ -40,20 +40,20 @@ pub(super) struct Inputs {
     versions: [Option<Version>; 2],
     /// Its pool's UID and generation, and whether it is Ready.
     pool: Option<(Text, i64, bool)>,
-    pub standing: Standing,
+    pub standing: ClaimStanding,
     pub has_turn: bool,
 }
 
 impl Ipam<'_> {
     /// `may_be_moving` is for a claim that names no Cluster.
-    fn standing(&self, object: &IpamObject, may_be_moving: bool) -> Standing {
+    fn standing(&self, object: &IpamObject, may_be_moving: bool) -> ClaimStanding {
         let (meta, clusters) = (&object.metadata, self.clusters.now());
         match object.cluster().map(|name| clusters.get(&meta.namespace, name)) {
-            _ if meta.annotation(capi::PAUSED).is_some() => Standing::Paused,
-            Some(Some(cluster)) if cluster.paused => Standing::Paused,
-            Some(None) => Standing::Arriving,
-            None if may_be_moving => Standing::Arriving,
-            _ => Standing::Active,
+            _ if meta.annotation(capi::PAUSED).is_some() => ClaimStanding::Paused,
+            Some(Some(cluster)) if cluster.paused => ClaimStanding::Paused,
+            Some(None) => ClaimStanding::Arriving,
+            None if may_be_moving => ClaimStanding::Arriving,
+            _ => ClaimStanding::Active,
         }
     }
 
@@ -85,7 +85,7 @@ impl Ipam<'_> {
             let standing = self.standing(object, came_held && object.reason().is_none() && pausing.contains(&name.0));
             let key = ByAge(meta.creation_timestamp.clone(), first, name.clone());
             let versions = [ip_claims, addresses].map(|cache| Some(cache.items.get(name)?.metadata.version()));
-            if versions[1].is_none() && standing == Standing::Active && meta.deletion_timestamp.is_none() {
+            if versions[1].is_none() && standing == ClaimStanding::Active && meta.deletion_timestamp.is_none() {
                 let holder = HolderKey::new(capi::IP_ADDRESS.holder.clone(), &name.0, &name.1);
                 let waiter = Waiter { holder, is_stuck: object.reason() == Some(FAILED) };
                 lines.entry(object.pool()).or_default().push((all.len(), waiter));

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::convert::Infallible;
+use std::sync::Arc;
 use std::time::Duration;
 
 use berth_api::Resource;
@@ -24,14 +25,14 @@ pub(super) fn split(pem: &str) -> Bundle {
 }
 
 /// What Berth uses of a mutating or a validating webhook configuration.
-#[derive(Clone, PartialEq, Deserialize)]
+#[derive(PartialEq, Deserialize)]
 struct Configuration {
     metadata: Metadata,
     #[serde(default)]
     webhooks: Vec<Hook>,
 }
 
-#[derive(Clone, PartialEq, Deserialize)]
+#[derive(PartialEq, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Metadata {
     resource_version: String,
@@ -39,7 +40,7 @@ struct Metadata {
     managed_fields: Vec<Manager>,
 }
 
-#[derive(Clone, Default, PartialEq, Deserialize)]
+#[derive(Default, PartialEq, Deserialize)]
 #[serde(default)]
 struct Manager {
     #[serde(rename = "fieldsV1")]
@@ -55,7 +56,7 @@ impl Manager {
     }
 }
 
-#[derive(Clone, PartialEq, Deserialize)]
+#[derive(PartialEq, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct Hook {
     client_config: WebhookClientConfig,
@@ -79,13 +80,13 @@ impl Hook {
 pub(super) struct Bundles<'a> {
     cluster: &'a Cluster,
     name: &'a str,
-    configs: [(Resource, Cache<Configuration>); 2],
+    configs: [(Resource, Cache<Arc<Configuration>>); 2],
 }
 
 /// Both configurations at one moment. A write is on condition that its configuration is still like this.
 pub(super) struct Snapshot<'a> {
     bundles: &'a Bundles<'a>,
-    configs: Vec<(Resource, Configuration)>,
+    configs: Vec<(Resource, Arc<Configuration>)>,
 }
 
 impl<'a> Bundles<'a> {
@@ -98,7 +99,7 @@ impl<'a> Bundles<'a> {
     pub async fn keep(&self, mut step: impl AsyncFnMut(Snapshot<'_>) -> Result<bool, super::StepError>) {
         let [mutating, validating] = self.configs.each_ref().map(|(resource, cache)| {
             cache.follow(self.cluster, Scope::from(*resource).named(self.name), |_, json| {
-                serde_json::from_str(json).ok()
+                serde_json::from_str(json).ok().map(Arc::new)
             })
         });
         let steps = async {
@@ -147,7 +148,8 @@ impl Snapshot<'_> {
         let mut is_done = true;
         let pem = ByteString(bundle.iter().flat_map(|cert| cert.bytes()).collect());
         let set = |at| json!({"op": "add", "path": format!("/webhooks/{at}/clientConfig/caBundle"), "value": pem});
-        for (resource, Configuration { metadata, webhooks }) in &self.configs {
+        for (resource, config) in &self.configs {
+            let Configuration { metadata, webhooks } = &**config;
             let managers = &metadata.managed_fields;
             // The API server ignores a list of managers that is empty.
             let own = managers.iter().position(Manager::only_injects).filter(|_| managers.len() > 1);
