@@ -40,7 +40,7 @@ async fn story(bed: &Testbed) -> Result<()> {
     let gate = bed.gate().await?;
     let web = berth_testbed::fixtures::labelled(vm("web", &["default", "n1"]), "gate", "");
     let watch = async {
-        let (admitted, verdict) = gate.next().await?;
+        let (admitted, outcome) = gate.next().await?;
         println!("\n1. The VM \"web\" is created without a MAC, an address or a zone. It leaves admission with");
         println!(
             "     MACs {}, address {}, zone {}",
@@ -50,7 +50,7 @@ async fn story(bed: &Testbed) -> Result<()> {
         );
         println!("   Until it is stored, its entries are pending:");
         show_ledger(bed).await?;
-        verdict.send(true).ok().context("the create was abandoned")
+        outcome.send(true).ok().context("the create was abandoned")
     };
     let (web, ()) = tokio::try_join!(bed.api.create(&web), watch)?;
     bed.api.delete(&bed.api.get("validators", "", "gate").await?).await?;

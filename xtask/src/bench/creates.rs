@@ -7,7 +7,7 @@ use berth_api::Resource;
 use berth_cluster::{Cluster, Event, follow};
 use berth_testbed::harness::*;
 
-use super::rig::{Burst, CLIENTS, Rig, two_macs, wide_macs};
+use super::rig::{Burst, CLIENTS, Rig, two_macs, wide_macs, zones};
 use super::{RUNS, Target, figure, median, quantile, ratio, row};
 
 const VMS: usize = 1500;
@@ -63,10 +63,13 @@ fn mean(metrics: &str, histogram: &str, words: &[&str]) -> f64 {
     1e3 * sum("sum") / sum("count")
 }
 
+fn typical(burst: &Burst) -> f64 {
+    median(burst.creates.iter().map(|(_, time, _)| *time))
+}
+
 pub async fn single() -> Result<()> {
     let berth = Rig::berth(&[wide_macs()]).await?;
     let pairs = berth.against(&Rig::floor().await?, &two_macs(300), 1).await?;
-    let typical = |burst: &Burst| median(burst.creates.iter().map(|(_, time, _)| *time));
     ratio("One client's median create in ms, to the floor's", &pairs, typical, Target::AtMost(1.5));
     let (api, own) = (berth.bed.api.call("GET", "/metrics", None).await?, berth.bed.pods("webhook"));
     let own = futures::future::try_join_all(own.iter().map(Pod::metrics)).await?.concat();
@@ -110,13 +113,10 @@ pub async fn settling() -> Result<()> {
 }
 
 pub async fn everything() -> Result<()> {
-    let zones = pool(
-        "DomainPool",
-        "zones",
-        json!({"kinds": ["VirtualMachine"], "domains": ZONES.map(|name| json!({"name": name}))}),
-    );
-    let berth = Rig::berth(&[wide_macs(), ip_pool("blue", "10.0.0.0/16", json!({})), zones]).await?;
+    let berth = Rig::berth(&[wide_macs(), ip_pool("blue", "10.0.0.0/16", json!({})), zones()]).await?;
     let pairs = berth.against(&Rig::floor().await?, &two_macs(1000), CLIENTS).await?;
-    compare("2 MACs, an IP and a zone", &pairs, [Target::None, Target::None, Target::None]);
+    compare("2 MACs, an IP and a zone", &pairs, [Target::AtLeast(0.7), Target::AtMost(1.5), Target::AtMost(0.4)]);
+    let pairs = berth.against(&Rig::berth(&[wide_macs()]).await?, &two_macs(300), 1).await?;
+    ratio("One client's median create in ms, to that with MACs only", &pairs, typical, Target::AtMost(1.25));
     Ok(())
 }

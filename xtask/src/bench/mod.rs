@@ -1,10 +1,14 @@
-//! The benchmarks. Each figure is the median of five runs, and two rigs that are compared take turns.
+//! The benchmarks. Unless its row says otherwise, a figure is the median of five runs. Two rigs that are compared take
+//! turns.
 
 mod creates;
 mod import;
+mod pools;
+mod population;
 mod rig;
 mod routes;
 mod scale;
+mod size;
 mod spread;
 
 use anyhow::Result;
@@ -27,6 +31,10 @@ pub enum Part {
     Scale,
     /// The last 1% of a /16
     Crowded,
+    /// One pool's status change among 1,000 pools
+    Pools,
+    /// 5,000 nodes, 150,000 pods and 20,000 running VMs
+    Size,
     /// A spreadsheet of 10,000 reservations
     Import,
     /// The skew between domains with several replicas
@@ -45,6 +53,10 @@ fn median(values: impl IntoIterator<Item = f64>) -> f64 {
     quantile(values, 0.5)
 }
 
+fn most(values: impl IntoIterator<Item = f64>) -> f64 {
+    quantile(values, 1.0)
+}
+
 fn quantile(values: impl IntoIterator<Item = f64>, share: f64) -> f64 {
     let mut values: Vec<_> = values.into_iter().collect();
     values.sort_by(f64::total_cmp);
@@ -56,11 +68,11 @@ fn quantile(values: impl IntoIterator<Item = f64>, share: f64) -> f64 {
 
 /// Prints a row of the table.
 fn row(measure: &str, value: f64, target: Target, detail: &str) {
-    let verdict = |met| if met { "met" } else { "MISSED" };
+    let outcome = |met| if met { "met" } else { "MISSED" };
     let target = match target {
         Target::None => String::new(),
-        Target::AtLeast(least) => format!("{least} or more: {}", verdict(value >= least)),
-        Target::AtMost(most) => format!("{most} or less: {}", verdict(value <= most)),
+        Target::AtLeast(least) => format!("{least} or more: {}", outcome(value >= least)),
+        Target::AtMost(most) => format!("{most} or less: {}", outcome(value <= most)),
     };
     println!("| {measure} | {value:.2} | {target} | {detail} |");
 }
@@ -95,6 +107,8 @@ pub async fn run(parts: Vec<Part>) -> Result<()> {
             Part::Everything => creates::everything().await?,
             Part::Scale => scale::held().await?,
             Part::Crowded => scale::crowded().await?,
+            Part::Pools => pools::run().await?,
+            Part::Size => size::run().await?,
             Part::Import => import::run().await?,
             Part::Spread => spread::run().await?,
             Part::Routes => routes::run().await?,

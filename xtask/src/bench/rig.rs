@@ -45,6 +45,19 @@ pub fn wide_macs() -> Value {
     mac_pool("default", "02:b7:00:00:00:00-02:b7:00:ff:ff:ff")
 }
 
+pub fn zones() -> Value {
+    pool(
+        "DomainPool",
+        "zones",
+        json!({"kinds": ["VirtualMachine"], "domains": ZONES.map(|name| json!({"name": name}))}),
+    )
+}
+
+/// The most memory that it has had, in MiB.
+pub fn peak(pod: &Pod) -> Result<f64> {
+    Ok(pod.process.memory("VmHWM")? as f64 / 1024.0)
+}
+
 pub fn two_macs(count: usize) -> Vec<Value> {
     vms("vm", count, &["default", "n1"])
 }
@@ -72,7 +85,11 @@ impl Rig {
         for pool in pools {
             bed.add_pool(pool).await?;
         }
-        Ok(Self { floor: Vec::new(), bed })
+        Ok(Self::of(bed))
+    }
+
+    pub fn of(bed: Testbed) -> Self {
+        Self { floor: Vec::new(), bed }
     }
 
     /// The sum of some series over all of Berth's pods, one of which must have them. The floor counts nothing.

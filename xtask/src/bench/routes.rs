@@ -1,8 +1,8 @@
 //! The route agent in a dual-stack cluster of 5,000 nodes.
 
 use berth_testbed::harness::*;
-use futures::{StreamExt, TryStreamExt, stream};
 
+use super::population::{each, images};
 use super::{RUNS, Target, figure, row};
 
 const NODES: usize = 5000;
@@ -12,11 +12,7 @@ fn peer(n: usize) -> Value {
     let (high, low) = (1 + n / 256, n % 256);
     let cidrs = [format!("10.{high}.{low}.0/24"), format!("fd00:0:0:{:x}::/64", 0x1000 + n)];
     let addresses = [format!("198.19.{high}.{low}"), format!("2001:db8::1:{n:x}")];
-    let image = |nth| json!({"names": [format!("registry.example/image-{nth}@sha256:{nth:064}"), format!("registry.example/image-{nth}:1")], "sizeBytes": 1 << 27});
-    merge(
-        node_of(n, &[&cidrs[0], &cidrs[1]], &[&addresses[0], &addresses[1]]),
-        json!({"status": {"images": Value::from_iter((0..30).map(image))}}),
-    )
+    merge(node_of(n, &[&cidrs[0], &cidrs[1]], &[&addresses[0], &addresses[1]]), json!({"status": {"images": images()}}))
 }
 
 pub async fn run() -> Result<()> {
@@ -24,11 +20,7 @@ pub async fn run() -> Result<()> {
     bed.release("install", &Nodes::values()).await?;
     let nodes = Nodes::start(&bed).await?;
     nodes.add(1).await?;
-    stream::iter(2..=NODES)
-        .map(async |n| bed.api.create(&peer(n)).await.map(drop))
-        .buffer_unordered(32)
-        .try_collect::<()>()
-        .await?;
+    each(2..=NODES, async |n| bed.api.create(&peer(n)).await.map(drop)).await?;
 
     let (mut times, mut agent, wanted) = (Vec::new(), None, 2 * (NODES - 1));
     for _ in 0..RUNS {

@@ -2,7 +2,7 @@
 
 use berth_testbed::harness::*;
 
-use super::{RUNS, Target, figure};
+use super::{RUNS, Target, most, row};
 
 pub async fn run() -> Result<()> {
     let crds = &["clusters", "machines", "cloudstackmachines", "ipaddressclaims", "ipaddresses"];
@@ -20,8 +20,10 @@ pub async fn run() -> Result<()> {
         for pod in bed.pods("webhook") {
             ensure!(pod.metric(r#"berth_admissions_total{kind="Machine""#).await? > 0.0, "a replica had no part in it");
         }
-        let target = if replicas == 1 { Target::AtMost(1.0) } else { Target::None };
-        figure(&format!("Skew of 60 Machines at once over 3 domains, webhook replicas: {replicas}"), &skews, target);
+        let measure =
+            format!("Skew of 60 Machines at once over 3 domains, worst of five, webhook replicas: {replicas}");
+        let target = Target::AtMost(if replicas == 1 { 1.0 } else { 2.0 });
+        row(&measure, most(skews.clone()), target, &format!("{skews:?}"));
         bed.start_pod("webhook").await?;
     }
     Ok(())
