@@ -18,8 +18,9 @@ const READERS: usize = 8;
 const FEW: usize = 64;
 /// From this many new objects on, it costs less to ask how far the watch must get than to read each.
 const MANY: usize = 4;
-/// The watch gets that far only with one more event, which may not come.
-const CATCH_UP: Duration = Duration::from_millis(50);
+/// The watch gets that far only with one more event, which may not come. A new entry's confirmation would wait about
+/// this long for its Block anyway.
+const CATCH_UP: Duration = Duration::from_millis(200);
 
 /// The kinds of object that hold values for holders of a kind, in the order to read them in.
 pub(super) fn adapters_of(holder: &Kind) -> impl Iterator<Item = &'static Adapter> {
