@@ -43,7 +43,7 @@ pub(crate) async fn run(reconciler: &Reconciler, cluster: &Cluster) -> Infallibl
         listings,
         adoption,
         resync,
-        retaining: NamespaceLimit::new(8),
+        retaining: NamespaceLimit::new(8).of_total(32),
         placed_events: &reconciler.placed_events,
         report,
     };

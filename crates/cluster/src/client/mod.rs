@@ -17,6 +17,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use berth_api::kinds::ADAPTERS;
 use berth_api::{Head, Resource};
 use berth_core::{Text, Version};
 use futures::TryStreamExt;
@@ -28,18 +29,15 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
 
 use crate::client::error::{ApiError, root_cause};
-use crate::client::page::Page;
+use crate::client::page::{FIRST_PAGE_SIZE, PAGE_SIZE, Page, next_size};
 use crate::{NamespaceLimit, Scope};
 
 const CALL_TIMEOUT: Duration = Duration::from_secs(5);
 const PAGE_TIMEOUT: Duration = Duration::from_secs(30);
-const PAGE_SIZE: usize = 250;
-/// etcd and the API server hold a page in memory several times over, and other calls wait meanwhile. Nothing tells the
-/// size of objects in advance, so a list of the whole cluster starts small, and each page is sized by the last.
-const FIRST_PAGE_SIZE: usize = 4;
-const PAGE_BYTES: usize = 2 << 20;
 /// Reads under way at once in one namespace.
 const READERS: usize = 16;
+/// And in all. Each takes a connection, and a backlog in a thousand namespaces would else swamp the API server.
+const ALL_READERS: usize = 48;
 const SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.');
 pub(crate) const JSON: &str = "application/json";
 
@@ -83,7 +81,7 @@ impl Cluster {
             client: transport::client(&config)?,
             timeout: CALL_TIMEOUT,
             versions: Arc::default(),
-            readers: Arc::new(NamespaceLimit::new(READERS)),
+            readers: Arc::new(NamespaceLimit::new(READERS).of_total(ALL_READERS)),
             tenant: None,
             config: Arc::new(config),
         })
@@ -199,6 +197,12 @@ impl Cluster {
 
     /// The version that a consistent list would be of.
     pub async fn present_version(&self, scope: &Scope) -> Result<Version, ApiError> {
+        // Even for one object, etcd counts all that the list is of. Asking for a name spares it that.
+        let is_workload =
+            scope.namespace.is_empty() && ADAPTERS.iter().any(|adapter| adapter.resource == scope.resource);
+        let one = Scope::within(scope.resource, "default").named("-").metadata_only();
+        let scope = if is_workload { &one } else { scope };
+        let _turn = self.turn_to_read(scope).await;
         let (url, accept) = (self.url(scope, &[], &[("limit", "1")]).await?, scope.accept("PartialObjectMetadataList"));
         let json = self.call(Method::GET, &url, (&accept, JSON), Vec::new()).await;
         Ok(serde_json::from_str::<Head>(&json.map_err(|error| self.doubt(scope.resource, error))?)?.metadata.version())
@@ -220,6 +224,7 @@ impl Cluster {
         let (accept, mut next) = (scope.accept("PartialObjectMetadataList"), String::new());
         let _turn = self.turn_to_read(scope).await;
         let mut size = if scope.namespace.is_empty() { FIRST_PAGE_SIZE } else { PAGE_SIZE };
+        let mut listed = 0;
         loop {
             let mut received = 1;
             let url = match self.url(scope, &[], &[("limit", &size.to_string()), ("continue", &next)]).await {
@@ -246,7 +251,8 @@ impl Cluster {
                     .map_err(|_| ApiError::Unreadable("a list without a version".into()))?;
                 return Ok(Some(Version(version)));
             }
-            (next, size) = (metadata.next, (size * PAGE_BYTES / received).clamp(1, PAGE_SIZE.min(4 * size)));
+            listed += size;
+            (next, size) = (metadata.next, next_size(size, received, listed));
         }
     }
 

@@ -1,5 +1,20 @@
 //! Takes a list apart as it arrives. A page has a limit in objects and none in bytes, so it is never held whole.
 
+pub(super) const PAGE_SIZE: usize = 250;
+/// etcd and the API server hold a page in memory several times over, and other calls wait meanwhile. Nothing tells the
+/// size of objects in advance, so a list of the whole cluster starts small, and each page is sized by the last.
+pub(super) const FIRST_PAGE_SIZE: usize = 4;
+const BYTES_PER_OBJECT: usize = 8 << 10;
+/// For each page, etcd counts all objects that are left. Pages of one size would thus make a long list take the square
+/// of its length, so they grow with it, up to this.
+const MAX_PAGE_SIZE: usize = 8000;
+
+/// How many objects to ask for after a page of `size` had so many `bytes`, with `listed` objects in all pages so far.
+pub(super) fn next_size(size: usize, bytes: usize, listed: usize) -> usize {
+    let most = (listed / 2).clamp(PAGE_SIZE, MAX_PAGE_SIZE);
+    (size * most * BYTES_PER_OBJECT / bytes).clamp(1, most.min(4 * size))
+}
+
 /// Splits `{..., "items": [{...}, {...}]}` into its items and the rest.
 #[derive(Default)]
 pub(crate) struct Page {
@@ -63,6 +78,21 @@ mod tests {
     use serde_json::{Value, json};
 
     use super::*;
+
+    #[test]
+    fn a_long_list_takes_few_pages_and_large_objects_small_ones() {
+        for (count, bytes_each, pages, largest) in
+            [(500, 4000, 5, 250), (150_000, 4000, 30, 8000), (60, 1_400_000, 57, 4)]
+        {
+            let mut sizes = vec![FIRST_PAGE_SIZE];
+            while let (listed, Some(&size)) = (sizes.iter().sum::<usize>(), sizes.last())
+                && listed < count
+            {
+                sizes.push(next_size(size, size * bytes_each, listed));
+            }
+            assert_eq!((sizes.len(), sizes.iter().max()), (pages, Some(&largest)), "{count} of {bytes_each} bytes");
+        }
+    }
 
     #[test]
     fn items_come_out_whole_wherever_the_bytes_are_cut() {

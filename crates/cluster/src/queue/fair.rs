@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use berth_core::Text;
 use parking_lot::Mutex;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, SemaphorePermit};
 
 /// A queue for each namespace, served in turn.
 #[derive(Debug)]
@@ -55,6 +55,7 @@ impl<T> FairQueue<T> {
 pub struct NamespaceLimit {
     width: usize,
     semaphores: Mutex<BTreeMap<Text, Arc<Semaphore>>>,
+    total: Semaphore,
 }
 
 /// One of a namespace's places, or a place in the line for one.
@@ -63,19 +64,31 @@ pub struct Permit<'a> {
     namespace: Text,
     semaphore: Option<Arc<Semaphore>>,
     permit: Option<OwnedSemaphorePermit>,
+    of_total: Option<SemaphorePermit<'a>>,
 }
 
 impl NamespaceLimit {
     pub fn new(width: usize) -> Self {
-        Self { width, semaphores: Mutex::default() }
+        Self { width, semaphores: Mutex::default(), total: Semaphore::new(Semaphore::MAX_PERMITS) }
+    }
+
+    /// Also limits all namespaces together.
+    pub fn of_total(self, total: usize) -> Self {
+        Self { total: Semaphore::new(total), ..self }
     }
 
     pub async fn enter(&self, namespace: &Text) -> Permit<'_> {
         let new = || Arc::new(Semaphore::new(self.width));
         let semaphore = self.semaphores.lock().entry(namespace.clone()).or_insert_with(new).clone();
-        let mut permit =
-            Permit { semaphores: self, namespace: namespace.clone(), semaphore: Some(semaphore.clone()), permit: None };
+        let mut permit = Permit {
+            semaphores: self,
+            namespace: namespace.clone(),
+            semaphore: Some(semaphore.clone()),
+            permit: None,
+            of_total: None,
+        };
         permit.permit = semaphore.acquire_owned().await.ok();
+        permit.of_total = self.total.acquire().await.ok();
         permit
     }
 }
@@ -114,5 +127,14 @@ mod tests {
         assert_eq!(turns.each_ref().map(Option::is_some), [true, true, false, true]);
         drop(turns);
         assert!(semaphores.semaphores.lock().is_empty());
+    }
+
+    #[test]
+    fn many_namespaces_together_stay_within_the_total() {
+        let limit = NamespaceLimit::new(2).of_total(3);
+        let turns = ["a", "a", "a", "b", "c"].map(|name| limit.enter(&name.into()).now_or_never());
+        assert_eq!(turns.each_ref().map(Option::is_some), [true, true, false, true, false]);
+        drop(turns);
+        assert!(limit.enter(&"c".into()).now_or_never().is_some());
     }
 }

@@ -22,7 +22,7 @@ const WORKERS: usize = 8;
 #[derive(Clone, PartialEq)]
 struct Seen {
     /// Only what names this version of it.
-    meta: Meta,
+    meta: Box<Meta>,
     status: ReservationStatus,
     expires: Option<u64>,
     is_retained: bool,
@@ -38,7 +38,7 @@ impl Reserved {
             let reservation: Reservation = serde_json::from_str(json).ok()?;
             let Meta { namespace, name, uid, resource_version, .. } = meta.clone();
             Some(Seen {
-                meta: Meta { namespace, name, uid, resource_version, ..Meta::default() },
+                meta: Box::new(Meta { namespace, name, uid, resource_version, ..Meta::default() }),
                 expires: reservation.expires(),
                 is_retained: reservation.is_retained(),
                 status: reservation.status,
@@ -131,7 +131,7 @@ impl Reservations<'_> {
                 triggers.wait(false, Duration::from_secs(wait)).await;
             }
         };
-        let work = async |name: &Name, (meta, step): (Meta, Step)| {
+        let work = async |name: &Name, (meta, step): (Box<Meta>, Step)| {
             self.report.requeue("update a reservation", name, self.take(&meta, step).await, Requeue::OnChange)
         };
         tokio::select! {

@@ -158,8 +158,10 @@ impl ObjectCache {
         self.objects.values().map(|known| &*known.observed)
     }
 
+    /// The holders that objects have values for.
     pub fn carriers(&self) -> impl Iterator<Item = &HolderKey> {
-        let direct = self.objects.iter().filter(|(_, known)| known.observed.carries_any()).map(|(key, _)| &key.holder);
+        let holds = |observed: &Observed| observed.carries_any() && !observed.is_proven(&[]);
+        let direct = self.objects.iter().filter(move |(_, known)| holds(&known.observed)).map(|(key, _)| &key.holder);
         direct.chain(self.dependents.iter().map(|(owner, _)| owner))
     }
 }

@@ -59,18 +59,16 @@ impl Entries<'_> {
     /// The objects that only confirm. Once the watch has reached the version that was the latest at some time, it is as
     /// good as a read made then.
     async fn read_from_watch(&self, keys: &[HolderKey]) -> Option<BTreeMap<HolderKey, Observed>> {
-        let first = keys.first()?;
-        let adapter = adapters_of(&first.kind).next()?;
+        let adapter = adapters_of(&keys.first()?.kind).next()?;
         let confirming = || {
             let cached = keys.iter().filter_map(|key| Some((key.clone(), self.cached(adapter, key)?)));
             cached.filter(|(key, object)| self.only_confirms(key, object))
         };
         confirming().nth(MANY - 1)?;
-        // Any one name will do, and spares the API server a search.
-        let scope = Scope::within(adapter.resource, &first.namespace).named("-").metadata_only();
         let before = self.listings.reached(adapter)?;
         // A watch that is ahead of the present is from before a restore of etcd.
-        let present = self.cluster.present_version(&scope).await.ok().filter(|present| *present >= before)?;
+        let present =
+            self.cluster.present_version(&adapter.resource.into()).await.ok().filter(|present| *present >= before)?;
         tokio::time::timeout(CATCH_UP, self.listings.await_version(adapter, present)).await.ok()?;
         Some(confirming().collect())
     }
