@@ -18,11 +18,15 @@ fn ovn_pool() -> Value {
 fn oversized_objects_are_refused_and_leave_the_webhook_small() -> Result<()> {
     with_berth(async |bed| {
         bed.add_pools(large_pools()).await?;
-        let tenant = bed.tenant("noisy").await?;
+        let (tenant, webhook) = (bed.tenant("noisy").await?, &bed.pods("webhook")[0].process);
+        let code = webhook.memory("RssFile")?;
         for (object, reason) in oversized() {
             tenant.dry_run(&object).await?.refused(400, reason)?;
         }
-        peak_under(&bed.pods("webhook")[0], 64)
+        // The kernel maps about 50 MiB of a debug build's code, and how much depends on its page cache.
+        let own = (webhook.memory("VmHWM")? - code.max(webhook.memory("RssFile")?)) >> 10;
+        ensure!(own < 16, "the webhook has taken {own} MiB beside its code");
+        Ok(())
     })
 }
 
