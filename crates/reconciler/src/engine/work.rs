@@ -17,7 +17,7 @@ use super::{Engine, State, WRITE_LIMIT, World};
 const TURN: usize = 2048;
 /// It also gets one after this long, since a few holders can have thousands of objects.
 const SLICE: Duration = Duration::from_millis(20);
-/// When a read has contradicted the cache, the holder is reconciled again after this, in input no event comes.
+/// When a read has contradicted the cache, the holder is reconciled again after this, in case no event comes.
 const RECHECK: Duration = Duration::from_secs(5);
 const RETRY_LIMIT: Duration = Duration::from_secs(2);
 
