@@ -99,10 +99,10 @@ impl Ledger {
                 crate::history::record("given", &claim.value(), &claim.entry, &claim.basis.why().message);
             }
         }
-        let limit = Instant::now() + TAKE_BACK_LIMIT;
+        let times = (Instant::now(), Some(Instant::now() + TAKE_BACK_LIMIT));
         let take_back = |value: &Value| {
             let (place, number) = ((BlockId::of(value), new.holder.namespace.clone()), value.number);
-            self.enqueue(&mut self.state.lock(), place, Change::TakeBack { number, nonce }, Some(limit))
+            self.enqueue(&mut self.state.lock(), place, Change::TakeBack { number, nonce }, times)
         };
         let _ = tokio::time::timeout_at(deadline, join_all(assigning.tried.iter().map(take_back))).await;
         result
@@ -134,10 +134,9 @@ impl Assigning<'_> {
                 let Some(id) = refusal.doubt.as_deref().filter(|id| self.reread.insert((*id).clone())) else {
                     return Err(refusal);
                 };
-                self.start_waiting(&mut self.ledger.state.lock())?;
+                let times = (self.start_waiting(&mut self.ledger.state.lock())?, Some(self.claim_by));
                 let place = (id.clone(), self.namespace().clone());
-                let read =
-                    self.ledger.enqueue(&mut self.ledger.state.lock(), place, Change::Refresh, Some(self.claim_by));
+                let read = self.ledger.enqueue(&mut self.ledger.state.lock(), place, Change::Refresh, times);
                 return read.await.map(|_| None).map_err(|error| busy(&error));
             }
         };
@@ -184,7 +183,7 @@ impl Assigning<'_> {
                 queued.push((
                     value.clone(),
                     terms,
-                    ledger.enqueue_since(state, (BlockId::of(&value), self.namespace().clone()), change, times),
+                    ledger.enqueue(state, (BlockId::of(&value), self.namespace().clone()), change, times),
                 ));
                 self.tried.insert(value);
             }

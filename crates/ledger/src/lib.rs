@@ -185,20 +185,10 @@ impl Ledger {
     pub fn submit(&self, id: BlockId, change: Change, deadline: Instant) -> impl Future<Output = Written> + use<> {
         let entry = if let Change::Replace { old, .. } = &change { Some(old) } else { added_by(&change) };
         let namespace = entry.map(|entry| entry.holder.namespace.clone()).unwrap_or_default();
-        self.enqueue(&mut self.state.lock(), (id, namespace), change, Some(deadline))
+        self.enqueue(&mut self.state.lock(), (id, namespace), change, (Instant::now(), Some(deadline)))
     }
 
     fn enqueue(
-        &self,
-        state: &mut State,
-        place: (BlockId, Text),
-        change: Change,
-        deadline: Option<Instant>,
-    ) -> impl Future<Output = Written> + use<> {
-        self.enqueue_since(state, place, change, (Instant::now(), deadline))
-    }
-
-    fn enqueue_since(
         &self,
         state: &mut State,
         (id, namespace): (BlockId, Text),

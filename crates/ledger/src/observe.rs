@@ -7,6 +7,7 @@ use berth_api::{Head, Resource, kinds};
 use berth_cluster::{Cluster, Event, follow};
 use berth_core::{Block, BlockId, Change, HolderKey, Nonce, Seal, Text, Version};
 use tokio::sync::Notify;
+use tokio::time::Instant;
 
 use crate::{Ledger, State};
 
@@ -154,7 +155,7 @@ impl Ledger {
         self.metrics.restores.inc();
         let nonce = Nonce(state.random.u64(..));
         state.restoring.insert((id.clone(), nonce));
-        drop(self.enqueue(state, (id, Text::default()), Change::Restore { lost, nonce }, None));
+        drop(self.enqueue(state, (id, Text::default()), Change::Restore { lost, nonce }, (Instant::now(), None)));
     }
 
     fn note(&self, state: &mut State, holders: Vec<HolderKey>) {
