@@ -66,7 +66,7 @@ fn reservations_of<'a>(state: &'a State, object: &'a Object) -> impl Iterator<It
     let others = state.objects.values().filter(move |other| is_reservation(other) && other.key() != object.key());
     others.filter_map(move |other| {
         let shared =
-            addresses(&other.workload).find(|(value, _)| addresses(&object.workload).any(|(own, _)| own == *value));
+            addresses(&other.workload).find(|(value, _)| addresses(&object.workload).any(|(held, _)| held == *value));
         Some((&**other, shared?.0))
     })
 }
@@ -94,19 +94,20 @@ fn respects_reservations(state: &State) -> Result<(), String> {
 pub fn is_in_doubt(state: &State, key: &HolderKey, value: &Value) -> bool {
     let alike = state.blocks.values().filter(|stored| stored.id.space.resource() == value.space.resource());
     let entries = alike.flat_map(|Stored { id, block, .. }| block.entries.iter().map(move |entry| (id, entry)));
-    let own: Vec<_> = entries.filter(|(_, entry)| entry.holder.key() == *key && entry.note == Note::None).collect();
+    let of_holder: Vec<_> =
+        entries.filter(|(_, entry)| entry.holder.key() == *key && entry.note == Note::None).collect();
     let (same, others): (Vec<_>, Vec<_>) =
-        own.into_iter().partition(|(id, entry)| id.space.value(entry.number) == *value);
+        of_holder.into_iter().partition(|(id, entry)| id.space.value(entry.number) == *value);
     same.iter().any(|(_, entry)| others.iter().any(|(_, other)| other.slot == entry.slot))
 }
 
 /// The values of a VM that is being deleted, as far as the ledger knows them to be that VM's.
 pub fn to_retain(state: &State, object: &Object) -> Vec<(HolderKey, Value)> {
-    let own: Vec<_> = addresses(&object.workload).collect();
+    let values: Vec<_> = addresses(&object.workload).collect();
     let entries =
         state.blocks.values().flat_map(|Stored { id, block, .. }| block.entries.iter().map(move |entry| (id, entry)));
     let is_due = |(id, entry): &(&BlockId, &Entry)| {
-        let is_own = own.contains(&(shown(id, entry), entry.slot.clone())) && entry.holder == object.workload.holder;
+        let is_own = values.contains(&(shown(id, entry), entry.slot.clone())) && entry.holder == object.workload.holder;
         state.shape.retains
             && object.observed.kind == Kind::VM
             && is_own
@@ -148,10 +149,10 @@ pub fn unique(state: &State) -> Result<(), String> {
 pub fn settled(server: &Server, processes: &[&Arc<Process>]) -> Result<(), String> {
     let state = server.state.lock();
     // A VM comes before its VMI. A value that only a launcher pod has keeps whatever slot it had.
-    let mut carried = BTreeMap::<(HolderKey, String), Option<(&Holder, Text)>>::new();
+    let mut in_use = BTreeMap::<(HolderKey, String), Option<(&Holder, Text)>>::new();
     for object in state.objects.values() {
         for (value, slot) in values(&object.workload) {
-            let place = carried.entry((object.owner(), value)).or_default();
+            let place = in_use.entry((object.owner(), value)).or_default();
             *place = place.take().or((!object.is_launcher()).then_some((&object.workload.holder, slot)));
         }
     }
@@ -168,7 +169,7 @@ pub fn settled(server: &Server, processes: &[&Arc<Process>]) -> Result<(), Strin
             true if entry.holder.kind == Kind::POD => entry.holder == Holder { kind: Kind::POD, ..holder.clone() },
             _ => entry.holder == *holder && !is_forged,
         };
-        match carried.remove(&(key, value.clone())) {
+        match in_use.remove(&(key, value.clone())) {
             Some(None) if entry.is_bound() => {}
             Some(Some((holder, slot))) if is_of(holder) && slot == entry.slot && entry.is_bound() => {}
             None if waits && entry.is_bound() => {}
@@ -178,7 +179,7 @@ pub fn settled(server: &Server, processes: &[&Arc<Process>]) -> Result<(), Strin
     if let Some((holder, value)) = state.owed.iter().find(|(_, value)| state.was_always_pooled(value)) {
         return Err(format!("not retained: {holder} had {value}"));
     }
-    if let Some(((holder, value), _)) = carried.first_key_value() {
+    if let Some(((holder, value), _)) = in_use.first_key_value() {
         return Err(format!("unrecorded: {holder} has {value}"));
     }
     if let Some(stored) =

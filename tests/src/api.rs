@@ -108,7 +108,7 @@ impl Kind {
 }
 
 pub(crate) fn kind(name: &str) -> Result<Kind> {
-    kinds().find(|(own, _)| *own == name).map(|(_, kind)| kind).with_context(|| format!("unknown kind {name}"))
+    kinds().find(|(key, _)| *key == name).map(|(_, kind)| kind).with_context(|| format!("unknown kind {name}"))
 }
 
 pub(crate) fn path(name: &str, namespace: &str) -> Result<String> {

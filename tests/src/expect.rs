@@ -98,8 +98,9 @@ pub async fn await_findings(bed: &Testbed, expected: &[&str]) -> Result<()> {
         let command = bed.command(&bed.binary, &["audit", "--settle=0s", "-o", "json"]);
         let output = tokio::process::Command::from(command).output().await?;
         let report: Value = serde_json::from_slice(&output.stdout)?;
-        let show =
-            |own: &Value| format!("{} {} {}", own["problem"], own["value"], own["holders"]).replace(['"', '\\'], "");
+        let show = |finding: &Value| {
+            format!("{} {} {}", finding["problem"], finding["value"], finding["holders"]).replace(['"', '\\'], "")
+        };
         let findings: Vec<_> = items(&report["findings"])?.iter().map(show).collect();
         ensure!(findings == expected && output.status.success() == expected.is_empty(), "they are {findings:#?}");
         Ok(())
@@ -130,8 +131,8 @@ pub async fn await_lines(bed: &Testbed, ending: &str, count: usize) -> Result<()
 /// What the DomainPool `zones` remembers of failures, as `CLUSTER DOMAIN FAILURES`, in order of name.
 pub async fn cooling(bed: &Testbed) -> Result<Vec<String>> {
     let pool = bed.api.get("domainpools", "", "zones").await?;
-    let show = |own: &Value| {
-        format!("{} {} {}", own["cluster"], own["domain"], own["failures"]).replace('"', "").replace("default/", "")
+    let show = |row: &Value| {
+        format!("{} {} {}", row["cluster"], row["domain"], row["failures"]).replace('"', "").replace("default/", "")
     };
     Ok(sorted(pool["status"]["cooling"].as_array().into_iter().flatten().map(show)))
 }

@@ -149,6 +149,11 @@ pub fn items(list: &Value) -> Result<&[Value]> {
     list.as_array().map(Vec::as_slice).with_context(|| format!("{list} is not a list"))
 }
 
+/// For a played component, which takes a missing list as its real one would.
+pub fn items_or_empty(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
+}
+
 pub fn text(value: &Value) -> Result<&str> {
     value.as_str().with_context(|| format!("{value} is not a string"))
 }

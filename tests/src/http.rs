@@ -15,13 +15,18 @@ pub(crate) async fn http_post(address: SocketAddr, path: &str, body: &str) -> Re
     exchange(address, format!("POST {path} HTTP/1.0\r\nContent-Length: {}\r\n\r\n{body}", body.len())).await
 }
 
+/// The status and the body.
+pub(crate) fn split_reply(reply: &str) -> Result<(u16, &str)> {
+    let (head, body) = reply.split_once("\r\n\r\n").context("a reply without a body")?;
+    Ok((head.split(' ').nth(1).context("a reply without a status")?.parse()?, body))
+}
+
 async fn exchange(address: SocketAddr, request: String) -> Result<(u16, String)> {
     let exchange = async {
         let (mut stream, mut reply) = (tokio::net::TcpStream::connect(address).await?, String::new());
         stream.write_all(request.as_bytes()).await?;
         stream.read_to_string(&mut reply).await?;
-        let (head, body) = reply.split_once("\r\n\r\n").context("a reply without a body")?;
-        anyhow::Ok((head.split(' ').nth(1).context("a reply without a status")?.parse()?, body.to_owned()))
+        split_reply(&reply).map(|(code, body)| (code, body.to_owned()))
     };
     tokio::time::timeout(Duration::from_secs(10), exchange).await?
 }

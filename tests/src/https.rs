@@ -83,8 +83,7 @@ impl Connection {
             stream.write_all(&[head.as_bytes(), body].concat()).await?;
             stream.flush().await?;
             stream.read_to_string(&mut reply).await?;
-            let (head, body) = reply.split_once("\r\n\r\n").context("a reply without a body")?;
-            let code = head.split(' ').nth(1).context("a reply without a status")?.parse()?;
+            let (code, body) = crate::http::split_reply(&reply)?;
             anyhow::Ok((code, serde_json::from_str::<Value>(body)?["response"].take()))
         };
         tokio::time::timeout(LIMIT, exchange).await?

@@ -12,7 +12,7 @@ fn list(list: &Value) -> Vec<Value> {
 }
 
 fn named(all: &Value, like: &Value) -> Option<Value> {
-    list(all).into_iter().find(|own| own["name"] == like["name"])
+    list(all).into_iter().find(|item| item["name"] == like["name"])
 }
 
 /// The Multus annotation that KubeVirt generates for a VMI's launcher pod. It is empty without a secondary network.
@@ -59,10 +59,10 @@ pub fn clone_of(vm: &Value, name: &str, mac: Option<&str>) -> Value {
 
 /// The VMI that KubeVirt makes to start a VM.
 pub fn vmi_of(vm: &Value) -> Value {
-    let (own, template) = (&vm["metadata"], &vm["spec"]["template"]);
+    let (meta, template) = (&vm["metadata"], &vm["spec"]["template"]);
     let vmi = json!({
         "apiVersion": "kubevirt.io/v1", "kind": "VirtualMachineInstance", "spec": template["spec"],
-        "metadata": {"name": own["name"], "namespace": own["namespace"], "annotations": template["metadata"]["annotations"]},
+        "metadata": {"name": meta["name"], "namespace": meta["namespace"], "annotations": template["metadata"]["annotations"]},
     });
     owned_by(vm, vmi)
 }
@@ -107,12 +107,12 @@ impl Testbed {
     pub async fn rewire_guest(&self, vm: &Value, vmi: &Value) -> Result<(Value, Value)> {
         let (wanted, mut spec) = (&vm["spec"]["template"]["spec"], vmi["spec"].clone());
         for (path, live) in [("/networks", "multus"), ("/domain/devices/interfaces", "state")] {
-            let Some(Value::Array(own)) = spec.pointer_mut(path) else { continue };
+            let Some(Value::Array(existing)) = spec.pointer_mut(path) else { continue };
             for new in wanted.pointer(path).map(list).unwrap_or_default() {
-                match own.iter_mut().find(|old| old["name"] == new["name"]) {
+                match existing.iter_mut().find(|old| old["name"] == new["name"]) {
                     Some(old) if !new[live].is_null() => old[live] = new[live].clone(),
                     Some(_) => {}
-                    None => own.push(new),
+                    None => existing.push(new),
                 }
             }
         }

@@ -29,7 +29,7 @@ pub fn mac_only() -> Router {
             .into_iter()
             .flatten()
             .enumerate()
-            .filter(|(_, own)| own["macAddress"].is_null())
+            .filter(|(_, interface)| interface["macAddress"].is_null())
             .map(give)
             .collect();
         let patch = base64::engine::general_purpose::STANDARD.encode(patch.to_string());

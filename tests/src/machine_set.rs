@@ -26,8 +26,10 @@ impl<'a> MachineSet<'a> {
     /// The set `workers` of a new Cluster `prod`, with three domains and no replicas yet.
     pub async fn new(bed: &'a Testbed) -> Result<Self> {
         let cluster = bed.add_cluster("v1beta2", "prod", &ZONES).await?;
-        await_dry_run(bed, &machine(&cluster, "workers", "probe"), "it has a domain", |own| zone_of(own).is_some())
-            .await?;
+        await_dry_run(bed, &machine(&cluster, "workers", "probe"), "it has a domain", |placed| {
+            zone_of(placed).is_some()
+        })
+        .await?;
         let provider = Provider::new(&bed.api, "default");
         Ok(Self { api: &bed.api, cluster, provider, replicas: 0, health_check: None, created: BTreeMap::new() })
     }
@@ -66,7 +68,7 @@ impl<'a> MachineSet<'a> {
             self.api.delete(surplus).await?;
         }
         for machine in &machines {
-            let named = |all: &[Value]| all.iter().find(|own| name_of(own) == name_of(machine)).cloned();
+            let named = |all: &[Value]| all.iter().find(|infra| name_of(infra) == name_of(machine)).cloned();
             self.follow(machine, named(&infrastructure), named(&nodes)).await?;
         }
         self.provider.sync().await.map(|()| machines)
@@ -75,12 +77,12 @@ impl<'a> MachineSet<'a> {
     async fn follow(&self, machine: &Value, infrastructure: Option<Value>, node: Option<Value>) -> Result<()> {
         let (status, age) = (&machine["status"], self.created[name_of(machine)].elapsed());
         match infrastructure {
-            Some(own) if is_deleted(machine) => self.api.delete(&own).await,
+            Some(infra) if is_deleted(machine) => self.api.delete(&infra).await,
             None if is_deleted(machine) => {
                 self.api.patch(machine, &json!({"metadata": {"finalizers": null}})).await.map(drop)
             }
             _ if !status["nodeRef"].is_null() => Ok(()),
-            Some(own) if own["status"]["ready"] == true && status["initialization"].is_null() => {
+            Some(infra) if infra["status"]["ready"] == true && status["initialization"].is_null() => {
                 let ready = [condition("InfrastructureReady", "True", "Ready")];
                 let status = json!({"initialization": {"infrastructureProvisioned": true}, "conditions": ready});
                 self.api.set_status(machine, status).await.map(drop)
@@ -89,8 +91,8 @@ impl<'a> MachineSet<'a> {
                 self.api.set_status(machine, json!({"nodeRef": {"name": name_of(&node)}})).await.map(drop)
             }
             _ if self.health_check.is_some_and(|limit| age > limit) => {
-                let verdict = condition("HealthCheckSucceeded", "False", "NodeStartupTimeout");
-                let conditions = status["conditions"].as_array().into_iter().flatten().cloned().chain([verdict]);
+                let health = condition("HealthCheckSucceeded", "False", "NodeStartupTimeout");
+                let conditions = status["conditions"].as_array().into_iter().flatten().cloned().chain([health]);
                 self.api.set_status(machine, json!({"conditions": Value::from_iter(conditions)})).await?;
                 self.api.delete(machine).await
             }

@@ -10,7 +10,7 @@ use base64::Engine;
 use serde_json::{Value, json};
 
 use crate::control_plane::write_kubeconfig;
-use crate::fixtures::text;
+use crate::fixtures::{items_or_empty, text};
 use crate::install::NAMESPACE;
 use crate::process::Process;
 use crate::wait::eventually;
@@ -27,10 +27,6 @@ pub struct Pod {
     template: Value,
 }
 
-fn items(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
-}
-
 impl Pod {
     fn container(&self) -> &Value {
         &self.template["spec"]["containers"][0]
@@ -38,7 +34,7 @@ impl Pod {
 
     /// The address of a named port.
     pub fn port(&self, name: &str) -> Result<SocketAddr> {
-        let port = items(&self.container()["ports"])
+        let port = items_or_empty(&self.container()["ports"])
             .find(|port| port["name"] == name)
             .and_then(|port| port["containerPort"].as_u64());
         Ok((self.ip, port.with_context(|| format!("no port {name}"))? as u16).into())
@@ -88,8 +84,8 @@ impl Testbed {
     }
 
     async fn mount(&self, template: &Value, root: &Path) -> Result<()> {
-        for mount in items(&template["spec"]["containers"][0]["volumeMounts"]) {
-            let volume = items(&template["spec"]["volumes"])
+        for mount in items_or_empty(&template["spec"]["containers"][0]["volumeMounts"]) {
+            let volume = items_or_empty(&template["spec"]["volumes"])
                 .find(|volume| volume["name"] == mount["name"])
                 .context("no such volume")?;
             let secret = volume["secret"]["secretName"].as_str();
@@ -138,9 +134,9 @@ impl Testbed {
             };
             Ok((text(&variable["name"])?.to_owned(), value.to_owned()))
         };
-        let variables = items(&container["env"]).map(variable).collect::<Result<Vec<_>>>()?;
+        let variables = items_or_empty(&container["env"]).map(variable).collect::<Result<Vec<_>>>()?;
         let mut command = Command::new(&self.binary);
-        for argument in items(&container["args"]) {
+        for argument in items_or_empty(&container["args"]) {
             let expand = |text: String, (name, value): &(String, String)| text.replace(&format!("$({name})"), value);
             let argument = variables.iter().fold(text(argument)?.to_owned(), expand);
             command.arg(argument.replace("=/etc/", &format!("={}/etc/", root.display())));
@@ -177,7 +173,7 @@ impl Testbed {
             service["spec"]["selector"].as_object().is_some_and(|selector| selector.iter().all(selected)),
             "the Service selects no pod"
         );
-        if let Some(port) = items(&service["spec"]["ports"]).find(|port| port["name"] == "https") {
+        if let Some(port) = items_or_empty(&service["spec"]["ports"]).find(|port| port["name"] == "https") {
             self.proxy.listen(format!("{}:{}", text(&service["spec"]["clusterIP"])?, port["port"]).parse()?).await?;
             let (probe, path) = pod.probe_target("readinessProbe")?;
             self.proxy.add(pod.port(text(&port["targetPort"])?)?, probe, path.to_owned());

@@ -132,8 +132,8 @@ pub async fn output(command: Command, input: &str) -> Result<String> {
 pub fn cargo(arguments: &[&str]) -> Command {
     let mut command = Command::new(std::env::var_os("CARGO").unwrap_or_else(|| "cargo".into()));
     // These describe the calling package. Build scripts watch some of them, and would run again.
-    let own = |name: &str| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_");
-    for (name, _) in std::env::vars_os().filter(|(name, _)| own(&name.to_string_lossy())) {
+    let is_from_cargo = |name: &str| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_");
+    for (name, _) in std::env::vars_os().filter(|(name, _)| is_from_cargo(&name.to_string_lossy())) {
         command.env_remove(name);
     }
     command.args(arguments).current_dir(crate::root());

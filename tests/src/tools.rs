@@ -58,10 +58,10 @@ pub const FOR_TESTS: [Package; 3] = [
 
 /// Cargo's build directory, as the running test or xtask finds itself in it.
 pub fn target() -> PathBuf {
-    let own = std::env::current_exe()
+    let from_exe = std::env::current_exe()
         .ok()
         .and_then(|exe| exe.ancestors().find(|path| path.join("CACHEDIR.TAG").exists()).map(PathBuf::from));
-    own.unwrap_or_else(|| root().join("target"))
+    from_exe.unwrap_or_else(|| root().join("target"))
 }
 
 /// Where the image's and `cargo install`'s `berth` go, as they must not replace the one under test.

@@ -118,7 +118,10 @@ impl PoolRow {
             outside,
             subnet,
             gateway,
-            warning: degraded.map(|own| Reason { reason: own.reason.as_str().into(), message: own.message.clone() }),
+            warning: degraded.map(|condition| Reason {
+                reason: condition.reason.as_str().into(),
+                message: condition.message.clone(),
+            }),
             networks: addresses.iter().flat_map(|pool| &pool.gives.networks).map(ToString::to_string).collect(),
             priority: addresses.map(|pool| pool.priority).or(domains.map(|pool| pool.priority)).unwrap_or(0),
             quota: addresses.and_then(|pool| pool.gives.max_per_namespace),
@@ -177,8 +180,11 @@ impl From<Part> for PartRow {
     fn from(Part { kind, interface, values, lack, passed, unlisted }: Part) -> Self {
         let (interface, link) = interface.unzip();
         let name = |key: PoolKey| key.name;
-        let value =
-            |own: berth_core::Explained| ValueRow { value: own.text, pool: own.pool.map(name), how: own.how.into() };
+        let value = |explained: berth_core::Explained| ValueRow {
+            value: explained.text,
+            pool: explained.pool.map(name),
+            how: explained.how.into(),
+        };
         Self {
             kind: PoolKind::as_str(kind).into(),
             interface,

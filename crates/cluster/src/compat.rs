@@ -9,7 +9,9 @@ pub use crate::{Cache as Mirror, CacheState as Mirrored, Caches as Directory, Tr
 impl Directory {
     pub fn obstacle(&self, patterns: &[NetworkPattern]) -> Option<Result<(), (String, Undeliverable)>> {
         Some(self.definitions(patterns)?.into_iter().try_for_each(|(network, definition)| {
-            definition.map_or(Err(Undeliverable::Missing), |own| own.delivery).map_err(|why| (network.to_string(), why))
+            definition
+                .map_or(Err(Undeliverable::Missing), |definition| definition.delivery)
+                .map_err(|why| (network.to_string(), why))
         }))
     }
 

@@ -87,7 +87,7 @@ impl Role {
 }
 
 impl Catalog {
-    /// A pod's adapter now says in its choice that it is placed only where it asks.
+    /// Places a pod only where it names a pool. [`Catalog::domain_pools`] expects the choice to say so.
     pub fn domains_for(
         &self,
         kind: &Kind,

@@ -23,6 +23,8 @@ pub const MAX_ENTRIES_SHOWN: usize = 16_384;
 pub const MAX_NODE_TESTS: usize = 128;
 /// The ranges in one list of a pool.
 pub const MAX_RANGES: usize = 1024;
+/// The domains of one DomainPool, or of one cluster. Cluster API allows 100.
+pub const MAX_DOMAINS: usize = 256;
 
 /// What one namespace may have pending: values, and the Blocks that they are in.
 pub const MAX_PENDING: usize = 16_384;

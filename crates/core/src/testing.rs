@@ -24,7 +24,8 @@ pub(crate) fn ips_on(network: &str, space: &str, range: &str) -> Pool<Addresses>
 /// A pool for the network of its name, from words such as `192.0.2.0/24 gateway=192.0.2.1 route=10.0.0.0/8>192.0.2.9`.
 pub(crate) fn described(network: &str, spec: &str) -> Result<Pool<Addresses>, FieldError> {
     let words = spec.split_whitespace().map(|word| word.split_once('=').unwrap_or(("", word)));
-    let all = |key| Vec::from_iter(words.clone().filter(|(own, _)| *own == key).map(|(_, value)| value.to_owned()));
+    let all =
+        |key| Vec::from_iter(words.clone().filter(|(word_key, _)| *word_key == key).map(|(_, value)| value.to_owned()));
     let (ranges, request_only, networks) = (&all(""), &all("request-only"), &[format!("*/{network}")]);
     let rules = AddressRules { ranges, request_only, networks, exclude: &[] };
     let (prefix, gateway) = (all("prefix").pop().map(|prefix| prefix.parse().unwrap()), all("gateway").pop());

@@ -43,19 +43,19 @@ impl Command {
             _ => {}
         }
         match self {
-            Self::Status(own) => status::status(&cluster.await?, namespace, own).await?,
-            Self::List(own) => list::list(&cluster.await?, namespace, own).await?,
+            Self::Status(args) => status::status(&cluster.await?, namespace, args).await?,
+            Self::List(args) => list::list(&cluster.await?, namespace, args).await?,
             Self::Who { value, all_namespaces, output } => {
                 let wanted = who::Wanted::parse(&value)?;
                 return who::who(&cluster.await?, (namespace, all_namespaces), wanted, output).await;
             }
-            Self::Explain(own) => return explain::explain(flags, own).await,
+            Self::Explain(args) => return explain::explain(flags, args).await,
             Self::Audit { audit, output } => return audit::audit(&cluster.await?, audit.settle, output).await,
             Self::Report(audit) => report::report(&cluster.await?, audit.settle).await?,
             Self::Version { client, output } => version::version(flags, client, output.flags()).await?,
-            Self::Adopt(own) => return adopt::adopt(&cluster.await?, namespace, own).await,
-            Self::Renumber(own) => return renumber::renumber(&cluster.await?, namespace, own).await,
-            Self::Import(Source::Csv(own)) => return import::csv(flags, own).await,
+            Self::Adopt(args) => return adopt::adopt(&cluster.await?, namespace, args).await,
+            Self::Renumber(args) => return renumber::renumber(&cluster.await?, namespace, args).await,
+            Self::Import(Source::Csv(args)) => return import::csv(flags, args).await,
             Self::Import(Source::Kubemacpool) => import::kubemacpool(&cluster.await?, namespace).await?,
             Self::Import(Source::Whereabouts { definitions }) => {
                 return import::whereabouts(&cluster.await?, definitions).await;

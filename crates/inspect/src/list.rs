@@ -101,7 +101,7 @@ pub async fn list(cluster: &Cluster, namespace: Option<&str>, flags: ListFlags) 
     let (namespace, is_sheet) = (namespace.filter(|_| !all_namespaces), output.output == Format::Csv);
     ensure!(!(is_sheet && selection.watch), "a sheet cannot be watched; leave out --watch or -o csv");
     let visible = Visible::read(cluster, namespace, *all_namespaces).await?;
-    let namespace = if let Visible::Own(own, _) = &visible { Some(&**own) } else { namespace };
+    let namespace = if let Visible::Own(tenant, _) = &visible { Some(&**tenant) } else { namespace };
     let wanted = pool.as_deref().map(PoolName::parse);
     let is_in_pool = |row: &EntryRow| {
         wanted.is_none_or(|wanted| row.pools.iter().any(|name| wanted.is((kind_of(row).as_str(), name))))

@@ -84,8 +84,9 @@ async fn labelled(cluster: &Cluster, selector: &str) -> Result<BTreeSet<(Text, T
 fn details(Snapshot { pools, catalog, index }: &Snapshot, row: &PoolRow) -> String {
     let is_it = |key: &berth_core::PoolKey| key.name == row.name && key.kind.as_str() == row.kind;
     let conditions = pools.iter().filter(|object| is_it(&object.key)).flat_map(|object| &object.status.conditions);
-    let conditions =
-        conditions.map(|own| [own.type_.clone(), own.status.clone(), own.reason.clone(), own.message.clone()]);
+    let conditions = conditions.map(|condition| {
+        [condition.type_.clone(), condition.status.clone(), condition.reason.clone(), condition.message.clone()]
+    });
     let mut text = format!(
         "\n{}/{}\n{}",
         row.kind,

@@ -31,19 +31,19 @@ impl Visible {
     pub async fn read(cluster: &Cluster, namespace: Option<&str>, needs_all: bool) -> Result<Self> {
         match Snapshot::read(cluster).await {
             Err(error) if !needs_all && error.downcast_ref().and_then(ApiError::code) == Some(403) => {
-                let own = namespace.unwrap_or(cluster.namespace());
-                let view = ask::view(cluster, own).await?;
+                let tenant = namespace.unwrap_or(cluster.namespace());
+                let view = ask::view(cluster, tenant).await?;
                 if namespace.is_none() {
                     output::note(&format!(
                         "You may not read the whole ledger, so this is for the namespace {}.",
-                        quote(own)
+                        quote(tenant)
                     ));
                 }
                 if view.unlisted > 0 {
                     let (shown, more) = (view.entries.len(), view.unlisted);
                     output::note(&format!("Warning: a tenant is shown {shown} entries, so {more} are left out."));
                 }
-                Ok(Self::Own(own.to_owned(), view))
+                Ok(Self::Own(tenant.to_owned(), view))
             }
             snapshot => snapshot.map(Self::All),
         }

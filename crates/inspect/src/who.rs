@@ -61,7 +61,9 @@ fn standings(Snapshot { catalog, index, .. }: &Snapshot, wanted: &Value) -> Vec<
     let values = spaces.into_iter().map(|space| space.value(wanted.number));
     let alike = values.filter(|value| (value.as_mac(), value.as_ip()) == (wanted.as_mac(), wanted.as_ip()));
     let mut all = Vec::from_iter(
-        alike.flat_map(|value| catalog.standings(&value, index)).map(|(pool, own)| (pool.key.to_string(), own)),
+        alike
+            .flat_map(|value| catalog.standings(&value, index))
+            .map(|(pool, standing)| (pool.key.to_string(), standing)),
     );
     all.sort_by_key(|(_, standing)| *standing);
     all
@@ -125,10 +127,10 @@ async fn of_object(
         };
         cluster.list(&scope, each).await.context("cannot list pods")?;
     }
-    let is_its = |row: &EntryRow, (own, Object { adapter, name }): &(Option<Text>, Object)| {
+    let is_its = |row: &EntryRow, (within, Object { adapter, name }): &(Option<Text>, Object)| {
         let kind = adapter.holder.shared();
         let is_for = is_reservation(row) && row.slot.split('/').take(2).eq([kind.as_str(), name]);
-        own.as_ref().is_none_or(|own| *own == row.namespace)
+        within.as_ref().is_none_or(|within| *within == row.namespace)
             && (is_for || row.name == *name && key_of(row).is_some_and(|key| key.kind == kind))
     };
     Ok(visible.entries(namespace).into_iter().filter(|row| holders.iter().any(|holder| is_its(row, holder))).collect())
@@ -140,15 +142,17 @@ pub async fn who(
     wanted: Wanted,
     flags: OutputFlags,
 ) -> Result<ExitCode> {
-    let own = Some(namespace.unwrap_or(cluster.namespace())).filter(|_| !everywhere);
+    let searched = Some(namespace.unwrap_or(cluster.namespace())).filter(|_| !everywhere);
     let (rows, status, text) = match wanted {
         Wanted::Value(value) => {
             let (rows, word, text) = of_value(&Visible::read(cluster, namespace, everywhere).await?, &value);
             (rows, Some(word), text)
         }
         Wanted::Object(object) => {
-            let rows = of_object(cluster, &Visible::read(cluster, own, everywhere).await?, own, &object).await?;
-            let place = own.map_or("any namespace".to_owned(), |own| format!("the namespace {}", quote(own)));
+            let rows =
+                of_object(cluster, &Visible::read(cluster, searched, everywhere).await?, searched, &object).await?;
+            let place =
+                searched.map_or("any namespace".to_owned(), |searched| format!("the namespace {}", quote(searched)));
             let text = format!("No {object} in {place} holds anything; see berth explain.");
             let text = if rows.is_empty() { text } else { String::new() };
             (rows, None, text)

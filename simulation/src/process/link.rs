@@ -169,7 +169,7 @@ impl World for Evidence<'_> {
             let (key, state) = (retention.kept_for.key(&retention.namespace), &mut *server.state.lock());
             state.counts.retained += u64::from(answer == Answer::Stored);
             let is_paid = |(holder, value): &(HolderKey, Value)| {
-                *holder == key && retention.values.iter().any(|(own, _)| own == value)
+                *holder == key && retention.values.iter().any(|(retained, _)| retained == value)
             };
             (answer != Answer::Failed).then(|| state.owed.retain(|owed| !is_paid(owed)))
         });

@@ -82,7 +82,10 @@ impl<'a> Noise<'a> {
                 let ((review, reason), webhook) =
                     (&reviews[nth as usize % reviews.len()], &webhooks[nth as usize % webhooks.len()]);
                 let (_, answer) = caller.post(webhook, "/mutate", review).await?;
-                ensure!(answer["status"]["message"].as_str().is_some_and(|own| own.contains(reason)), "{answer}");
+                ensure!(
+                    answer["status"]["message"].as_str().is_some_and(|message| message.contains(reason)),
+                    "{answer}"
+                );
                 Ok(())
             }),
             self.repeat("edits of a pod with 22,000 addresses", every(2000), async |nth| {

@@ -47,13 +47,14 @@ impl<'a> Provider<'a> {
     /// Takes every machine one step further.
     pub async fn sync(&self) -> Result<()> {
         let list = |kind| self.api.list(kind, self.namespace);
-        let (machines, own) = tokio::try_join!(list("machines"), list("cloudstackmachines"))?;
-        let steps = own.iter().map(async |own| {
-            let machine = machines.iter().find(|machine| machine["spec"]["infrastructureRef"]["name"] == name_of(own));
+        let (machines, infra) = tokio::try_join!(list("machines"), list("cloudstackmachines"))?;
+        let steps = infra.iter().map(async |infra| {
+            let machine =
+                machines.iter().find(|machine| machine["spec"]["infrastructureRef"]["name"] == name_of(infra));
             match machine.filter(|machine| machine["spec"]["bootstrap"]["dataSecretName"].is_string()) {
-                _ if is_deleted(own) => self.destroy(own).await,
-                Some(machine) if !is_deleted(machine) && own["status"]["ready"] != true => {
-                    self.deploy(own, machine).await
+                _ if is_deleted(infra) => self.destroy(infra).await,
+                Some(machine) if !is_deleted(machine) && infra["status"]["ready"] != true => {
+                    self.deploy(infra, machine).await
                 }
                 _ => Ok(()),
             }
@@ -61,36 +62,36 @@ impl<'a> Provider<'a> {
         futures::future::join_all(steps).await.into_iter().collect()
     }
 
-    async fn deploy(&self, own: &Value, machine: &Value) -> Result<()> {
-        let (name, domain) = (name_of(own), zone_of(machine).unwrap_or_default());
+    async fn deploy(&self, infra: &Value, machine: &Value) -> Result<()> {
+        let (name, domain) = (name_of(infra), zone_of(machine).unwrap_or_default());
         let fault = self.faults.lock().get(&domain).copied();
         if fault.is_some() && !self.failed.lock().insert(name.to_owned()) {
             return Ok(());
         }
         let filled_in = json!({"metadata": {"labels": {"cloudstackfailuredomain.infrastructure.cluster.x-k8s.io/name": "own"}}, "spec": {"failureDomainName": domain}});
         if fault == Some(Fault::NoFreeIps) {
-            self.warn(own, "Creating", r#"Creating CloudStack machine failed: no free IPs available in network "7""#)
+            self.warn(infra, "Creating", r#"Creating CloudStack machine failed: no free IPs available in network "7""#)
                 .await?;
-            return self.api.patch(own, &filled_in).await.map(drop);
+            return self.api.patch(infra, &filled_in).await.map(drop);
         }
         let state = match fault {
             Some(Fault::Hangs) => {
-                self.warn(own, "Starting", "Instance not ready, is Starting").await?;
+                self.warn(infra, "Starting", "Instance not ready, is Starting").await?;
                 "Starting"
             }
             Some(Fault::Errs) => {
-                self.warn(own, "Error", "CloudStackMachine VM in error state. Deleting associated Machine").await?;
+                self.warn(infra, "Error", "CloudStackMachine VM in error state. Deleting associated Machine").await?;
                 self.api.delete(machine).await?;
                 "Error"
             }
             _ => "Running",
         };
-        let id = format!("cloudstack:///{}", text(&own["metadata"]["uid"])?);
+        let id = format!("cloudstack:///{}", text(&infra["metadata"]["uid"])?);
         let deployed = json!({"metadata": {"finalizers": [FINALIZER]}, "spec": {"providerID": id}});
-        self.api.patch(own, &merge(filled_in, deployed)).await?;
+        self.api.patch(infra, &merge(filled_in, deployed)).await?;
         let status =
             json!({"ready": state == "Running", "instanceState": state, "instanceStateLastUpdated": timestamp()});
-        self.api.set_status(own, status).await?;
+        self.api.set_status(infra, status).await?;
         if fault.is_none() {
             // Cluster API counts a Machine as available only once its Node has reported all of these.
             let conditions =
@@ -102,12 +103,12 @@ impl<'a> Provider<'a> {
         Ok(())
     }
 
-    async fn destroy(&self, own: &Value) -> Result<()> {
-        self.api.try_patch(own, &json!({"metadata": {"finalizers": null}})).await.map(drop)
+    async fn destroy(&self, infra: &Value) -> Result<()> {
+        self.api.try_patch(infra, &json!({"metadata": {"finalizers": null}})).await.map(drop)
     }
 
-    async fn warn(&self, own: &Value, reason: &str, message: &str) -> Result<()> {
-        let subject = json!({"kind": own["kind"], "namespace": self.namespace, "name": name_of(own), "uid": own["metadata"]["uid"]});
+    async fn warn(&self, infra: &Value, reason: &str, message: &str) -> Result<()> {
+        let subject = json!({"kind": infra["kind"], "namespace": self.namespace, "name": name_of(infra), "uid": infra["metadata"]["uid"]});
         let event = json!({
             "apiVersion": "v1", "kind": "Event", "metadata": metadata("provider-"), "type": "Warning",
             "involvedObject": subject, "reason": reason, "message": message,

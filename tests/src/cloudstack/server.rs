@@ -60,7 +60,7 @@ impl Cloud {
 
     fn answer(&mut self, command: &str, parameters: &Parameters) -> Result<Value, Failure> {
         let get = |name: &str| {
-            parameters.iter().find(|(own, _)| own.eq_ignore_ascii_case(name)).map(|(_, text)| text.clone())
+            parameters.iter().find(|(key, _)| key.eq_ignore_ascii_case(name)).map(|(_, text)| text.clone())
         };
         let expires = get("expires").and_then(|text| text.parse::<Timestamp>().ok());
         let is_current = get("signatureversion").as_deref() == Some("3") && expires > Some(Timestamp::now());

@@ -6,14 +6,14 @@ use std::collections::BTreeMap;
 use std::os::unix::fs::PermissionsExt;
 
 use super::scene::Scene;
-use super::{items, text, uid_of};
+use super::{text, uid_of};
 use crate::harness::*;
 
 /// The names that udhcpc has for the options.
 const OPTIONS: [&str; 7] = ["ip", "mask", "router", "staticroutes", "mtu", "dns", "search"];
 
 fn words(list: &Value) -> String {
-    Vec::from_iter(items(list).map(text)).join(" ")
+    Vec::from_iter(items_or_empty(list).map(text)).join(" ")
 }
 
 /// The router is that of the link's first route, and the default route goes last.
@@ -24,7 +24,7 @@ async fn server_config(scene: &Scene<'_>, launcher: &Value, interface: &str) -> 
     let (link, routes) = (read("addr show").await?[0].take(), read("route show").await?);
     let address = &link["addr_info"][0];
     let (ip, prefix) = (text(&address["local"]), address["prefixlen"].as_u64().context("the link has no address")?);
-    let mut others = Vec::from_iter(items(&routes).filter(|route| route["protocol"] != "kernel"));
+    let mut others = Vec::from_iter(items_or_empty(&routes).filter(|route| route["protocol"] != "kernel"));
     others.sort_by_key(|route| route["dst"] == "default");
     let route = |route: &&Value| {
         format!(

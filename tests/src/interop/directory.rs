@@ -133,7 +133,7 @@ impl Directory {
             note(file, about, check_program(&path, file));
         }
         for manifest in needs.manifests {
-            note(manifest.file, manifest.about, manifest.read(&path).map(|own| objects.extend(own)));
+            note(manifest.file, manifest.about, manifest.read(&path).map(|parsed| objects.extend(parsed)));
         }
         for (program, package) in [("ip", "iproute2"), ("nsenter", "util-linux"), ("busybox", "busybox")] {
             note(program, &format!("on PATH, from {package}"), tools::find(program).map(drop).context("is missing"));

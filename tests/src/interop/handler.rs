@@ -7,21 +7,22 @@ use k8s_openapi::jiff::Timestamp;
 
 use super::install::{self, KUBEVIRT};
 use super::wire::{Links, Wire};
-use super::{NODES, is_deleted, items, text, uid_of, vmi_of};
+use super::{NODES, is_deleted, text, uid_of, vmi_of};
 use crate::api::path_of;
 use crate::harness::*;
 
 /// The pod in which a VMI's guest runs.
 pub fn launcher_of<'a>(vmi: &Value, pods: &'a [Value]) -> Option<&'a Value> {
-    let mut own = pods.iter().filter(|pod| vmi_of(pod) == Some(uid_of(vmi)) && pod["status"]["phase"] == "Running");
-    own.find(|pod| pod["spec"]["nodeName"] == vmi["status"]["nodeName"])
+    let mut launchers =
+        pods.iter().filter(|pod| vmi_of(pod) == Some(uid_of(vmi)) && pod["status"]["phase"] == "Running");
+    launchers.find(|pod| pod["spec"]["nodeName"] == vmi["status"]["nodeName"])
 }
 
 fn boot(vmi: &mut Value) {
     // virt-controller's patches test the whole list against its own spelling, which has these nulls.
     let migratable =
         json!({"type": "LiveMigratable", "status": "True", "lastProbeTime": null, "lastTransitionTime": null});
-    let conditions = Value::from_iter(items(&vmi["status"]["conditions"]).cloned().chain([migratable]));
+    let conditions = Value::from_iter(items_or_empty(&vmi["status"]["conditions"]).cloned().chain([migratable]));
     let status = json!({"phase": "Running", "conditions": conditions, "selinuxContext": "none", "migrationMethod": "LiveMigration"});
     vmi["status"] = merge(vmi["status"].take(), status);
 }
@@ -36,7 +37,8 @@ fn migrate(vmi: &mut Value) {
     } else {
         let target = state["targetNode"].clone();
         (vmi["status"]["nodeName"], vmi["metadata"]["labels"]["kubevirt.io/nodeName"]) = (target.clone(), target);
-        let others = items(&vmi["status"]["conditions"]).filter(|condition| condition["type"] != "MigrationRequired");
+        let others =
+            items_or_empty(&vmi["status"]["conditions"]).filter(|condition| condition["type"] != "MigrationRequired");
         vmi["status"]["conditions"] = Value::from_iter(others.cloned());
         vmi["metadata"]["labels"].as_object_mut().map(|labels| labels.remove("kubevirt.io/migrationTargetNodeName"));
         json!({"targetNodeDomainDetected": true, "targetNodeDomainReadyTimestamp": now, "endTimestamp": now, "completed": true})
@@ -46,7 +48,8 @@ fn migrate(vmi: &mut Value) {
 
 /// An entry of `status.interfaces`, brought up to date. An unplugged interface leaves the guest first, then the pod.
 fn reported(vmi: &Value, entry: &Value, links: &Links) -> Option<Value> {
-    let spec = items(&vmi["spec"]["domain"]["devices"]["interfaces"]).find(|own| own["name"] == entry["name"])?;
+    let spec = items_or_empty(&vmi["spec"]["domain"]["devices"]["interfaces"])
+        .find(|interface| interface["name"] == entry["name"])?;
     let (name, pod_name) = (&entry["name"], &entry["podInterfaceName"]);
     let in_multus = text(&entry["infoSource"]).contains("multus-status");
     if spec["state"] == "absent" {
@@ -92,8 +95,9 @@ impl<'a> Handler<'a> {
                     self.links.insert(uid_of(pod).to_owned(), self.wire.links(pod).await?);
                 }
                 if let Some(entries) = next["status"].get_mut("interfaces") {
-                    *entries =
-                        items(entries).filter_map(|entry| reported(vmi, entry, &self.links[uid_of(pod)])).collect();
+                    *entries = items_or_empty(entries)
+                        .filter_map(|entry| reported(vmi, entry, &self.links[uid_of(pod)]))
+                        .collect();
                 }
             }
             _ => {}

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use base64::Engine;
 
 use super::directory::Directory;
-use super::{items, text};
+use super::text;
 use crate::api;
 use crate::control_plane::write_kubeconfig;
 use crate::harness::*;
@@ -93,8 +93,9 @@ async fn run(
 /// Registers virt-api's webhooks at its address, and waits until they are in force.
 async fn register(bed: &Testbed, directory: &Directory, url: &str, ca: &TestCa) -> Result<()> {
     let bundle = base64::engine::general_purpose::STANDARD.encode(ca.pem());
-    let served =
-        |config: &&Value| items(&config["webhooks"]).any(|hook| hook["clientConfig"]["service"]["name"] == "virt-api");
+    let served = |config: &&Value| {
+        items_or_empty(&config["webhooks"]).any(|hook| hook["clientConfig"]["service"]["name"] == "virt-api")
+    };
     let redirect = |mut config: Value| {
         for hook in config["webhooks"].as_array_mut().into_iter().flatten() {
             let url = format!("{url}{}", text(&hook["clientConfig"]["service"]["path"]));

@@ -1,7 +1,7 @@
 //! Plays the scheduler and the kubelet of every node.
 
 use super::wire::Wire;
-use super::{NODES, is_deleted, items, uid_of, vmi_of};
+use super::{NODES, is_deleted, uid_of, vmi_of};
 use crate::api::path_of;
 use crate::harness::*;
 
@@ -17,8 +17,9 @@ pub struct Kubelet<'a> {
 
 /// Whether a launcher's guest has migrated away, which ends its process.
 fn is_vacated(pod: &Value, vmis: &[Value]) -> bool {
-    let own = vmis.iter().find(|vmi| vmi_of(pod) == Some(uid_of(vmi)));
-    own.map(|vmi| &vmi["status"]["migrationState"])
+    let owner = vmis.iter().find(|vmi| vmi_of(pod) == Some(uid_of(vmi)));
+    owner
+        .map(|vmi| &vmi["status"]["migrationState"])
         .is_some_and(|migration| migration["completed"] == true && migration["sourcePod"] == name_of(pod))
 }
 
@@ -73,7 +74,7 @@ impl<'a> Kubelet<'a> {
             [ZONE, HARDWARE].iter().all(|key| selector[key].is_null() || selector[key] == labels[key])
                 && labels[FULL].is_null()
                 && source.is_none_or(|source| source["spec"]["nodeName"] != name_of(node))
-                && items(&pod["spec"]["volumes"]).all(|volume| volume["persistentVolumeClaim"].is_null())
+                && items_or_empty(&pod["spec"]["volumes"]).all(|volume| volume["persistentVolumeClaim"].is_null())
         };
         let nodes = self.api.list("nodes", "").await?;
         let Some(node) = nodes.iter().find(fits).map(name_of) else {
@@ -86,12 +87,11 @@ impl<'a> Kubelet<'a> {
 
     async fn report(&self, pod: &Value, phase: &str, state: Value) -> Result<()> {
         let ready = phase == "Running";
-        let container =
-            |own: &Value| json!({"name": own["name"], "image": own["image"], "ready": ready, "state": state});
+        let container = |container: &Value| json!({"name": container["name"], "image": container["image"], "ready": ready, "state": state});
         let status = json!({
             "phase": phase,
             "conditions": [{"type": "Ready", "status": if ready { "True" } else { "False" }}],
-            "containerStatuses": Value::from_iter(items(&pod["spec"]["containers"]).map(container)),
+            "containerStatuses": Value::from_iter(items_or_empty(&pod["spec"]["containers"]).map(container)),
         });
         self.api.set_status(pod, status).await.map(drop)
     }

@@ -33,10 +33,6 @@ use crate::harness::*;
 const NODES: [&str; 2] = ["node-1", "node-2"];
 const SYNC_EVERY: Duration = Duration::from_millis(200);
 
-fn items(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
-}
-
 fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }
@@ -47,7 +43,8 @@ fn uid_of(object: &Value) -> &str {
 
 /// The UID of the VMI that a pod is a launcher of.
 fn vmi_of(pod: &Value) -> Option<&str> {
-    let owner = items(&pod["metadata"]["ownerReferences"]).find(|owner| owner["kind"] == "VirtualMachineInstance");
+    let owner =
+        items_or_empty(&pod["metadata"]["ownerReferences"]).find(|owner| owner["kind"] == "VirtualMachineInstance");
     owner.map(|owner| text(&owner["uid"]))
 }
 

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 
 use super::directory::Directory;
 use super::scene::same;
-use super::{Part, Tally, install, items, text};
+use super::{Part, Tally, install, text};
 use crate::harness::*;
 
 const SYSTEM: &str = "neonvm-system";
@@ -102,7 +102,8 @@ async fn booted_with(bed: &Testbed, pod: &Value) -> Result<String> {
         text(&pod["metadata"]["annotations"][MULTUS]),
         "neonvm-system/neonvm-overlay-for-vms@net1",
     )?;
-    let mut words = items(&pod["spec"]["containers"][0]["command"]).map(text).skip_while(|word| *word != "-vmstatus");
+    let mut words =
+        items_or_empty(&pod["spec"]["containers"][0]["command"]).map(text).skip_while(|word| *word != "-vmstatus");
     let encoded = words.nth(1).context("the runner is given no status")?;
     let status: Value = serde_json::from_str(&bed.shell(&format!("echo '{encoded}' | base64 -d | gzip -d")).await?)?;
     Ok(format!("{} {}", text(&status["extraNetIP"]), text(&status["extraNetMask"])))

@@ -8,7 +8,7 @@ use sha2::{Digest, Sha256};
 use super::handler::launcher_of;
 use super::scenarios::Scenario;
 use super::wire::{Link, Links, Wire, static_network};
-use super::{is_deleted, items, text, uid_of, vmi_of};
+use super::{is_deleted, text, uid_of, vmi_of};
 use crate::api;
 use crate::harness::*;
 
@@ -145,8 +145,12 @@ impl<'a> Scene<'a> {
             ensure!(vmi["status"]["phase"] == "Running" && !is_deleted(&vmi), "its VMI has {}", vmi["status"]);
             let pod = launcher_of(&vmi, &pods).context("it has no launcher")?;
             ensure!(former.is_none_or(|former| uid_of(former) != uid_of(pod)), "it has not moved: {}", vmi["status"]);
-            let mut interfaces = items(&vmi["status"]["interfaces"]);
-            ensure!(interfaces.all(|own| text(&own["infoSource"]).contains("domain")), "it has {}", vmi["status"]);
+            let mut interfaces = items_or_empty(&vmi["status"]["interfaces"]);
+            ensure!(
+                interfaces.all(|interface| text(&interface["infoSource"]).contains("domain")),
+                "it has {}",
+                vmi["status"]
+            );
             let attached = self.wire.pods().await;
             same("its launchers", attached.iter().filter(|other| vmi_of(other) == vmi_of(pod)).count(), 1)?;
             Ok(pod.clone())
@@ -185,13 +189,13 @@ impl<'a> Scene<'a> {
         let (template, mut expected) = (&vm["spec"]["template"], Links::new());
         let given: Value = serde_json::from_str(text(&template["metadata"]["annotations"]["berth.dev/ips"]))
             .context("the VM has no addresses")?;
-        for (interface, network) in
-            items(&template["spec"]["domain"]["devices"]["interfaces"]).zip(items(&template["spec"]["networks"]))
+        for (interface, network) in items_or_empty(&template["spec"]["domain"]["devices"]["interfaces"])
+            .zip(items_or_empty(&template["spec"]["networks"]))
         {
             let Some(network) = network["multus"]["networkName"].as_str() else { continue };
             let config: Value = serde_json::from_str(text(&self.get("networks", network).await?["spec"]["config"]))?;
             let (name, mac) = (text(&interface["name"]), text(&interface["macAddress"]).replace('-', ":"));
-            let ips = sorted(items(&given[name]).map(|ip| text(ip).to_owned()));
+            let ips = sorted(items_or_empty(&given[name]).map(|ip| text(ip).to_owned()));
             expected.insert(pod_interface(name), Link { bridge: text(&config["bridge"]).to_owned(), mac, ips });
         }
         let mut links = self.wire.links(launcher).await?;

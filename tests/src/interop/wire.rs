@@ -8,7 +8,7 @@ use std::process::Command;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use super::directory::Directory;
-use super::{install, items, text, uid_of, vmi_of};
+use super::{install, text, uid_of, vmi_of};
 use crate::harness::*;
 
 /// An interface in a pod.
@@ -148,17 +148,18 @@ impl Wire {
     }
 
     pub async fn links(&self, pod: &Value) -> Result<Links> {
-        let own: Value = serde_json::from_str(&self.run(pod, "ip -j addr show type veth").await?)?;
+        let veths: Value = serde_json::from_str(&self.run(pod, "ip -j addr show type veth").await?)?;
         let ports: Value = serde_json::from_str(&self.sandbox.run("ip -j link show type veth").await?)?;
         let link = |link: &Value| {
-            let port =
-                items(&ports).find(|port| port["ifindex"] == link["link_index"]).context("a veth has no peer")?;
-            let global = items(&link["addr_info"]).filter(|ip| ip["scope"] == "global");
+            let port = items_or_empty(&ports)
+                .find(|port| port["ifindex"] == link["link_index"])
+                .context("a veth has no peer")?;
+            let global = items_or_empty(&link["addr_info"]).filter(|ip| ip["scope"] == "global");
             let ips = sorted(global.map(|ip| format!("{}/{}", text(&ip["local"]), ip["prefixlen"])));
             let (bridge, mac) = (text(&port["master"]).to_owned(), text(&link["address"]).to_owned());
             Ok((text(&link["ifname"]).to_owned(), Link { bridge, mac, ips }))
         };
-        items(&own).filter(|link| link["ifname"].is_string()).map(link).collect()
+        items_or_empty(&veths).filter(|link| link["ifname"].is_string()).map(link).collect()
     }
 
     /// The gateways of a pod's default routes, IPv4 first.
@@ -167,7 +168,7 @@ impl Wire {
         for family in [4, 6] {
             let routes: Value =
                 serde_json::from_str(&self.run(pod, &format!("ip -j -{family} route show default")).await?)?;
-            gateways.extend(items(&routes).map(|route| text(&route["gateway"]).to_owned()));
+            gateways.extend(items_or_empty(&routes).map(|route| text(&route["gateway"]).to_owned()));
         }
         Ok(gateways)
     }

@@ -23,15 +23,15 @@ async fn check_no_error(bed: &Testbed) -> Result<()> {
 
 /// A VM as it was created, and its VMI, which reports nothing yet.
 async fn started(bed: &Testbed, name: &str) -> Result<(Value, Value)> {
-    let own = bed.api.create(&vm(name, &["default", "n1"])).await?;
-    bed.start_guest(&own).await.map(|(vmi, _)| (own, vmi))
+    let guest = bed.api.create(&vm(name, &["default", "n1"])).await?;
+    bed.start_guest(&guest).await.map(|(vmi, _)| (guest, vmi))
 }
 
 /// A VM that shows [`SHOWN`], and its VMI.
 async fn showing(bed: &Testbed, name: &str) -> Result<(Value, Value)> {
-    let (own, vmi) = started(bed, name).await?;
+    let (guest, vmi) = started(bed, name).await?;
     bed.report(&vmi, &[UP]).await?;
-    Ok((await_shown(bed, &own, &SHOWN, false).await?, vmi))
+    Ok((await_shown(bed, &guest, &SHOWN, false).await?, vmi))
 }
 
 /// Checks that the reconciler leaves the VM alone while it writes to another.

@@ -79,11 +79,11 @@ async fn use_own_secret(bed: &Testbed, ca: &TestCa, more: Value) -> Result<Value
 fn your_own_secret_is_reloaded_unless_its_key_does_not_match() -> Result<()> {
     with_chart(json!({}), async |bed| {
         let ca = TestCa::new()?;
-        let own = use_own_secret(bed, &ca, json!({})).await?;
+        let tls_secret = use_own_secret(bed, &ca, json!({})).await?;
         let (pod, caller) = (&bed.start_webhook().await?, bed.caller().await?);
         let first = caller.certificate(pod).await?;
 
-        bed.api.patch(&own, &secret("own", (ca.issue(WEBHOOK_HOST)?.0, ca.issue(WEBHOOK_HOST)?.1))).await?;
+        bed.api.patch(&tls_secret, &secret("own", (ca.issue(WEBHOOK_HOST)?.0, ca.issue(WEBHOOK_HOST)?.1))).await?;
         bed.sync_volumes(pod).await?;
         let noticed = async || {
             ensure!(pod.process.logged()?.contains("keeping the certificates that were loaded before"));
@@ -92,7 +92,7 @@ fn your_own_secret_is_reloaded_unless_its_key_does_not_match() -> Result<()> {
         eventually("a key that does not match is noticed", noticed).await?;
         assert_eq!(caller.certificate(pod).await?, first);
 
-        bed.api.patch(&own, &secret("own", ca.issue(WEBHOOK_HOST)?)).await?;
+        bed.api.patch(&tls_secret, &secret("own", ca.issue(WEBHOOK_HOST)?)).await?;
         bed.sync_volumes(pod).await?;
         let reloaded = async || {
             ensure!(caller.certificate(pod).await? != first);

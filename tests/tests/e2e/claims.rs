@@ -95,7 +95,7 @@ fn a_paused_clusters_claims_wait_until_it_is_resumed() -> Result<()> {
         let (deleted, new) = (bed.api.reread(&deleted).await?.object()?, bed.api.create(&of_prod("new")).await?);
         bed.start_pods().await?;
         let (_, witness) = served(bed, &claim("witness", "blue")).await?;
-        bed.await_bound(&[&address, &kept, &witness].map(|own| own["spec"]["address"].as_str().unwrap())).await?;
+        bed.await_bound(&[&address, &kept, &witness].map(|served| served["spec"]["address"].as_str().unwrap())).await?;
         tokio::try_join!(stays_unchanged(bed, &moved), stays_unchanged(bed, &deleted), stays_unchanged(bed, &new))?;
 
         bed.api.patch(&prod, &json!({"spec": {"paused": false}})).await?;
@@ -109,12 +109,12 @@ fn a_paused_clusters_claims_wait_until_it_is_resumed() -> Result<()> {
 fn the_address_of_a_claim_that_was_forced_out_is_a_leak_until_berth_deletes_it() -> Result<()> {
     with_berth(async |bed| {
         bed.add_pool(&blue_pool()).await?;
-        let (own, orphan) = served(bed, &claim("own", "blue")).await?;
+        let (ip_claim, orphan) = served(bed, &claim("own", "blue")).await?;
         let ip = text(&orphan["spec"]["address"])?;
         bed.await_bound(&[ip]).await?;
         bed.stop_leader().await?;
-        bed.api.patch(&own, &json!({"metadata": {"finalizers": null}})).await?;
-        bed.api.delete(&own).await?;
+        bed.api.patch(&ip_claim, &json!({"metadata": {"finalizers": null}})).await?;
+        bed.api.delete(&ip_claim).await?;
         // The garbage collector only drops the owner that is gone, since the pool is another.
         bed.api.patch(&orphan, &json!([{"op": "remove", "path": "/metadata/ownerReferences/0"}])).await?;
         await_findings(bed, &[&format!("leak {ip} [IPAddress/default/own]")]).await?;
@@ -147,8 +147,8 @@ fn waiting_claims_are_served_oldest_first() -> Result<()> {
         bed.api.delete(&first).await?;
         await_address(bed, &line[0]).await?;
         bed.edit_pool(&pool, json!({"ranges": ["192.0.2.2-192.0.2.21"]})).await?;
-        for own in &line[..20] {
-            await_address(bed, own).await?;
+        for ip_claim in &line[..20] {
+            await_address(bed, ip_claim).await?;
         }
         assert_eq!(bed.api.list("ipaddresses", "").await?.len(), 20);
         Ok(())
@@ -194,10 +194,10 @@ fn a_deleted_claim_frees_its_address_even_after_its_cluster_is_gone() -> Result<
     with_berth(async |bed| {
         bed.add_pool(&single()).await?;
         let prod = bed.api.create(&cluster("v1beta2", "prod")).await?;
-        let (own, address) = served(bed, &of_prod("own")).await?;
+        let (ip_claim, address) = served(bed, &of_prod("own")).await?;
         bed.api.delete(&prod).await?;
-        bed.api.delete(&own).await?;
-        await_gone(bed, &own).await?;
+        bed.api.delete(&ip_claim).await?;
+        await_gone(bed, &ip_claim).await?;
         bed.api.reread(&address).await?.refused(404, "not found")?;
         bed.await_empty().await
     })
@@ -208,8 +208,8 @@ fn a_refused_address_is_shown_and_retried_slowly() -> Result<()> {
     with_berth(async |bed| {
         bed.add_pool(&single()).await?;
         let quota = bed.use_up_quota("default", json!({"count/ipaddresses.ipam.cluster.x-k8s.io": "0"})).await?;
-        let own = bed.api.create(&claim("own", "blue")).await?;
-        let refused = await_reason(bed, &own, "AllocationFailed").await?;
+        let ip_claim = bed.api.create(&claim("own", "blue")).await?;
+        let refused = await_reason(bed, &ip_claim, "AllocationFailed").await?;
         assert!(refused["status"].to_string().contains("exceeded quota"), "{refused}");
 
         // Without a back-off there would be five tries a second.
@@ -222,7 +222,7 @@ fn a_refused_address_is_shown_and_retried_slowly() -> Result<()> {
         never_within(4, "the claim was tried in a loop", slow).await?;
         assert!(tries().await? > 0.0, "the metric does not count these tries");
         bed.api.delete(&quota).await?;
-        await_address(bed, &own).await.map(drop)
+        await_address(bed, &ip_claim).await.map(drop)
     })
 }
 
@@ -230,11 +230,11 @@ fn a_refused_address_is_shown_and_retried_slowly() -> Result<()> {
 fn a_restored_address_goes_with_its_claim() -> Result<()> {
     with_berth(async |bed| {
         bed.add_pool(&single()).await?;
-        let (own, address) = served(bed, &claim("own", "blue")).await?;
+        let (ip_claim, address) = served(bed, &claim("own", "blue")).await?;
         // A restore drops owners, and the claim is deleted before a reconciler has put them back.
         bed.stop_leader().await?;
         bed.api.patch(&address, &json!({"metadata": {"ownerReferences": null}})).await?;
-        bed.api.delete(&own).await?;
+        bed.api.delete(&ip_claim).await?;
         bed.start_pods().await?;
         await_gone(bed, &address).await?;
         bed.await_empty().await

@@ -74,20 +74,22 @@ fn each_tagged_table_gets_both_families_and_loses_only_the_routes_of_a_node_that
 #[test]
 fn a_blackhole_and_a_wrong_target_are_replaced_in_one_call_each_and_drift_is_mended() -> Result<()> {
     on_aws(json!({"resync": "2s"}), async |bed, aws, table| {
-        let (own, other) = (add_node(bed, aws, 1).await?, aws.add_instance().await?);
-        aws.add_route(table, "10.0.1.0/24", &format!("InstanceId={own}")).await?;
+        let (instance, other) = (add_node(bed, aws, 1).await?, aws.add_instance().await?);
+        aws.add_route(table, "10.0.1.0/24", &format!("InstanceId={instance}")).await?;
         aws.add_route(table, "fd00:0:0:1::/64", &format!("InstanceId={other}")).await?;
         aws.faults.lock().blackholes.insert("10.0.1.0/24".into());
         bed.start_pod(COMPONENT).await?;
         await_unavailable(bed, 1, "False", "").await?;
-        assert_eq!(aws.routes(table).await?, routes_to(1, &own));
+        assert_eq!(aws.routes(table).await?, routes_to(1, &instance));
         assert!(aws.faults.lock().blackholes.is_empty());
         assert_eq!([aws.count("DeleteRoute"), aws.count("CreateRoute")], [0, 0]);
 
         let checks = aws.count("ModifyInstanceAttribute");
         aws.moto.call("ec2", &format!("DeleteRoute&RouteTableId={table}&DestinationCidrBlock=10.0.1.0/24")).await?;
-        aws.moto.call("ec2", &format!("ModifyInstanceAttribute&InstanceId={own}&SourceDestCheck.Value=true")).await?;
-        aws.await_routes(table, &routes_to(1, &own)).await?;
+        aws.moto
+            .call("ec2", &format!("ModifyInstanceAttribute&InstanceId={instance}&SourceDestCheck.Value=true"))
+            .await?;
+        aws.await_routes(table, &routes_to(1, &instance)).await?;
         aws.await_calls("ModifyInstanceAttribute", checks + 1).await
     })
 }
@@ -113,8 +115,8 @@ fn an_instance_with_two_interfaces_is_routed_by_its_first() -> Result<()> {
 #[test]
 fn nothing_is_called_before_the_nodes_are_listed_or_by_a_standby_or_when_idle() -> Result<()> {
     on_aws(json!({}), async |bed, aws, table| {
-        let own = add_node(bed, aws, 1).await?;
-        aws.add_route(table, "10.0.1.0/24", &format!("InstanceId={own}")).await?;
+        let instance = add_node(bed, aws, 1).await?;
+        aws.add_route(table, "10.0.1.0/24", &format!("InstanceId={instance}")).await?;
         let binding = bed.api.get("clusterrolebindings", "", "berth-cloud-routes").await?;
         bed.api.patch(&binding, &json!({"subjects": []})).await?;
         let (leader, standby) = (bed.start_pod(COMPONENT).await?, bed.start_pod(COMPONENT).await?);
@@ -127,7 +129,7 @@ fn nothing_is_called_before_the_nodes_are_listed_or_by_a_standby_or_when_idle() 
         aws.await_calls("DescribeRouteTables", 2).await?;
         let is_quiet = async || {
             let (settled, edit) = (aws.count("Action"), labelled(json!({}), "edit", &fastrand::u32(..).to_string()));
-            bed.api.patch(&node_on(1, &own), &edit).await?;
+            bed.api.patch(&node_on(1, &instance), &edit).await?;
             never_within(4, "an idle cluster made a call", async || calls_stay(settled).await).await
         };
         // On a slow machine the last change comes after that list, and has a check of its own.
@@ -137,7 +139,7 @@ fn nothing_is_called_before_the_nodes_are_listed_or_by_a_standby_or_when_idle() 
 
         leader.process.terminate().await?;
         let two = add_node(bed, aws, 2).await?;
-        aws.await_routes(table, &[routes_to(1, &own), routes_to(2, &two)].concat()).await
+        aws.await_routes(table, &[routes_to(1, &instance), routes_to(2, &two)].concat()).await
     })
 }
 
@@ -193,9 +195,9 @@ fn a_list_that_lags_or_is_cut_short_costs_no_route_and_blames_no_node() -> Resul
         let pod = bed.start_pod(COMPONENT).await?;
         await_metric(&pod, "berth_cloud_routes_active", 1.0).await?;
         aws.faults.lock().is_lagging = true;
-        let own = add_node(bed, aws, 1).await?;
+        let instance = add_node(bed, aws, 1).await?;
         await_unavailable(bed, 1, "False", "").await?;
-        let node = bed.api.reread(&node_on(1, &own)).await?.object()?;
+        let node = bed.api.reread(&node_on(1, &instance)).await?.object()?;
         let outdated = r#"berth_cloud_calls_total{action="CreateRoute",outcome="outdated"}"#;
         eventually("it meets its own route", async || pod.metric(outdated).await).await?;
 
@@ -206,7 +208,7 @@ fn a_list_that_lags_or_is_cut_short_costs_no_route_and_blames_no_node() -> Resul
         assert!(pod.process.logged()?.contains("DescribeRouteTables with InternalError"));
         aws.mend();
         await_metric(&pod, "berth_routes_present", 2.0).await?;
-        assert_eq!((aws.routes(table).await?, aws.count("DeleteRoute")), (routes_to(1, &own), 0));
+        assert_eq!((aws.routes(table).await?, aws.count("DeleteRoute")), (routes_to(1, &instance), 0));
         assert_eq!(bed.api.reread(&node).await?.object()?, node);
         assert_eq!(bed.api.events("FailedToCreateRoute", "node-1").await?, [""; 0]);
         Ok(())
@@ -216,9 +218,9 @@ fn a_list_that_lags_or_is_cut_short_costs_no_route_and_blames_no_node() -> Resul
 #[test]
 fn a_node_that_cannot_be_routed_is_told_why_and_stops_no_other() -> Result<()> {
     on_aws(json!({}), async |bed, aws, table| {
-        let (stopped, own) = (add_node(bed, aws, 1).await?, add_node(bed, aws, 2).await?);
+        let (stopped, instance) = (add_node(bed, aws, 1).await?, add_node(bed, aws, 2).await?);
         aws.moto.call("ec2", &format!("StopInstances&InstanceId.1={stopped}")).await?;
-        let outside = merge(node_on(5, &own), json!({"spec": {"podCIDRs": ["10.9.0.0/24"]}}));
+        let outside = merge(node_on(5, &instance), json!({"spec": {"podCIDRs": ["10.9.0.0/24"]}}));
         create_all(bed, [node_on(3, "i-0123456789abcdef0"), node_of(4, &["10.0.4.0/24"], &[]), outside]).await?;
         bed.start_pod(COMPONENT).await?;
         for (n, reason, words) in [
@@ -230,9 +232,9 @@ fn a_node_that_cannot_be_routed_is_told_why_and_stops_no_other() -> Result<()> {
             await_saying(bed, reason, &format!("node-{n}"), words).await?;
             await_unavailable(bed, n, "True", words).await?;
         }
-        aws.await_routes(table, &routes_to(2, &own)).await?;
+        aws.await_routes(table, &routes_to(2, &instance)).await?;
         aws.moto.call("ec2", &format!("StartInstances&InstanceId.1={stopped}")).await?;
-        aws.await_routes(table, &[routes_to(1, &stopped), routes_to(2, &own)].concat()).await
+        aws.await_routes(table, &[routes_to(1, &stopped), routes_to(2, &instance)].concat()).await
     })
 }
 
@@ -264,8 +266,8 @@ fn an_instances_role_gives_the_region_and_new_keys_when_the_old_have_expired() -
         let pod = bed.start_pod(COMPONENT).await?;
         await_metric(&pod, "berth_cloud_routes_active", 1.0).await?;
         aws.fail(&["Credential=ROLE0/"], "RequestExpired");
-        let own = add_node(bed, aws, 1).await?;
-        aws.await_routes(table, &routes_to(1, &own)).await?;
+        let instance = add_node(bed, aws, 1).await?;
+        aws.await_routes(table, &routes_to(1, &instance)).await?;
         await_saying(bed, "FailedToCreateRoute", "node-1", "the credentials have expired").await?;
         await_unavailable(bed, 1, "False", "").await?;
         assert!(!pod.process.logged()?.contains("hidden"));
@@ -276,7 +278,7 @@ fn an_instances_role_gives_the_region_and_new_keys_when_the_old_have_expired() -
 #[test]
 fn a_dry_run_changes_nothing_and_names_what_is_wrong_with_the_setup() -> Result<()> {
     on_aws(json!({}), async |bed, aws, table| {
-        let (own, token) = (add_node(bed, aws, 1).await?, bed.directory().join("token"));
+        let (instance, token) = (add_node(bed, aws, 1).await?, bed.directory().join("token"));
         std::fs::write(&token, "a-token")?;
         let no_keys = json!({"AWS_ACCESS_KEY_ID": null, "AWS_SECRET_ACCESS_KEY": null});
         let web = |file: &std::path::Path| {
@@ -285,8 +287,8 @@ fn a_dry_run_changes_nothing_and_names_what_is_wrong_with_the_setup() -> Result<
             merge(no_keys.clone(), role)
         };
         let plan = format!(
-            "add 10.0.1.0/24 via {own} in {table}\nadd fd00:0:0:1::/64 via {own} in {table}\n\
-             turn off the source/destination check of {own}\n0 of 2 routes are in place.\n"
+            "add 10.0.1.0/24 via {instance} in {table}\nadd fd00:0:0:1::/64 via {instance} in {table}\n\
+             turn off the source/destination check of {instance}\n0 of 2 routes are in place.\n"
         );
         assert_eq!(dry_run(bed, aws, web(&token), &[]).await?, plan);
         assert_eq!(aws.count("Credential=ASIA"), 2);

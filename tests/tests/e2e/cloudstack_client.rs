@@ -109,13 +109,13 @@ fn a_certificate_is_verified_unless_the_secret_says_otherwise() -> Result<()> {
         let (server, file) =
             (Server::start(vec![Cloud::shared("n", 4, 1)], Some(&ca))?, directory.path().join("ca.crt"));
         std::fs::write(&file, ca.pem())?;
-        let (public, own) = (Trust::default(), Trust::with_file(&file)?);
+        let (public, private) = (Trust::default(), Trust::with_file(&file)?);
         for (verify, trust, expected) in [
             (None, &public, Err("UnknownIssuer")),
             (Some("true"), &public, Err("UnknownIssuer")),
             (Some("no idea"), &public, Err("UnknownIssuer")),
             (Some("false"), &public, Ok(4)),
-            (None, &own, Ok(4)),
+            (None, &private, Ok(4)),
         ] {
             check(
                 &format!("{verify:?}"),

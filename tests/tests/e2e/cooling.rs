@@ -14,7 +14,7 @@ fn probe(cluster: &Value) -> Value {
 async fn cool_zone_a(bed: &Testbed, version: &str) -> Result<Value> {
     bed.add_pool(&machine_pool(json!({"coolDown": "1h"}))).await?;
     let cluster = bed.add_cluster(version, "prod", &ZONES[..2]).await?;
-    create_all(bed, machines(&cluster, "workers", 5).into_iter().map(|own| pinned("zone-b", own))).await?;
+    create_all(bed, machines(&cluster, "workers", 5).into_iter().map(|worker| pinned("zone-b", worker))).await?;
     await_choice(bed, &probe(&cluster), Some("zone-a")).await?;
     fail_in(bed, &cluster, "zone-a").await?;
     await_cooling(bed, &["prod zone-a 1"]).await?;

@@ -4,8 +4,8 @@ use crate::harness::*;
 
 /// An object as a backup has it.
 fn saved(object: &Value) -> Value {
-    let own = &object["metadata"];
-    let metadata = json!({"name": own["name"], "namespace": own["namespace"], "annotations": own["annotations"]});
+    let meta = &object["metadata"];
+    let metadata = json!({"name": meta["name"], "namespace": meta["namespace"], "annotations": meta["annotations"]});
     json!({"apiVersion": object["apiVersion"], "kind": object["kind"], "metadata": metadata, "spec": object["spec"]})
 }
 

@@ -16,8 +16,8 @@ fn save(bed: &Testbed, name: &str, objects: &[Value]) -> Result<()> {
 fn brief(explanation: &Value) -> Result<Vec<String>> {
     let part = |part: &Value| {
         let values =
-            items(&part["values"])?.iter().map(|own| format!("{} {} {}", own["value"], own["pool"], own["reason"]));
-        let others = items(&part["otherPools"])?.iter().map(|own| format!("{}:{}", own["pool"], own["reason"]));
+            items(&part["values"])?.iter().map(|row| format!("{} {} {}", row["value"], row["pool"], row["reason"]));
+        let others = items(&part["otherPools"])?.iter().map(|row| format!("{}:{}", row["pool"], row["reason"]));
         let none = part["whyNone"]["reason"].as_str().map(String::from);
         Ok(Vec::from_iter([part["interface"].to_string()].into_iter().chain(values).chain(none).chain(others))
             .join(" ")
@@ -115,15 +115,15 @@ fn a_machine_deployment_is_explained_by_one_of_its_machines() -> Result<()> {
 #[test]
 fn a_tenant_sees_its_own_objects_values_and_quota_and_nobody_elses() -> Result<()> {
     with_berth(async |bed| {
-        let (own, other) = (bed.tenant("own").await?, bed.tenant("other").await?);
+        let (tenant, other) = (bed.tenant("own").await?, bed.tenant("other").await?);
         let secret = json!({"networks": ["other/private"], "namespaceSelector": {"matchLabels": {"tenant": "other"}}});
         let shared = ip_pool("blue", "192.0.2.0/24", json!({"maxPerNamespace": 5}));
         bed.add_pools([shared, ip_pool("secret", "198.51.100.0/24", secret)]).await?;
         let (web, theirs) = (
-            own.create(&labelled(vm("web", &["n1"]), "app", "web")).await?,
+            tenant.create(&labelled(vm("web", &["n1"]), "app", "web")).await?,
             other.create(&vm("theirs", &["n1"])).await?,
         );
-        let all = [web, theirs, own.create(&pod("job", "blue")).await?];
+        let all = [web, theirs, tenant.create(&pod("job", "blue")).await?];
         bed.await_bound(&values_of(&all)).await?;
         assert!(bed.shell("berth explain -n own vm/web").await?.contains(r#"not IpPool "secret""#));
 

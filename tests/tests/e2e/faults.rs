@@ -8,10 +8,10 @@ fn a_write_that_is_stored_after_the_hold_is_adopted_and_reported() -> Result<()>
         bed.add_pool(&macs(1)).await?;
         let (gate, late) = (bed.gate().await?, labelled(vm("late", &["default"]), "gate", ""));
         let meanwhile = async {
-            let (_, verdict) = gate.next().await?;
+            let (_, allow) = gate.next().await?;
             await_event(bed, "RolledBack", "late").await?;
             bed.api.create(&vm("next", &["default"])).await?;
-            verdict.send(true).ok().context("the create was abandoned")
+            allow.send(true).ok().context("the create was abandoned")
         };
         tokio::try_join!(bed.api.create(&late), meanwhile)?;
         bed.await_bound(&[mac(0), mac(0)]).await?;

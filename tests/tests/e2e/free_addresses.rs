@@ -35,8 +35,8 @@ async fn await_error(bed: &Testbed, words: &str) -> Result<Value> {
 }
 
 async fn await_because(bed: &Testbed, probe: &Value, words: &str) -> Result<()> {
-    await_dry_run(bed, probe, words, |own| {
-        own["metadata"]["annotations"]["berth.dev/placed-because"].as_str().is_some_and(|why| why.contains(words))
+    await_dry_run(bed, probe, words, |worker| {
+        worker["metadata"]["annotations"]["berth.dev/placed-because"].as_str().is_some_and(|why| why.contains(words))
     })
     .await
 }
@@ -56,7 +56,7 @@ fn machines_go_by_the_last_count_less_those_placed_since_and_admission_never_ask
         await_because(bed, &machine(&prod, "workers", "probe"), r#""zone-b" has 5 free addresses"#).await?;
         // Both clusters are on the same networks. A Machine that has come up is missing from the count all the same.
         let first = create_all(bed, machines(&prod, "workers", 4)).await?;
-        futures::future::try_join_all(first.iter().map(|own| bed.bring_up(own))).await?;
+        futures::future::try_join_all(first.iter().map(|worker| bed.bring_up(worker))).await?;
         await_lines(bed, "group=workers", 4).await?;
         let second = create_all(bed, machines(&other, "others", 4)).await?;
         assert_eq!((per_zone(&first, ZONES), per_zone(&second, ZONES)), ([0, 3, 1], [0, 2, 2]));
@@ -130,14 +130,14 @@ fn a_machine_goes_only_where_its_cloudstack_machine_can() -> Result<()> {
             ("by-domain", json!({"failureDomainName": "zone-b"}), Some("zone-b")),
             ("nowhere", json!({"networks": [{"name": "storage"}]}), None),
         ] {
-            let own = bed.api.create(&merge(cloud_stack(name, Value::Null), json!({"spec": spec}))).await?;
+            let worker = bed.api.create(&merge(cloud_stack(name, Value::Null), json!({"spec": spec}))).await?;
             let created = bed.api.try_create(&machine(&prod, "workers", name)).await?;
             assert_eq!(
                 created.warnings.concat().contains("is not on its infrastructure machine's first network"),
                 expected.is_none()
             );
             assert_eq!(zone_of(&created.object()?).as_deref(), expected, "{name}");
-            assert_eq!(bed.api.reread(&own).await?.object()?, own);
+            assert_eq!(bed.api.reread(&worker).await?.object()?, worker);
         }
         Ok(())
     })

@@ -248,13 +248,13 @@ fn the_launcher_keeps_its_default_route_where_cloud_init_gives_the_guest_one() -
 fn the_pools_dns_reaches_a_guest_with_no_pod_network_and_no_dns_of_its_own() -> Result<()> {
     with_berth(async |bed| {
         add_network(bed, json!({"cloudInit": false, "ranges": ["192.0.2.0/24"]})).await?;
-        let (pools, own) =
+        let (pools, dns_config) =
             (json!({"nameservers": ["192.0.2.53"], "searches": ["corp.example"]}), json!({"searches": ["a"]}));
         for (vm, expected) in [
             (vm("alone", &["n1"]), json!(["None", pools])),
             (vm("beside", &["default", "n1"]), json!([null, null])),
             (with_guest(vm("policy", &["n1"]), json!({"dnsPolicy": "Default"})), json!(["Default", null])),
-            (with_guest(vm("config", &["n1"]), json!({"dnsConfig": own})), json!([null, own])),
+            (with_guest(vm("config", &["n1"]), json!({"dnsConfig": dns_config})), json!([null, dns_config])),
         ] {
             let spec = boot(bed, &bed.api.create(&vm).await?).await?["spec"].take();
             assert_eq!(json!([spec["dnsPolicy"], spec["dnsConfig"]]), expected, "{}", name_of(&vm));

@@ -44,8 +44,8 @@ fn give_a_team_its_own_range() -> Result<()> {
         bed.follow("team-range.md").await?;
         let asking = pod("other", r#"[{"name": "blue", "ips": ["192.0.2.200/24"]}]"#);
         bed.api.try_create(&asking).await?.refused(403, "which does not serve this namespace")?;
-        let own = ips_of(&bed.api.create(&within("shop", pod("own", "default/blue"))).await?).concat();
-        assert!((192..=223).any(|last| own == format!("192.0.2.{last}/24")), "{own}");
+        let address = ips_of(&bed.api.create(&within("shop", pod("own", "default/blue"))).await?).concat();
+        assert!((192..=223).any(|last| address == format!("192.0.2.{last}/24")), "{address}");
         Ok(())
     })
 }

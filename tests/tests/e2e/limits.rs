@@ -24,8 +24,8 @@ fn oversized_objects_are_refused_and_leave_the_webhook_small() -> Result<()> {
             tenant.dry_run(&object).await?.refused(400, reason)?;
         }
         // The kernel maps about 50 MiB of a debug build's code, and how much depends on its page cache.
-        let own = (webhook.memory("VmHWM")? - code.max(webhook.memory("RssFile")?)) >> 10;
-        ensure!(own < 16, "the webhook has taken {own} MiB beside its code");
+        let data_mib = (webhook.memory("VmHWM")? - code.max(webhook.memory("RssFile")?)) >> 10;
+        ensure!(data_mib < 16, "the webhook has taken {data_mib} MiB beside its code");
         Ok(())
     })
 }

@@ -18,14 +18,20 @@ fn following(name: &str) -> Value {
     annotated(lone_machine(&cluster("v1beta2", "prod"), name), "berth.dev/vm", "web")
 }
 
-async fn shows(bed: &Testbed, own: &Value, state: &str, id: Option<&str>, addresses: &[(&str, &str)]) -> Result<Value> {
+async fn shows(
+    bed: &Testbed,
+    worker: &Value,
+    state: &str,
+    id: Option<&str>,
+    addresses: &[(&str, &str)],
+) -> Result<Value> {
     let list = addresses.iter().map(|(kind, address)| json!({"type": kind, "address": address}));
     let expected = json!([state, id, Value::from_iter(list)]);
     let holds = |now: &Value| {
         let addresses = now["status"]["addresses"].as_array().cloned().unwrap_or_default();
         json!([now["metadata"]["annotations"]["berth.dev/vm-state"], now["spec"]["providerID"], addresses]) == expected
     };
-    await_object(bed, own, &format!("it shows {expected}"), holds).await
+    await_object(bed, worker, &format!("it shows {expected}"), holds).await
 }
 
 /// Starts the VM, which reports [`IP`]. Returns its VMI.

@@ -14,17 +14,17 @@ fn berths_mark_outlasts_an_apply_even_while_the_webhook_is_down() -> Result<()> 
         bed.add_pool(&machine_pool(json!({}))).await?;
         let mut set = MachineSet::new(bed).await?;
         set.replicas = 1;
-        let own = set.settle(1).await?.remove(0);
-        let edited = bed.api.patch(&own, &json!({"metadata": {"annotations": null}})).await?;
-        assert!(mark(&edited).is_some() && mark(&edited) == zone_of(&own), "{edited}");
+        let worker = set.settle(1).await?.remove(0);
+        let edited = bed.api.patch(&worker, &json!({"metadata": {"annotations": null}})).await?;
+        assert!(mark(&edited).is_some() && mark(&edited) == zone_of(&worker), "{edited}");
         bed.kill_all("webhook");
-        let applied = set.edit_template(&own).await?;
-        assert_eq!(mark(&applied), zone_of(&own));
+        let applied = set.edit_template(&worker).await?;
+        assert_eq!(mark(&applied), zone_of(&worker));
         // Without Berth as its manager, the same apply drops it.
         let others =
             items(&applied["metadata"]["managedFields"])?.iter().filter(|one| one["manager"] != "berth-webhook");
-        bed.api.patch(&own, &json!({"metadata": {"managedFields": Vec::from_iter(others)}})).await?;
-        assert_eq!(mark(&set.edit_template(&own).await?), None);
+        bed.api.patch(&worker, &json!({"metadata": {"managedFields": Vec::from_iter(others)}})).await?;
+        assert_eq!(mark(&set.edit_template(&worker).await?), None);
         Ok(())
     })
 }
@@ -37,8 +37,8 @@ fn the_skew_that_deletions_leave_is_shown() -> Result<()> {
         await_choice(bed, &machine(&cluster, "workers", "probe"), Some("zone-a")).await?;
         let all = create_all(bed, machines(&cluster, "workers", 6)).await?;
         bed.await_status(&pool, json!({"skew": 0, "bound": 6})).await?;
-        for own in all.iter().filter(|own| zone_of(own).unwrap() == "zone-a") {
-            bed.api.delete(own).await?;
+        for worker in all.iter().filter(|worker| zone_of(worker).unwrap() == "zone-a") {
+            bed.api.delete(worker).await?;
         }
         let message = r#"Machines of "default/workers": 2 in "zone-c" and 0 in "zone-a""#;
         bed.await_status(&pool, json!({"skew": 2, "mostSkewed": message})).await?;

@@ -24,8 +24,8 @@ fn wanted_running(vm: Value) -> Value {
 async fn make_unschedulable(bed: &Testbed, vms: &[&Value]) -> Result<()> {
     let zones = bed.api.get("domainpools", "", "zones").await?;
     bed.edit_pool(&zones, json!({"domains": [{"name": "zone-a"}, {"name": "zone-b"}]})).await?;
-    for own in vms {
-        bed.api.set_status(own, json!({"printableStatus": "ErrorUnschedulable"})).await?;
+    for guest in vms {
+        bed.api.set_status(guest, json!({"printableStatus": "ErrorUnschedulable"})).await?;
     }
     Ok(())
 }
@@ -50,11 +50,11 @@ fn a_vm_that_has_never_run_moves_with_new_addresses_once_berth_has_the_right() -
 }
 
 /// Checks that an unschedulable VM stays as it is, with this reason given.
-async fn stays(bed: &Testbed, own: &Value, why: &str) -> Result<()> {
-    make_unschedulable(bed, &[own]).await?;
-    await_saying(bed, "NotReplaced", name_of(own), why).await?;
-    assert_eq!(values_of([&bed.api.reread(own).await?.object()?]), values_of([own]));
-    bed.await_bound(&values_of([own])).await
+async fn stays(bed: &Testbed, guest: &Value, why: &str) -> Result<()> {
+    make_unschedulable(bed, &[guest]).await?;
+    await_saying(bed, "NotReplaced", name_of(guest), why).await?;
+    assert_eq!(values_of([&bed.api.reread(guest).await?.object()?]), values_of([guest]));
+    bed.await_bound(&values_of([guest])).await
 }
 
 #[test]

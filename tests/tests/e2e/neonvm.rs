@@ -66,13 +66,13 @@ fn an_address_whose_write_is_lost_is_given_again_or_rolled_back() -> Result<()> 
         await_dry_run(bed, &labelled(plain_pod("probe"), "gate", ""), "the gate has moved", |_| true).await?;
         let write = async |vm, is_stored| {
             let decide = async {
-                let (held, verdict) = gate.next().await?;
+                let (held, allow) = gate.next().await?;
                 let lines = bed.lines().await?;
                 assert!(
                     lines.iter().any(|line| line.value == address(&held)[0] && line.state == "pending"),
                     "{lines:?}"
                 );
-                Ok(verdict.send(is_stored))
+                Ok(allow.send(is_stored))
             };
             tokio::try_join!(acquire(bed, vm), decide).map(|(reply, _)| reply)
         };

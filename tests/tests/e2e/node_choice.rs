@@ -89,9 +89,9 @@ fn a_vm_whose_instancetype_has_a_node_selector_gets_none() -> Result<()> {
             merge(object("controllerrevisions", "gpu-1", Value::Null)?, json!({"data": selecting, "revision": 1}));
         let plain = within("", object("clusterinstancetypes", "gpu", json!({}))?);
         create_all(bed, [selecting, revision, plain]).await?;
-        let own = json!({"kind": "virtualmachineinstancetype", "name": "gpu"});
+        let namespaced = json!({"kind": "virtualmachineinstancetype", "name": "gpu"});
         for (vm, why) in [
-            (of("own", own.clone()), "its instancetype has a nodeSelector"),
+            (of("own", namespaced.clone()), "its instancetype has a nodeSelector"),
             (of("restored", json!({"name": "gpu", "revisionName": "gpu-1"})), "its instancetype has a nodeSelector"),
             (of("early", json!({"name": "missing"})), "its instancetype does not exist"),
             (inferred, "is yet to be inferred"),
@@ -100,8 +100,11 @@ fn a_vm_whose_instancetype_has_a_node_selector_gets_none() -> Result<()> {
         }
         let placed = bed.api.create(&of("placed", json!({"name": "gpu"}))).await?;
         assert!(zone_of(&placed).is_some());
-        let edited =
-            bed.api.try_patch(&placed, &json!({"spec": {"instancetype": own}})).await?.warned("it now has no zone")?;
+        let edited = bed
+            .api
+            .try_patch(&placed, &json!({"spec": {"instancetype": namespaced}}))
+            .await?
+            .warned("it now has no zone")?;
         assert_eq!(edited["spec"]["template"]["spec"]["nodeSelector"], Value::Null);
         bed.await_empty().await
     })
@@ -115,16 +118,16 @@ fn a_vm_that_asks_for_a_zone_later_stays_where_it_runs_and_with_its_volumes() ->
         bed.start_pods().await?;
         let mut all =
             create_all(bed, ["first", "second", "outside", "starting", "stopped"].map(|name| vm(name, &[]))).await?;
-        for (own, node) in all.iter().zip([Some("b"), Some("b"), Some("x"), None]) {
+        for (guest, node) in all.iter().zip([Some("b"), Some("b"), Some("x"), None]) {
             let phase = if node.is_some() { "Running" } else { "Scheduling" };
-            bed.api.set_status(&bed.start_guest(own).await?.0, json!({"phase": phase, "nodeName": node})).await?;
+            bed.api.set_status(&bed.start_guest(guest).await?.0, json!({"phase": phase, "nodeName": node})).await?;
         }
         let mounting =
             json!({"nodeSelector": {ZONE: "zone-b"}, "volumes": [{"name": "disk", "dataVolume": {"name": "tied"}}]});
         all.push(bed.api.create(&with_guest(vm("mounting", &[]), mounting)).await?);
         bed.add_pool(&vm_pool(json!({"domains": [{"name": "zone-a"}, {"name": "zone-b", "capacity": 1}]}))).await?;
         let asking = with_guest(annotated(json!({}), "berth.dev/domain-pool", "zones"), json!({"nodeSelector": null}));
-        for (own, (zone, warning)) in all.iter().zip([
+        for (guest, (zone, warning)) in all.iter().zip([
             (Some("zone-b"), "past its capacity"),
             (Some("zone-b"), "past its capacity"),
             (None, r#"it runs in "zone-x""#),
@@ -132,8 +135,8 @@ fn a_vm_that_asks_for_a_zone_later_stays_where_it_runs_and_with_its_volumes() ->
             (Some("zone-a"), ""),
             (None, "volumes"),
         ]) {
-            let edited = bed.api.try_patch(own, &asking).await?.warned(warning)?;
-            assert_eq!(zone_of(&edited).as_deref(), zone, "{}", name_of(own));
+            let edited = bed.api.try_patch(guest, &asking).await?.warned(warning)?;
+            assert_eq!(zone_of(&edited).as_deref(), zone, "{}", name_of(guest));
         }
         Ok(())
     })

@@ -82,10 +82,12 @@ fn one_event_explains_each_choice_that_berth_made() -> Result<()> {
 fn a_rollout_ends_even_beside_machines_whose_domain_the_user_set() -> Result<()> {
     with_berth(async |bed| {
         let (_, cluster) = three_zones(bed, "v1beta2").await?;
-        let own = create_all(bed, machines(&cluster, "own", 9).into_iter().map(|own| pinned("zone-a", own))).await?;
+        let in_zone_a =
+            create_all(bed, machines(&cluster, "own", 9).into_iter().map(|in_zone_a| pinned("zone-a", in_zone_a)))
+                .await?;
         let rolled = create_all(bed, machines(&cluster, "new", 9)).await?;
-        assert_eq!((per_zone(&own, ZONES), per_zone(&rolled, ZONES)), ([9, 0, 0], [3, 3, 3]));
-        bed.await_bound(&values_of(own.iter().chain(&rolled))).await?;
+        assert_eq!((per_zone(&in_zone_a, ZONES), per_zone(&rolled, ZONES)), ([9, 0, 0], [3, 3, 3]));
+        bed.await_bound(&values_of(in_zone_a.iter().chain(&rolled))).await?;
         await_metric(&bed.leader().await?, r#"berth_domain_seats{domain="zone-a",pool="zones"}"#, 12.0).await
     })
 }
@@ -106,11 +108,12 @@ fn a_draining_machine_keeps_its_seat_and_its_successor_takes_its_place() -> Resu
         let (pool, cluster) = three_zones(bed, "v1beta2").await?;
         let (all, next) = (create_all(bed, machines(&cluster, "new", 3)).await?, machine(&cluster, "new", "next"));
         // With these, `zone-c` loses every tie. It wins only by having fewer of the group.
-        let others = create_all(bed, machines(&cluster, "own", 2).into_iter().map(|own| pinned("zone-c", own))).await?;
+        let others =
+            create_all(bed, machines(&cluster, "own", 2).into_iter().map(|worker| pinned("zone-c", worker))).await?;
         let seats = values_of(all.iter().chain(&others));
         bed.await_bound(&seats).await?;
         assert_ne!(zone_of(&bed.api.dry_run(&next).await?.object()?).unwrap(), "zone-c");
-        let draining = all.iter().find(|own| zone_of(own).unwrap() == "zone-c").unwrap();
+        let draining = all.iter().find(|worker| zone_of(worker).unwrap() == "zone-c").unwrap();
         bed.api.patch(draining, &json!({"metadata": {"finalizers": ["cluster.x-k8s.io/machine"]}})).await?;
         bed.api.delete(draining).await?;
         await_choice(bed, &next, Some("zone-c")).await?;
@@ -125,7 +128,7 @@ async fn only_new_workers_are_placed(bed: &Testbed, version: &str) -> Result<()>
         "apiVersion": "controlplane.cluster.x-k8s.io/v1beta1", "kind": "KubeadmControlPlane",
         "metadata": {"name": "cp", "uid": "1"},
     });
-    for (own, zone) in [
+    for (worker, zone) in [
         (owned_by(&plane, lone_machine(&cluster, "cp")), None),
         (labelled(lone_machine(&cluster, "pooled"), "cluster.x-k8s.io/pool-name", "p"), None),
         (merge(machine(&cluster, "new", "moved"), json!({"spec": {"providerID": "cloudstack:///1"}})), None),
@@ -133,7 +136,7 @@ async fn only_new_workers_are_placed(bed: &Testbed, version: &str) -> Result<()>
         (pinned("zone-c", lone_machine(&cluster, "in-c")), Some("zone-c")),
         (lone_machine(&cluster, "worker"), Some("zone-a")),
     ] {
-        assert_eq!(zone_of(&bed.api.create(&own).await?).as_deref(), zone, "{}", name_of(&own));
+        assert_eq!(zone_of(&bed.api.create(&worker).await?).as_deref(), zone, "{}", name_of(&worker));
     }
     bed.await_bound(&ZONES).await
 }
@@ -187,8 +190,8 @@ fn a_machine_that_has_taken_its_address_is_not_counted_for_it_twice() -> Result<
         let cluster = by_free_addresses(bed, ["10.0.0.1-10.0.0.10", "10.0.1.1-10.0.1.5", "10.0.2.1"]).await?;
         let all = create_all(bed, machines(&cluster, "first", 5)).await?;
         assert_eq!(per_zone(&all, ZONES), [5, 0, 0]);
-        for own in &all[..3] {
-            bed.api.create(&owned_by(own, claim(name_of(own), "zone-a"))).await?;
+        for worker in &all[..3] {
+            bed.api.create(&owned_by(worker, claim(name_of(worker), "zone-a"))).await?;
         }
         await_lines(bed, "note=unaddressed", 2).await?;
         let five_each = |tried: &Value| tried["metadata"]["annotations"].to_string().matches("has 5 free").count() == 2;

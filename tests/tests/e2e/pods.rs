@@ -93,7 +93,10 @@ fn a_pod_gets_no_mac_on_an_ipvlan_network() -> Result<()> {
         let flat = json!({"metadata": {"name": "flat"}, "spec": {"config": r#"{"type": "ipvlan"}"#}});
         bed.api.create(&merge(serde_saphyr::from_str(&example("network.yaml")?)?, flat)).await?;
         let both = bed.api.create(&annotated(pod("both", "flat, red"), "berth.dev/mac-pool", "default")).await?;
-        assert_eq!(Vec::from_iter(attachments(&both).iter().map(|own| own["mac"].is_string())), [false, true]);
+        assert_eq!(
+            Vec::from_iter(attachments(&both).iter().map(|attachment| attachment["mac"].is_string())),
+            [false, true]
+        );
         audit(bed).await
     })
 }

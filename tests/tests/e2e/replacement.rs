@@ -16,8 +16,8 @@ fn replacing(more: Value, test: impl AsyncFnOnce(&Testbed, &Value) -> Result<()>
 /// A Cluster with three domains, and a Machine that is in the first.
 async fn placed_in_a(bed: &Testbed, name: &str, make: impl Fn(&Value) -> Value) -> Result<(Value, Value)> {
     let cluster = bed.add_cluster("v1beta2", name, &ZONES[..1]).await?;
-    let own = bed.add_placed(&make(&cluster), "zone-a").await?;
-    Ok((bed.set_domains(&cluster, &ZONES).await?, own))
+    let worker = bed.add_placed(&make(&cluster), "zone-a").await?;
+    Ok((bed.set_domains(&cluster, &ZONES).await?, worker))
 }
 
 /// The same, with the Machine `first` of a MachineSet, which has failed.
@@ -37,8 +37,8 @@ async fn two_stuck_in_a(bed: &Testbed) -> Result<(Value, Vec<Value>)> {
     let cluster = bed.add_cluster("v1beta2", "prod", &ZONES).await?;
     await_choice(bed, &machine(&cluster, "workers", "probe"), Some("zone-a")).await?;
     let all = create_all(bed, machines(&cluster, "workers", 6)).await?;
-    let (stuck, fine): (Vec<_>, Vec<_>) = all.into_iter().partition(|own| zone_of(own).unwrap() == "zone-a");
-    futures::future::try_join_all(fine.iter().map(|own| bed.bring_up(own))).await?;
+    let (stuck, fine): (Vec<_>, Vec<_>) = all.into_iter().partition(|worker| zone_of(worker).unwrap() == "zone-a");
+    futures::future::try_join_all(fine.iter().map(|worker| bed.bring_up(worker))).await?;
     Ok((cluster, stuck))
 }
 
@@ -100,10 +100,10 @@ fn a_replacement_waits_until_there_is_budget_for_it() -> Result<()> {
 fn a_replacement_waits_until_the_cluster_has_another_domain() -> Result<()> {
     replacing(json!({}), async |bed, _| {
         let cluster = bed.add_cluster("v1beta2", "prod", &ZONES[..1]).await?;
-        let own = bed.break_machine(&bed.add_placed(&machine(&cluster, "workers", "own"), "zone-a").await?).await?;
-        held_back(bed, &own, "no other domain is eligible").await?;
+        let worker = bed.break_machine(&bed.add_placed(&machine(&cluster, "workers", "own"), "zone-a").await?).await?;
+        held_back(bed, &worker, "no other domain is eligible").await?;
         bed.set_domains(&cluster, &ZONES).await?;
-        await_gone(bed, &own).await
+        await_gone(bed, &worker).await
     })
 }
 
@@ -120,10 +120,10 @@ fn a_machine_that_is_not_berths_to_delete_stays_and_is_told_why() -> Result<()> 
             (placed_in_a(bed, "lone", |cluster| lone_machine(cluster, "lone")).await?.1, "no MachineSet owns it"),
             (placed_in_a(bed, "vendor", vendor).await?.1, "its provider moves it"),
         ];
-        futures::future::try_join_all(guards.iter().map(|(own, _)| bed.break_machine(own))).await?;
+        futures::future::try_join_all(guards.iter().map(|(worker, _)| bed.break_machine(worker))).await?;
         await_gone(bed, &failed_in_a(bed).await?.1).await?;
-        for (own, why) in &guards {
-            held_back(bed, own, why).await?;
+        for (worker, why) in &guards {
+            held_back(bed, worker, why).await?;
         }
         Ok(())
     })
@@ -157,9 +157,9 @@ fn the_delete_names_the_uid_and_version_that_were_judged() -> Result<()> {
     let setup = Setup { crds: &["clusters", "machines"], ..Setup::default() };
     on_own_berth(setup, granting("replace"), async |bed| {
         bed.add_pool(&machine_pool(json!({"onFailure": "Replace"}))).await?;
-        let (_, own) = placed_in_a(bed, "prod", |cluster| machine(cluster, "workers", "own")).await?;
-        allow_only_exact_deletes(bed, &own).await?;
-        await_gone(bed, &bed.break_machine(&own).await?).await
+        let (_, worker) = placed_in_a(bed, "prod", |cluster| machine(cluster, "workers", "own")).await?;
+        allow_only_exact_deletes(bed, &worker).await?;
+        await_gone(bed, &bed.break_machine(&worker).await?).await
     })
 }
 
@@ -178,8 +178,8 @@ async fn total_outage(bed: &Testbed, why: &str, meanwhile: impl AsyncFn() -> Res
         anyhow::Ok(all)
     };
     let held = async || {
-        for own in play().await? {
-            ensure!(bed.api.events("NotReplaced", name_of(&own)).await?.concat().contains(why));
+        for worker in play().await? {
+            ensure!(bed.api.events("NotReplaced", name_of(&worker)).await?.concat().contains(why));
         }
         Ok(())
     };
@@ -214,8 +214,8 @@ fn a_machine_goes_only_if_its_successor_would_land_elsewhere() -> Result<()> {
         let spare = json!({"kinds": ["Machine"], "domains": [{"name": "zone-c"}]});
         bed.add_pool(&pool("DomainPool", "spare", spare)).await?;
         let failed = create_all(bed, machines(&cluster, "workers", 3)).await?;
-        for own in &failed {
-            held_back(bed, &bed.break_machine(own).await?, "no other domain is eligible").await?;
+        for worker in &failed {
+            held_back(bed, &bed.break_machine(worker).await?, "no other domain is eligible").await?;
         }
 
         // By now the cooling has run out, and there is room for one successor.
@@ -236,11 +236,11 @@ fn a_machine_goes_only_if_its_successor_would_land_elsewhere() -> Result<()> {
 fn remediate_asks_cluster_api_and_deletes_nothing() -> Result<()> {
     with_values(granting("remediate"), async |bed| {
         bed.add_pool(&machine_pool(json!({"onFailure": "Remediate"}))).await?;
-        let (_, own) = placed_in_a(bed, "prod", |cluster| machine(cluster, "prod", "worker")).await?;
-        bed.break_machine(&own).await?;
+        let (_, worker) = placed_in_a(bed, "prod", |cluster| machine(cluster, "prod", "worker")).await?;
+        bed.break_machine(&worker).await?;
         await_saying(bed, "Remediated", "worker", "MachineHealthCheck").await?;
         assert_eq!(
-            bed.api.reread(&own).await?.object()?["metadata"]["annotations"]["cluster.x-k8s.io/remediate-machine"],
+            bed.api.reread(&worker).await?.object()?["metadata"]["annotations"]["cluster.x-k8s.io/remediate-machine"],
             ""
         );
         await_metric(&bed.leader().await?, r#"berth_domain_replacements_total{action="remediated""#, 1.0).await

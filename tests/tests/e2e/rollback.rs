@@ -8,8 +8,8 @@ fn a_create_that_a_later_step_refuses_is_rolled_back_after_the_hold() -> Result<
         bed.api.create(&namespace("tight", json!({}))).await?;
         bed.use_up_quota("tight", json!({"pods": "0", "count/virtualmachines.kubevirt.io": "0"})).await?;
         bed.add_pools([merge(macs(100), json!({"spec": {"networks": ["*/blue"]}})), blue_pool()]).await?;
-        let own = create_all(bed, [vm("web", &["n1"]), pod("job-", "blue")]).await?;
-        bed.await_bound(&values_of(&own)).await?;
+        let created = create_all(bed, [vm("web", &["n1"]), pod("job-", "blue")]).await?;
+        bed.await_bound(&values_of(&created)).await?;
         let before = bed.lines().await?;
 
         let mut refused = Vec::new();
@@ -48,9 +48,9 @@ fn a_create_that_a_later_step_refuses_is_rolled_back_after_the_hold() -> Result<
 fn a_deleted_object_gives_its_values_back() -> Result<()> {
     with_berth(async |bed| {
         bed.add_pools([merge(macs(100), json!({"spec": {"networks": ["*/blue"]}})), blue_pool()]).await?;
-        let own = create_all(bed, [vm("web", &["n1"]), pod("job-", "blue")]).await?;
-        bed.await_bound(&values_of(&own)).await?;
-        tokio::try_join!(bed.api.delete(&own[0]), bed.api.delete(&own[1]))?;
+        let created = create_all(bed, [vm("web", &["n1"]), pod("job-", "blue")]).await?;
+        bed.await_bound(&values_of(&created)).await?;
+        tokio::try_join!(bed.api.delete(&created[0]), bed.api.delete(&created[1]))?;
         bed.await_empty().await
     })
 }
@@ -70,8 +70,8 @@ fn a_webhook_that_is_killed_after_it_has_answered_neither_duplicates_nor_leaks()
             bed.start_webhook().await?;
             let third = bed.api.create(&vm("third", &["default"])).await?;
             bed.api.try_create(&vm("fourth", &["default"])).await?.refused(403, "is full (0 bound, 3 pending)")?;
-            for (object, verdict) in answered {
-                verdict.send(object["metadata"]["name"] == "stored").unwrap();
+            for (object, allow) in answered {
+                allow.send(object["metadata"]["name"] == "stored").unwrap();
             }
             Ok(third)
         };

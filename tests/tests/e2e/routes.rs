@@ -193,7 +193,7 @@ fn a_new_agent_prunes_nothing_before_its_first_list_and_then_catches_up() -> Res
 
 /// Starts the agent of node 1 among six other nodes, of which only the last can be routed.
 async fn among_problems(bed: &Testbed, nodes: &Nodes<'_>) -> Result<(Value, Process)> {
-    let own = nodes.add(1).await?;
+    let first = nodes.add(1).await?;
     nodes.run("node-1", "ip route add 10.0.6.0/24 via 198.18.0.66").await?;
     let others = [
         ("10.0.2.0/24", "203.0.113.2"),
@@ -205,13 +205,13 @@ async fn among_problems(bed: &Testbed, nodes: &Nodes<'_>) -> Result<(Value, Proc
     ];
     create_all(bed, others.iter().zip(2..).map(|((cidr, address), n)| node_of(n, &[cidr], &[address]))).await?;
     let agent = nodes.start_agent(1).await?;
-    await_routes(nodes, 1, &["10.0.7.0/24 via 198.18.0.7"]).await.map(|()| (own, agent))
+    await_routes(nodes, 1, &["10.0.7.0/24 via 198.18.0.7"]).await.map(|()| (first, agent))
 }
 
 #[test]
 fn what_cannot_be_routed_is_reported_and_holds_up_nothing() -> Result<()> {
     on_nodes(async |bed, nodes| {
-        let (own, _agent) = among_problems(bed, nodes).await?;
+        let (first, _agent) = among_problems(bed, nodes).await?;
         for (reason, name, words) in [
             ("FailedToCreateRoute", "node-1", "10.0.2.0/24 via 203.0.113.2"),
             ("BadPodCIDR", "node-3", "outside the cluster CIDRs"),
@@ -221,7 +221,7 @@ fn what_cannot_be_routed_is_reported_and_holds_up_nothing() -> Result<()> {
         ] {
             await_saying(bed, reason, name, words).await?;
         }
-        await_unavailable(bed, &own, "False").await?;
+        await_unavailable(bed, &first, "False").await?;
         assert!(nodes.run("node-1", "ip route show 10.0.6.0/24").await?.contains("via 198.18.0.66"));
         let counts = [
             ("berth_routes_failing", 1.0),

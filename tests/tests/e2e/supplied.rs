@@ -101,26 +101,26 @@ fn recorded(ip: &str) -> Value {
 #[test]
 fn a_vm_gets_neither_the_gateway_nor_another_tenants_address() -> Result<()> {
     with_two_tenants(async |bed| {
-        let own = bed.api.create(&ours(vm("own", &["n1"]))).await?;
+        let created = bed.api.create(&ours(vm("own", &["n1"]))).await?;
         for (ip, reason) in FORBIDDEN {
             let requested = annotated(json!({}), "berth.dev/request-ips", &json!({"n1": [ip]}).to_string());
             for (thief, patch) in [(vm("thief", &["n1"]), requested), (vm_with_mac("thief", &mac(0)), recorded(ip))] {
-                bed.api.try_patch(&own, &patch).await?.refused(403, reason)?;
+                bed.api.try_patch(&created, &patch).await?.refused(403, reason)?;
                 bed.api.try_create(&ours(merge(thief, patch))).await?.refused(403, reason)?;
             }
         }
-        bed.await_bound(&values_of([&own])).await
+        bed.await_bound(&values_of([&created])).await
     })
 }
 
 #[test]
 fn a_pod_gets_neither_the_gateway_nor_another_tenants_address() -> Result<()> {
     with_two_tenants(async |bed| {
-        let own = bed.api.create(&ours(pod("own", "blue"))).await?;
+        let created = bed.api.create(&ours(pod("own", "blue"))).await?;
         for (ip, reason) in FORBIDDEN {
             for element in [json!({"ips": [ip]}), json!({"IPS": [ip]}), json!({"cni-args": {"ips": [ip]}})] {
                 let networks = json!([merge(element, json!({"name": "blue"}))]).to_string();
-                bed.api.try_patch(&own, &annotated(json!({}), MULTUS, &networks)).await?.refused(403, reason)?;
+                bed.api.try_patch(&created, &annotated(json!({}), MULTUS, &networks)).await?.refused(403, reason)?;
                 for thief in [
                     annotated(plain_pod("thief"), MULTUS_DEFAULT, &networks),
                     labelled(pod("thief", &networks), "kubevirt.io", "virt-launcher"),
@@ -130,7 +130,7 @@ fn a_pod_gets_neither_the_gateway_nor_another_tenants_address() -> Result<()> {
                 }
             }
         }
-        bed.await_bound(&values_of([&own])).await
+        bed.await_bound(&values_of([&created])).await
     })
 }
 

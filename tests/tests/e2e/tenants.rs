@@ -62,12 +62,12 @@ fn no_plugins_annotation_gets_a_tenant_an_address_of_anothers_pool() -> Result<(
 #[test]
 fn a_plugins_annotation_obeys_the_pools_selector_and_quota() -> Result<()> {
     with_berth(async |bed| {
-        let own = bed.tenant("own").await?;
+        let tenant = bed.tenant("own").await?;
         bed.add_pool(&calico_pool()).await?;
-        own.dry_run(&stating(1)).await?.object()?;
-        own.post(&labelled(stating(1), "barred", "")).await?.refused(403, "selector does not match")?;
-        own.post(&stating(3)).await?.refused(403, "has all 2 values")?;
-        own.create(&stating(2)).await?;
+        tenant.dry_run(&stating(1)).await?.object()?;
+        tenant.post(&labelled(stating(1), "barred", "")).await?.refused(403, "selector does not match")?;
+        tenant.post(&stating(3)).await?.refused(403, "has all 2 values")?;
+        tenant.create(&stating(2)).await?;
         bed.await_bound(&addresses(1, 2)).await
     })
 }

@@ -10,8 +10,9 @@ fn network_pool(name: &str, space: &str, range: &str) -> Value {
 /// A patch that gives a VM these interfaces, each on its network, and leaves the MACs out.
 fn on(networks: &[(&str, &str)]) -> Value {
     let interfaces = Value::from_iter(networks.iter().map(|(name, _)| json!({"name": name, "bridge": {}})));
-    let networks =
-        Value::from_iter(networks.iter().map(|(name, own)| json!({"name": name, "multus": {"networkName": own}})));
+    let networks = Value::from_iter(
+        networks.iter().map(|(name, network)| json!({"name": name, "multus": {"networkName": network}})),
+    );
     json!({"spec": {"template": {"spec": {"domain": {"devices": {"interfaces": interfaces}}, "networks": networks}}}})
 }
 

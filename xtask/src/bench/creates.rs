@@ -43,7 +43,7 @@ fn compare(what: &str, pairs: &[(Burst, Burst)], [rate, cpu, writes]: [Target; 3
     for (at, part) in ["API server", "etcd", "webhooks and reconcilers"].into_iter().enumerate() {
         ratio(&format!("- {part}"), pairs, |burst| burst.cpu[at], Target::None);
     }
-    figure("Ledger writes per VM", &Vec::from_iter(pairs.iter().map(|(own, _)| own.writes_per_vm)), writes);
+    figure("Ledger writes per VM", &Vec::from_iter(pairs.iter().map(|(measured, _)| measured.writes_per_vm)), writes);
 }
 
 pub async fn burst() -> Result<()> {
@@ -55,10 +55,10 @@ pub async fn burst() -> Result<()> {
 /// The mean in milliseconds of the series of a histogram that have these words.
 fn mean(metrics: &str, histogram: &str, words: &[&str]) -> f64 {
     let sum = |part: &str| -> f64 {
-        let own = metrics.lines().filter(|line| {
+        let samples = metrics.lines().filter(|line| {
             line.starts_with(&format!("{histogram}_{part}")) && words.iter().all(|word| line.contains(word))
         });
-        own.filter_map(|line| line.rsplit(' ').next()?.parse::<f64>().ok()).sum()
+        samples.filter_map(|line| line.rsplit(' ').next()?.parse::<f64>().ok()).sum()
     };
     1e3 * sum("sum") / sum("count")
 }
@@ -71,10 +71,10 @@ pub async fn single() -> Result<()> {
     let berth = Rig::berth(&[wide_macs()]).await?;
     let pairs = berth.against(&Rig::floor().await?, &two_macs(300), 1).await?;
     ratio("One client's median create in ms, to the floor's", &pairs, typical, Target::AtMost(1.5));
-    let (api, own) = (berth.bed.api.call("GET", "/metrics", None).await?, berth.bed.pods("webhook"));
-    let own = futures::future::try_join_all(own.iter().map(Pod::metrics)).await?.concat();
+    let (api, webhooks) = (berth.bed.api.call("GET", "/metrics", None).await?, berth.bed.pods("webhook"));
+    let webhooks = futures::future::try_join_all(webhooks.iter().map(Pod::metrics)).await?.concat();
     for (part, time) in [
-        ("Berth's admission", mean(&own, "berth_admission_duration_seconds", &["VirtualMachine"])),
+        ("Berth's admission", mean(&webhooks, "berth_admission_duration_seconds", &["VirtualMachine"])),
         (
             "of that, the API server's write of the Block",
             mean(api.message(), "apiserver_request_duration_seconds", &["\"blocks\"", "\"PUT\""]),

@@ -87,9 +87,9 @@ fn figure(measure: &str, values: &[f64], target: Target) {
 
 /// The ratio of the medians of the first of each pair and of the second.
 fn ratio<T>(measure: &str, pairs: &[(T, T)], of: impl Fn(&T) -> f64, target: Target) {
-    let (own, base): (Vec<_>, Vec<_>) = pairs.iter().map(|(own, base)| (of(own), of(base))).unzip();
-    let (a, b) = (median(own.clone()), median(base.clone()));
-    row(measure, a / b, target, &format!("{a:.2} ({}) against {b:.2} ({})", spread_of(&own), spread_of(&base)));
+    let (measured, base): (Vec<_>, Vec<_>) = pairs.iter().map(|(measured, base)| (of(measured), of(base))).unzip();
+    let (a, b) = (median(measured.clone()), median(base.clone()));
+    row(measure, a / b, target, &format!("{a:.2} ({}) against {b:.2} ({})", spread_of(&measured), spread_of(&base)));
 }
 
 pub async fn run(parts: Vec<Part>) -> Result<()> {

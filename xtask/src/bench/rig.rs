@@ -103,8 +103,8 @@ impl Rig {
 
     fn cpu(&self) -> Result<[Duration; 3]> {
         let pods = [self.bed.pods("webhook"), self.bed.pods("reconciler")].concat();
-        let own = pods.iter().map(|pod| &*pod.process).chain(&self.floor).map(Process::cpu).sum::<Result<_>>()?;
-        Ok([self.bed.api_server().cpu()?, self.bed.etcd().cpu()?, own])
+        let in_pods = pods.iter().map(|pod| &*pod.process).chain(&self.floor).map(Process::cpu).sum::<Result<_>>()?;
+        Ok([self.bed.api_server().cpu()?, self.bed.etcd().cpu()?, in_pods])
     }
 
     pub async fn await_count(&self, counter: &str, count: f64) -> Result<()> {
@@ -159,8 +159,8 @@ impl Rig {
         turn().await?;
         let mut runs = Vec::new();
         for _ in 0..RUNS {
-            let (own, other) = stream::iter(0..TURNS).then(|_| turn()).try_collect().await?;
-            runs.push((Burst::joined(own), Burst::joined(other)));
+            let (measured, other) = stream::iter(0..TURNS).then(|_| turn()).try_collect().await?;
+            runs.push((Burst::joined(measured), Burst::joined(other)));
         }
         Ok(runs)
     }

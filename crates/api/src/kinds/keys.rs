@@ -216,7 +216,7 @@ impl Applied<'_> {
             return Some(format!("{key} has no effect, since {why}"));
         }
         let advice = match all.iter().find(|(_, site, _)| homes.contains(site)) {
-            Some((.., keys)) if keys.map(is_label).and_then(|map| map.get(key)).is_some_and(|own| own == value) => {
+            Some((.., keys)) if keys.map(is_label).and_then(|map| map.get(key)).is_some_and(|found| found == value) => {
                 return None;
             }
             _ if key == names::IPS && here.0 == Site::Vm => {

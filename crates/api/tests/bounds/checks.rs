@@ -139,7 +139,7 @@ pub fn annotations(recipe: &str) {
         bounded_work(stored.len(), || {
             let carried = adapter.parse(&stored).unwrap().sighting.unwrap().carried;
             assert!(carried.len() <= MAX_STORED_VALUES + MAX_VALUES);
-            assert!(carried.iter().all(|own| own.slot.len().max(own.subnet.len()) <= MAX_NAME));
+            assert!(carried.iter().all(|held| held.slot.len().max(held.subnet.len()) <= MAX_NAME));
         });
     }
 }

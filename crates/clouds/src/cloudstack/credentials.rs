@@ -54,14 +54,14 @@ impl Credentials {
     /// The URL of a request that is made at this time.
     pub fn sign(&self, command: &str, parameters: &[(&str, &str)], now: SystemTime) -> String {
         let expires = humantime::format_rfc3339_seconds(now + VALIDITY).to_string().replace('Z', "+0000");
-        let own = [
+        let common = [
             ("apiKey", &*self.api_key),
             ("command", command),
             ("response", "json"),
             ("signatureversion", "3"),
             ("expires", &expires),
         ];
-        let sorted = BTreeMap::from_iter(parameters.iter().copied().chain(own));
+        let sorted = BTreeMap::from_iter(parameters.iter().copied().chain(common));
         let query =
             Vec::from_iter(sorted.into_iter().map(|(name, value)| format!("{name}={}", encode(value)))).join("&");
         let key = hmac::Key::new(hmac::HMAC_SHA1_FOR_LEGACY_USE_ONLY, self.secret_key.as_bytes());

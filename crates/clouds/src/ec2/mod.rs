@@ -180,7 +180,7 @@ impl Client {
         let parameters = [("Filter.1.Name", "tag-key"), ("Filter.1.Value.1", tag), ("MaxResults", "100")];
         self.list("DescribeRouteTables", &parameters, each).await?;
         // To a filter, * and ? are wildcards.
-        tables.retain(|table| table.tag_set.iter().any(|own| own.key == tag));
+        tables.retain(|table| table.tag_set.iter().any(|found| found.key == tag));
         let read = |table: StatedTable| RouteTable {
             id: table.route_table_id,
             routes: table.route_set.into_iter().filter_map(StatedRoute::read).collect(),

@@ -71,9 +71,10 @@ impl Caches {
         let (networks, catalog) = (self.networks.now(), &self.pools().catalog);
         let pools =
             catalog.addresses().filter(|pool| labels.as_ref().is_none_or(|labels| pool.namespaces.matches(labels)));
-        let patterns = pools.flat_map(|pool| &pool.gives.networks).filter(|own| own.name == typed.name);
-        let mut pooled = patterns.map(|own| Network::new(&own.name, own.namespace.as_deref().unwrap_or("default")));
-        let is_open = tenant.is_none_or(|own| *own == typed.namespace) || typed.namespace == "default";
+        let patterns = pools.flat_map(|pool| &pool.gives.networks).filter(|pattern| pattern.name == typed.name);
+        let mut pooled =
+            patterns.map(|pattern| Network::new(&pattern.name, pattern.namespace.as_deref().unwrap_or("default")));
+        let is_open = tenant.is_none_or(|tenant| *tenant == typed.namespace) || typed.namespace == "default";
         let from = networks.items.range((typed.namespace.clone(), Text::default())..).map(|(key, _)| key);
         let neighbours = from.take_while(|(namespace, _)| is_open && *namespace == typed.namespace).take(MAX_ALIKE);
         let near =
@@ -156,8 +157,9 @@ impl Caches {
                 None => networks.items.range(..),
             };
             let all = all.filter(|((_, name), _)| *name == pattern.name);
-            let all =
-                Vec::from_iter(all.map(|((namespace, name), own)| (Network::new(name, namespace), Some(own.clone()))));
+            let all = Vec::from_iter(
+                all.map(|((namespace, name), definition)| (Network::new(name, namespace), Some(definition.clone()))),
+            );
             if all.is_empty() { vec![(Network::new(&pattern.to_string(), ""), None)] } else { all }
         };
         networks.synced.then(|| patterns.iter().flat_map(matching).collect())
@@ -172,7 +174,8 @@ impl Caches {
         by_cloud_init: bool,
     ) -> Option<Option<NetworkGap>> {
         let gaps = self.definitions(patterns)?.into_iter().filter_map(|(network, definition)| {
-            let gap = definition.as_ref().map_or(Some(Gap::MISSING), |own| own.gap(pool, by_cloud_init))?;
+            let gap =
+                definition.as_ref().map_or(Some(Gap::MISSING), |definition| definition.gap(pool, by_cloud_init))?;
             Some(NetworkGap { network, gap, definition })
         });
         Some(gaps.min_by_key(|found| !found.gap.is_fault))

@@ -16,14 +16,15 @@ const OWN_SELECTOR: &str = "its instancetype has a nodeSelector, and KubeVirt al
 
 /// Whether the instancetype has a `nodeSelector`. `None` if it does not exist, or if one that it may turn out to be has.
 async fn selects_nodes(cluster: &Cluster, namespace: &str, source: &Instancetype) -> Result<Option<bool>, ApiError> {
-    let (shared, own) = (Scope::from(instancetype::OF_CLUSTER), Scope::within(instancetype::OF_NAMESPACE, namespace));
+    let (shared, namespaced) =
+        (Scope::from(instancetype::OF_CLUSTER), Scope::within(instancetype::OF_NAMESPACE, namespace));
     let (scope, name) = match source {
         Instancetype::OfCluster(name) => (shared, name),
-        Instancetype::OfNamespace(name) => (own, name),
+        Instancetype::OfNamespace(name) => (namespaced, name),
         Instancetype::Revision(name) => (Scope::within(instancetype::REVISION, namespace), name),
         Instancetype::Inferred => {
             let mut any = false;
-            for scope in [shared, own] {
+            for scope in [shared, namespaced] {
                 cluster.list(&scope, |json| any |= instancetype::has_node_selector(json)).await?;
             }
             return Ok((!any).then_some(false));
@@ -59,11 +60,11 @@ async fn look_up_cluster(
     placement: &mut Placement,
 ) -> Result<(), ApiError> {
     let infrastructure = placement.infrastructure.as_deref().unwrap_or_default();
-    let (own, machine) = tokio::try_join!(
+    let (workload_cluster, machine) = tokio::try_join!(
         cluster.get_stated(Scope::within(capi::CLUSTER, namespace), name),
         cluster.get_stated(Scope::within(cloudstack::MACHINE.resource, namespace), infrastructure)
     )?;
-    if let Some(json) = own {
+    if let Some(json) = workload_cluster {
         placement.offered = WorkloadCluster::read(&serde_json::from_str::<Head>(&json)?.metadata, &json).domains;
     }
     let constraints = machine.and_then(|json| Constraints::read(&json).ok()).unwrap_or_default();

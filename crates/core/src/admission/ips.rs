@@ -92,9 +92,9 @@ impl<'a> Planner<'a> {
             };
             for (address, way) in addresses {
                 let ip = address.value.ip;
-                let carried = self.had(ip).filter(same_link).flat_map(|old| &old.ips).find(|old| old.value.ip == ip);
+                let previous = self.had(ip).filter(same_link).flat_map(|old| &old.ips).find(|old| old.value.ip == ip);
                 let lacks_prefix = self.new.ips_are_record && address.value.prefix.is_none();
-                match carried.filter(|_| !self.changes_space(interface, ip) && !self.changes_target()) {
+                match previous.filter(|_| !self.changes_space(interface, ip) && !self.changes_target()) {
                     Some(old) if way == Way::Requested || lacks_prefix => self.given(at).ips.push(old.clone()),
                     Some(_) => self.given(at).ips.push(address),
                     None => {

@@ -57,7 +57,7 @@ impl<'a> Kept<'a> {
     }
 
     pub fn keeper_of(&self, value: &Value) -> Option<Keeper<'a>> {
-        self.0.iter().find(|(own, _)| own == value).map(|(_, by)| *by)
+        self.0.iter().find(|(kept, _)| kept == value).map(|(_, by)| *by)
     }
 
     pub fn has(&self, value: &Value) -> bool {

@@ -15,13 +15,13 @@ impl<'a> Planner<'a> {
     pub(super) fn tell_notices(&mut self) {
         let ignored = self.new.ignored.iter().filter(|_| self.old.is_none()).cloned();
         let unserved = PoolKind::ALL.into_iter().filter_map(|kind| self.unserved_choice(kind));
-        let wiring = self.own().filter_map(|(interface, given)| self.miswired(interface, given));
+        let wiring = self.own_interfaces().filter_map(|(interface, given)| self.miswired(interface, given));
         let all = ignored.chain(unserved).chain(self.without_macs()).chain(wiring).chain(self.given_up());
         Vec::from_iter(all.take(super::MAX_WARNINGS)).into_iter().for_each(|warning| self.warn(warning));
     }
 
     /// The workload's own interfaces, with what they get.
-    fn own(&self) -> impl Iterator<Item = (&'a Interface, &Given)> {
+    fn own_interfaces(&self) -> impl Iterator<Item = (&'a Interface, &Given)> {
         self.new.interfaces.iter().zip(&self.plan.assignment.interfaces).filter(|(one, _)| !one.is_stated())
     }
 
@@ -34,7 +34,7 @@ impl<'a> Planner<'a> {
         };
         let has_any = || match kind {
             PoolKind::Domain => self.plan.assignment.zone.is_some(),
-            _ => self.own().any(is_served),
+            _ => self.own_interfaces().any(is_served),
         };
         if !self.newly_names(kind) || kind == PoolKind::Domain && !self.may_have_zone() {
             return None;
@@ -42,7 +42,8 @@ impl<'a> Planner<'a> {
         if has_any() {
             return self.kept_from_others(kind);
         }
-        let interface = self.own().map(|(one, _)| one).min_by_key(|one| (!takes(one), one.link == Link::Primary));
+        let interface =
+            self.own_interfaces().map(|(one, _)| one).min_by_key(|one| (!takes(one), one.link == Link::Primary));
         let lack = match (kind, interface) {
             (PoolKind::Domain, _) => self.lack_of_zone(),
             (PoolKind::Mac, Some(one)) => self.lack_of_mac(one),
@@ -75,7 +76,7 @@ impl<'a> Planner<'a> {
                 quote(&zone.name)
             }
             (PoolKind::Domain, _) => return None,
-            _ => Some(Vec::from_iter(self.own().flat_map(values)))
+            _ => Some(Vec::from_iter(self.own_interfaces().flat_map(values)))
                 .filter(|all| !all.is_empty() && !all.iter().any(is_named))
                 .map(some_of)?,
         };
@@ -86,7 +87,7 @@ impl<'a> Planner<'a> {
     /// A new guest that a MacPool would serve, and that has no interface to take a MAC.
     fn without_macs(&self) -> Option<String> {
         let is_new = self.old.is_none() && self.new.ips_are_record && self.new.choices.mac == Choice::Any;
-        let why = match self.own().collect::<Vec<_>>()[..] {
+        let why = match self.own_interfaces().collect::<Vec<_>>()[..] {
             _ if !is_new || !self.picks() || self.request.namespace.macs == MacPolicy::Never => None,
             [] => self.new.exemption.map(Exemption::why),
             [(only, Given { mac: None, .. })] if only.link == Link::Primary && only.mac_want == MacWant::Unfit => {
@@ -138,7 +139,7 @@ impl<'a> Planner<'a> {
         // Two networks can share a space, and a network without a pool has none.
         let which = |one: &Interface, ip| self.value_of(one, ip).ok_or((one.link.clone(), ip));
         let kept: BTreeSet<_> = self
-            .own()
+            .own_interfaces()
             .flat_map(|(one, given)| given.ips.iter().map(move |address| which(one, address.value.ip)))
             .collect();
         let of = |before: &Interface| {

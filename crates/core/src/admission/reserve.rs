@@ -33,16 +33,16 @@ impl<'a> Planner<'a> {
         let Some(kept_for) = &self.new.kept_for else { return Vec::new() };
         let (key, index) = (kept_for.key(&self.new.holder.namespace), self.index);
         let is_current = |space: &Space, entry: &Entry| space.domain().is_none() && entry.note == Note::None;
-        let mut own: Vec<_> = index.entries_of(&key).filter(|(space, entry)| is_current(space, entry)).collect();
-        if own.is_empty() {
+        let mut entries: Vec<_> = index.entries_of(&key).filter(|(space, entry)| is_current(space, entry)).collect();
+        if entries.is_empty() {
             let keys = Vec::from_iter(index.reservations_for(&key));
-            own.extend(
+            entries.extend(
                 keys.iter().flat_map(|key| index.entries_of(key)).filter(|(_, entry)| entry.holder.is_retention()),
             );
         }
-        own.sort_by_key(|(_, entry)| std::cmp::Reverse(entry.time));
+        entries.sort_by_key(|(_, entry)| std::cmp::Reverse(entry.time));
         let slot = |entry: &Entry| entry.kept_for().and_then(|kept| kept.slot).unwrap_or_else(|| entry.slot.clone());
-        let all = own.into_iter().map(|(space, entry)| (space.value(entry.number), slot(entry)));
+        let all = entries.into_iter().map(|(space, entry)| (space.value(entry.number), slot(entry)));
         all.filter(|(_, slot)| kept_for.slot.as_ref().is_none_or(|wanted| wanted == slot)).collect()
     }
 

@@ -14,8 +14,9 @@ fn reasons(fixture: &Fixture, new: &Workload, old: Option<&Workload>, kind: Pool
     let plan = planned(fixture, new, old).ok();
     let parts = explain(request(fixture, new, old), (&fixture.catalog, &fixture.index), plan.as_ref(), true);
     let part = parts.into_iter().find(|part| part.kind == kind).unwrap();
-    let own = part.values.iter().map(|value| &value.how).chain(&part.lack).map(|why| why.reason.to_owned());
-    Vec::from_iter(own.chain(part.passed.iter().map(|(key, why)| format!("{}:{}", key.name, why.reason)))).join(" ")
+    let of_values = part.values.iter().map(|value| &value.how).chain(&part.lack).map(|why| why.reason.to_owned());
+    Vec::from_iter(of_values.chain(part.passed.iter().map(|(key, why)| format!("{}:{}", key.name, why.reason))))
+        .join(" ")
 }
 
 fn needing(key: &str) -> Selector {

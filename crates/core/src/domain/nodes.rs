@@ -91,7 +91,7 @@ impl NodeFacts {
 impl Toleration {
     fn covers(&self, taint: &Taint) -> bool {
         let parts = [(&self.key, &taint.key), (&self.value, &taint.value), (&self.effect, &taint.effect)];
-        parts.into_iter().all(|(own, other)| own.as_ref().is_none_or(|own| own == other))
+        parts.into_iter().all(|(tolerated, other)| tolerated.as_ref().is_none_or(|tolerated| tolerated == other))
     }
 }
 
@@ -118,7 +118,7 @@ impl NodeNeeds {
             let meets = |term: &Vec<NodeTest>| !term.is_empty() && term.iter().all(|test| node.passes(test));
             implied.iter().all(|(key, value)| node.label(key) == Some(value))
                 && self.required.iter().all(|terms| terms.iter().any(meets))
-                && node.taints.iter().all(|taint| self.tolerations.iter().any(|own| own.covers(taint)))
+                && node.taints.iter().all(|taint| self.tolerations.iter().any(|toleration| toleration.covers(taint)))
         };
         let by_default = self.required.is_empty() || fleet.is_empty;
         let fits = |zone| fleet.open.get(zone).map_or(by_default, |nodes| nodes.iter().any(|node| suits(node)));

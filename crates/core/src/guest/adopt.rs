@@ -48,8 +48,8 @@ impl Adopter<'_> {
 
     fn mac(&self, interface: &Interface, mac: Mac) -> Option<Disposition> {
         Some(match interface.mac.get() {
-            Some(own) if own.value == mac => return None,
-            Some(own) => Disposition::Conflict(format!("the VM has {}", own.value)),
+            Some(current) if current.value == mac => return None,
+            Some(current) => Disposition::Conflict(format!("the VM has {}", current.value)),
             None if interface.mac_want != MacWant::Always => Disposition::Skip("its binding takes no MAC".to_owned()),
             None => self.unless_shared(&Value::mac(mac), &interface.slot),
         })
@@ -59,9 +59,9 @@ impl Adopter<'_> {
     fn ip(&self, interface: &Interface, reported: &Reported, all: &[&Reported]) -> Option<Disposition> {
         let stated =
             self.vm.interfaces.iter().filter(|other| other.slot == interface.slot).flat_map(|other| &other.ips);
-        let own: Vec<_> =
+        let same_family: Vec<_> =
             stated.map(|address| address.value.ip).filter(|ip| Family::of(*ip) == Family::of(reported.ip)).collect();
-        if own.contains(&reported.ip) || interface.link == crate::Link::Primary {
+        if same_family.contains(&reported.ip) || interface.link == crate::Link::Primary {
             return None;
         }
         let is_pooled = |ip| self.catalog.on_link(&interface.link).iter().any(|pool| pool.gives.covers_ip(ip));
@@ -73,7 +73,7 @@ impl Adopter<'_> {
                 Disposition::Skip("the interface is moving to another network".to_owned())
             }
             None => Disposition::Skip("no IpPool of its network has it".to_owned()),
-            Some(_) if !own.is_empty() => Disposition::Conflict(format!("the VM has {}", own[0])),
+            Some(_) if !same_family.is_empty() => Disposition::Conflict(format!("the VM has {}", same_family[0])),
             Some(_) if interface.ip_want == IpWant::Never => {
                 Disposition::Skip("the interface takes no address".to_owned())
             }
@@ -91,19 +91,19 @@ impl Adopter<'_> {
             value: String::new(),
             disposition: Disposition::Skip(why.to_owned()),
         };
-        let own = || self.vm.interfaces.iter().filter(|interface| !interface.is_stated());
+        let own_interfaces = || self.vm.interfaces.iter().filter(|interface| !interface.is_stated());
         let lacks_ip =
             |one: &Interface| one.ip_want != IpWant::Never && one.ips.is_empty() && self.catalog.may_serve(&one.link);
         let lacks_mac = |one: &Interface| one.mac_want == MacWant::Always && one.mac.get().is_none();
         let Some(guest) = guest else {
-            let lacks = own().any(|one| lacks_ip(one) || lacks_mac(one));
+            let lacks = own_interfaces().any(|one| lacks_ip(one) || lacks_mac(one));
             return Vec::from_iter(lacks.then(|| skip(&Text::default(), "the VM is not running")));
         };
-        if own().next().is_none() {
+        if own_interfaces().next().is_none() {
             return vec![skip(&Text::default(), "the VM lists no interface to write a value into")];
         }
         let mut found = Vec::new();
-        for interface @ Interface { slot, .. } in own() {
+        for interface @ Interface { slot, .. } in own_interfaces() {
             let one = |value: String, disposition| Adoptable { slot: slot.clone(), value, disposition };
             let (mac, ips) = (
                 guest.macs.get(slot),

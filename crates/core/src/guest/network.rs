@@ -130,18 +130,18 @@ impl GuestNetwork {
             };
             let mut addresses: Vec<_> = interface.ips.iter().map(|address| address.value).collect();
             addresses.sort_by_key(|address| address.family());
-            let mut own = Vec::<Source<'_>>::new();
+            let mut nic_pools = Vec::<Source<'_>>::new();
             for address in addresses {
                 let pool = catalog.describing(guest, namespace, &interface.link, address.ip);
                 nic.addresses.push(with_prefix(address, pool));
                 network.undescribed.extend(pool.is_none().then_some(address.ip));
-                own.extend(pool.filter(|pool| own.iter().all(|other| other.key != pool.key)));
+                nic_pools.extend(pool.filter(|pool| nic_pools.iter().all(|other| other.key != pool.key)));
             }
-            own.iter().for_each(|pool| nic.dns.add(&pool.gives.subnets.dns));
-            nic.mtu = own.iter().filter_map(|pool| pool.gives.subnets.mtu).min();
-            nic.gateways = own.iter().filter_map(|pool| pool.gives.subnets.gateway).collect();
+            nic_pools.iter().for_each(|pool| nic.dns.add(&pool.gives.subnets.dns));
+            nic.mtu = nic_pools.iter().filter_map(|pool| pool.gives.subnets.mtu).min();
+            nic.gateways = nic_pools.iter().filter_map(|pool| pool.gives.subnets.gateway).collect();
             network.nics.push(nic);
-            pools.push(own);
+            pools.push(nic_pools);
         }
         let asked = pools.iter().flatten().any(|pool| pool.gives.subnets.cloud_init);
         network.cloud_init = guest.cloud_init.unwrap_or(asked);

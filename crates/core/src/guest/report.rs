@@ -6,7 +6,7 @@ use std::net::IpAddr;
 use crate::{Catalog, Choice, Family, Holder, Index, Link, StoredEntry, Text, Value};
 
 /// A VM's list has at most this many.
-const MAX_ADDRESSES: usize = 64;
+const MAX_REPORTED_ADDRESSES: usize = 64;
 
 /// One address on one of the interfaces in a guest's spec.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -56,7 +56,7 @@ pub enum UnexpectedAddress {
 impl Report {
     /// The addresses that are the guest's own, in the order of its interfaces. `shared` knows the virtual ones.
     pub fn own_addresses(&self, shared: impl Fn(IpAddr) -> bool) -> impl Iterator<Item = &Reported> {
-        self.addresses.iter().filter(move |address| !shared(address.ip)).take(MAX_ADDRESSES)
+        self.addresses.iter().filter(move |address| !shared(address.ip)).take(MAX_REPORTED_ADDRESSES)
     }
 
     /// What is wrong with one of its addresses. Two holders that both have an entry are a duplicate, which is reported
@@ -65,7 +65,7 @@ impl Report {
         let value = address.value(catalog);
         let mut entries = value.iter().flat_map(|value| index.holding(value)).map(|line| line.entry);
         let unexpected = match entries.find(|entry| !entry.admits(&self.holder, &address.slot)) {
-            Some(own) if own.holder.is(&self.holder) => return None,
+            Some(entry) if entry.holder.is(&self.holder) => return None,
             Some(other) => UnexpectedAddress::Held(other.holder.clone()),
             None => address.unassigned.then_some(UnexpectedAddress::Unassigned)?,
         };
@@ -105,7 +105,7 @@ impl Record {
         let slot_of = |ip| self.slots.iter().find(|(_, ips)| ips.contains(ip)).map(|(slot, _)| slot);
         let known = self.addresses.iter().filter(|_| self.vmi == report.vmi).map(|ip| (slot_of(ip), *ip));
         all.extend(known.filter(dropped_out).collect::<Vec<_>>());
-        all.truncate(MAX_ADDRESSES);
+        all.truncate(MAX_REPORTED_ADDRESSES);
         all.sort_by_key(|(slot, ip)| (*ip, *slot));
         all.dedup_by_key(|(_, ip)| *ip);
         let (mut record, mut slots) = (Self { waiting, ..Self::default() }, BTreeMap::<_, Vec<_>>::new());

@@ -100,11 +100,11 @@ pub struct Use {
 impl Index {
     pub fn uses_of(&self, reservation: &HolderKey) -> Vec<Use> {
         let (mut counts, mut all) = (BTreeMap::<&Holder, usize>::new(), 0);
-        for own in self.lines_of(reservation) {
-            let others = self.holding(&own.value()).map(|line| line.entry);
+        for reserved in self.lines_of(reservation) {
+            let others = self.holding(&reserved.value()).map(|line| line.entry);
             let users = others
                 .filter(|other| other.is_bound() && other.note == Note::None && !other.holder.kind.is_reservation());
-            for user in users.filter(|user| own.entry.admits(&user.holder, &user.slot)) {
+            for user in users.filter(|user| reserved.entry.admits(&user.holder, &user.slot)) {
                 *counts.entry(&user.holder).or_default() += 1;
             }
             all += 1;

@@ -62,9 +62,9 @@ impl Catalog {
     pub fn maps(&self, index: &Index) -> Vec<SubnetMap> {
         let mut subnets = BTreeMap::<_, Vec<_>>::new();
         for pool in &self.ips {
-            let Addresses { subnets: own, ranges, space, .. } = &pool.gives;
-            let whole = |net: IpNet| if own.are_single() { enclosing(net, ranges) } else { Some(net) };
-            for net in BTreeSet::from_iter(own.nets().filter_map(whole)) {
+            let Addresses { subnets: pool_subnets, ranges, space, .. } = &pool.gives;
+            let whole = |net: IpNet| if pool_subnets.are_single() { enclosing(net, ranges) } else { Some(net) };
+            for net in BTreeSet::from_iter(pool_subnets.nets().filter_map(whole)) {
                 subnets.entry((space, net)).or_default().push(pool);
             }
         }

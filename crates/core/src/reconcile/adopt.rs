@@ -19,17 +19,17 @@ impl<'a> Reconciliation<'a> {
             let key = observed.nameless_key();
             let mut nameless: Vec<_> = key.iter().flat_map(|key| index.lines_of(key)).collect();
             nameless.sort_by_key(|line| line.entry.number);
-            for carried in &observed.carried {
-                let number = carried.thing.number();
+            for held in &observed.carried {
+                let number = held.thing.number();
                 let alike = nameless[nameless.partition_point(|line| line.entry.number < number)..].iter().copied();
                 let alike = alike.take_while(|line| line.entry.number == number);
-                let fitting = alike.filter(|line| locator.is(carried, &line.value(), Some(&line.entry.slot)));
-                if self.inherit(observed, fitting, (carried.slot.clone(), carried.subnet.clone())) {
+                let fitting = alike.filter(|line| locator.is(held, &line.value(), Some(&line.entry.slot)));
+                if self.inherit(observed, fitting, (held.slot.clone(), held.subnet.clone())) {
                     continue;
                 }
-                let value = self.adoptable(carried).filter(|value| !self.has_entry(observed, value));
+                let value = self.adoptable(held).filter(|value| !self.has_entry(observed, value));
                 if let Some(value) = value.filter(|_| self.holds_for_itself(observed)) {
-                    self.adopt_address(&self.holder_of(observed, None), value, carried, observed.nameless_key());
+                    self.adopt_address(&self.holder_of(observed, None), value, held, observed.nameless_key());
                 }
             }
             self.adopt_seat(observed, &nameless);
@@ -42,9 +42,9 @@ impl<'a> Reconciliation<'a> {
         }
     }
 
-    pub(super) fn adoptable(&self, carried: &HeldValue) -> Option<Value> {
-        let wanted = |value: &Value| !carried.assigned || self.input.catalog.covering(value).next().is_some();
-        carried.adoptable.then(|| self.locator.value(carried))?.filter(wanted)
+    pub(super) fn adoptable(&self, held: &HeldValue) -> Option<Value> {
+        let wanted = |value: &Value| !held.assigned || self.input.catalog.covering(value).next().is_some();
+        held.adoptable.then(|| self.locator.value(held))?.filter(wanted)
     }
 
     /// Binds the oldest of these nameless entries that the object has no like of. False if there is none.
@@ -71,7 +71,7 @@ impl<'a> Reconciliation<'a> {
         &mut self,
         holder: &Holder,
         value: Value,
-        carried: &HeldValue,
+        held: &HeldValue,
         awaited: Option<HolderKey>,
     ) {
         if self.input.index.get(&BlockId::of(&value)).is_some_and(|(_, block)| !block.has_room_for(value.number)) {
@@ -95,7 +95,7 @@ impl<'a> Reconciliation<'a> {
         }
         self.output.unrecorded = true;
         let pool = self.input.catalog.covering(&value).next().map(|pool| pool.key.name.clone()).unwrap_or_default();
-        let (slot, group) = (carried.slot.clone(), carried.subnet.clone());
+        let (slot, group) = (held.slot.clone(), held.subnet.clone());
         let entry = Entry { slot, pool, group, ..self.entry(holder, &value) };
         self.record(value, entry, awaited);
     }

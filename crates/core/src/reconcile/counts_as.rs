@@ -51,13 +51,14 @@ impl<'a> Reconciliation<'a> {
             ..dependent.holder.clone()
         };
         let owner = self.objects().next().map_or(owner, |object| object.holder.clone());
-        for carried in &dependent.carried {
-            let Some(value) = self.adoptable(carried) else { continue };
+        for held in &dependent.carried {
+            let Some(value) = self.adoptable(held) else { continue };
             // A pod that was admitted as an ordinary one has entries of its own.
             let keys = [Some(self.input.key.clone()), Some(dependent.key()), dependent.nameless_key()];
-            let held = self.input.index.holding(&value).any(|line| keys.contains(&Some(line.entry.holder.key())));
-            if !held && !self.acted.contains(&(self.input.key.clone(), value.clone())) {
-                self.adopt_address(&owner, value, carried, dependent.nameless_key().or(Some(dependent.key())));
+            let is_recorded =
+                self.input.index.holding(&value).any(|line| keys.contains(&Some(line.entry.holder.key())));
+            if !is_recorded && !self.acted.contains(&(self.input.key.clone(), value.clone())) {
+                self.adopt_address(&owner, value, held, dependent.nameless_key().or(Some(dependent.key())));
             }
         }
     }

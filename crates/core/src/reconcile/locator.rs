@@ -1,4 +1,4 @@
-//! Which entry a carried address belongs to.
+//! Which entry an object's address belongs to.
 
 use crate::ledger::reservation::is_same_target;
 use crate::{Catalog, Choice, HeldValue, HolderKey, Labels, MacOrIp, Observed, Text, Value};
@@ -20,8 +20,8 @@ impl<'a> Locator<'a> {
     }
 
     /// `None` for an address on a network that no pool serves.
-    pub fn value(&self, carried: &HeldValue) -> Option<Value> {
-        match &carried.thing {
+    pub fn value(&self, held: &HeldValue) -> Option<Value> {
+        match &held.thing {
             MacOrIp::Mac(mac) => Some(Value::mac(*mac)),
             MacOrIp::Ip(ip, link) => self.catalog.locate_for(link, *ip, self.choice, self.namespace),
         }
@@ -29,13 +29,13 @@ impl<'a> Locator<'a> {
 
     /// Whether it is the value that an entry has for `slot`. Where no pool names the network any more, the same address
     /// on the same interface still is, since no edit of a pool may free a value. `None` stands for any slot.
-    pub fn is(&self, carried: &HeldValue, value: &Value, slot: Option<&Text>) -> bool {
-        let same_slot = || slot.is_none_or(|slot| *slot == carried.slot);
-        match &carried.thing {
+    pub fn is(&self, held: &HeldValue, value: &Value, slot: Option<&Text>) -> bool {
+        let same_slot = || slot.is_none_or(|slot| *slot == held.slot);
+        match &held.thing {
             MacOrIp::Mac(mac) => value.as_mac() == Some(*mac),
             MacOrIp::Ip(ip, link) => {
                 self.catalog.may_be(link, *ip, value)
-                    && self.value(carried).map_or_else(same_slot, |located| {
+                    && self.value(held).map_or_else(same_slot, |located| {
                         located == *value || same_slot() && !self.has_left(value, &located)
                     })
             }
@@ -58,7 +58,7 @@ impl<'a> Locator<'a> {
     pub(crate) fn find_among<'b>(
         &self,
         observed: &Observed,
-        carried: impl Iterator<Item = &'b HeldValue>,
+        held: impl Iterator<Item = &'b HeldValue>,
         value: &Value,
         slot: &Text,
     ) -> Option<(Text, Text)> {
@@ -67,9 +67,9 @@ impl<'a> Locator<'a> {
         }
         // A launcher pod has names of its own for its VM's interfaces.
         let named = Some(slot).filter(|_| observed.counts_as().is_none());
-        let is_for = |carried: &HeldValue| !observed.kind.is_reservation() || is_same_target(&carried.slot, slot);
-        let all = carried.filter(|carried| self.is(carried, value, named) && is_for(carried));
-        let best = all.min_by_key(|carried| (!carried.adoptable, carried.slot != *slot, carried.subnet.is_empty()))?;
+        let is_for = |held: &HeldValue| !observed.kind.is_reservation() || is_same_target(&held.slot, slot);
+        let all = held.filter(|held| self.is(held, value, named) && is_for(held));
+        let best = all.min_by_key(|held| (!held.adoptable, held.slot != *slot, held.subnet.is_empty()))?;
         Some((best.slot.clone(), best.subnet.clone()))
     }
 }

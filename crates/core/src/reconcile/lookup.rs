@@ -9,8 +9,8 @@ pub(super) struct Lookup<'a> {
     observations: &'a [&'a Observed],
     /// The holder's own objects, a VM before its VMI.
     pub objects: Vec<&'a Observed>,
-    /// All that is carried, by its number and then by the place of its object.
-    carried: Vec<(u128, usize, &'a HeldValue)>,
+    /// Every held value, by its number and then by the place of its object.
+    by_number: Vec<(u128, usize, &'a HeldValue)>,
     places: BTreeMap<*const Observed, usize>,
     zones: BTreeMap<&'a Text, Vec<&'a Observed>>,
     by_uid: BTreeMap<(&'a Kind, &'a Text), &'a Observed>,
@@ -27,8 +27,8 @@ impl<'a> Lookup<'a> {
         objects.sort_by_key(|observed| observed.kind != key.kind);
         let each =
             |(at, object): (usize, &'a Observed)| object.carried.iter().map(move |one| (one.thing.number(), at, one));
-        let mut carried: Vec<_> = all().enumerate().flat_map(each).collect();
-        carried.sort_by_key(|(number, ..)| *number);
+        let mut by_number: Vec<_> = all().enumerate().flat_map(each).collect();
+        by_number.sort_by_key(|(number, ..)| *number);
         let mut zones = BTreeMap::<_, Vec<_>>::new();
         for (object, placed) in all().filter_map(|object| Some((object, object.placed.as_ref()?))) {
             zones.entry(&placed.zone).or_default().push(object);
@@ -36,7 +36,7 @@ impl<'a> Lookup<'a> {
         let mut lookup = Self {
             observations,
             objects,
-            carried,
+            by_number,
             zones,
             places: all().map(std::ptr::from_ref).zip(0..).collect(),
             by_uid: all().map(|object| ((&object.kind, &object.uid), object)).collect(),
@@ -54,7 +54,7 @@ impl<'a> Lookup<'a> {
     }
 
     fn numbered(&self, number: u128) -> &[(u128, usize, &'a HeldValue)] {
-        let rest = &self.carried[self.carried.partition_point(|(other, ..)| *other < number)..];
+        let rest = &self.by_number[self.by_number.partition_point(|(other, ..)| *other < number)..];
         &rest[..rest.partition_point(|(other, ..)| *other == number)]
     }
 
@@ -62,7 +62,7 @@ impl<'a> Lookup<'a> {
     pub fn alike(&self, observed: &Observed, number: u128) -> impl Iterator<Item = &'a HeldValue> {
         let (all, place) = (self.numbered(number), self.places.get(&std::ptr::from_ref(observed)).copied());
         let rest = all[all.partition_point(|(_, at, _)| Some(*at) < place)..].iter();
-        rest.take_while(move |(_, at, _)| Some(*at) == place).map(|(.., carried)| *carried)
+        rest.take_while(move |(_, at, _)| Some(*at) == place).map(|(.., held)| *held)
     }
 
     /// The objects that may carry a value, in the given order: those with its number, or for a seat those in its zone.

@@ -10,7 +10,7 @@ use super::{Finding, Problem};
 /// A value on one of an object's interfaces.
 struct Use<'a> {
     object: &'a Observed,
-    carried: &'a HeldValue,
+    held: &'a HeldValue,
     /// Whose it is.
     holder: HolderKey,
     /// It comes from Multus' status, and not from what the object asks for.
@@ -21,7 +21,7 @@ impl Use<'_> {
     /// Whether this is a reservation that lets the other have the value. Its slot starts with whom it is for.
     fn is_kept_for(&self, other: &Self) -> bool {
         let target = |one: &Self| match one.holder.kind.is_reservation() {
-            true => Vec::from_iter(one.carried.slot.split('/').take(2)).join("/"),
+            true => Vec::from_iter(one.held.slot.split('/').take(2)).join("/"),
             false => format!("{}/{}", one.holder.kind, one.holder.name),
         };
         let may_share = !other.holder.kind.is_reservation()
@@ -30,7 +30,7 @@ impl Use<'_> {
         self.holder.kind.is_reservation()
             && self.holder.namespace == other.holder.namespace
             && may_share
-            && (self.carried.slot.is_empty() || target(self) == target(other))
+            && (self.held.slot.is_empty() || target(self) == target(other))
     }
 }
 
@@ -52,8 +52,8 @@ impl Reading {
     }
 
     /// `None` for an address on a network that no pool serves. A VM's choice of pools holds for its VMI and launchers.
-    fn locate(&self, object: &Observed, carried: &HeldValue) -> Option<Value> {
-        let (ip, link) = match &carried.thing {
+    fn locate(&self, object: &Observed, held: &HeldValue) -> Option<Value> {
+        let (ip, link) = match &held.thing {
             MacOrIp::Mac(mac) => return Some(Value::mac(*mac)),
             MacOrIp::Ip(ip, link) => (*ip, link),
         };
@@ -67,18 +67,18 @@ impl Reading {
     fn uses(&self) -> BTreeMap<Value, Vec<Use<'_>>> {
         let mut uses = BTreeMap::<_, Vec<_>>::new();
         for Object { observed: object, wired } in &self.objects {
-            let asked = object.carried.iter().filter(|carried| carried.adoptable).map(|carried| (carried, false));
-            for (carried, wired) in asked.chain(wired.iter().map(|carried| (carried, true))) {
-                let Some(value) = self.locate(object, carried) else { continue };
+            let asked = object.carried.iter().filter(|held| held.adoptable).map(|held| (held, false));
+            for (held, wired) in asked.chain(wired.iter().map(|held| (held, true))) {
+                let Some(value) = self.locate(object, held) else { continue };
                 // Plugins make up MACs, and may rightly repeat them. Only those that Berth has a say in matter.
                 let is_known =
                     || self.snapshot.catalog.gives(&value) || self.snapshot.index.holding(&value).next().is_some();
-                if (wired || carried.assigned) && value.as_mac().is_some() && !is_known() {
+                if (wired || held.assigned) && value.as_mac().is_some() && !is_known() {
                     continue;
                 }
                 let guest = self.guest_of(object).filter(|_| !self.is_recorded_for(object, &value));
                 let holder = guest.unwrap_or_else(|| object.key());
-                uses.entry(value).or_default().push(Use { object, carried, holder, wired });
+                uses.entry(value).or_default().push(Use { object, held, holder, wired });
             }
         }
         uses
@@ -87,18 +87,18 @@ impl Reading {
     /// The slots in which the object may have the value. An address counts in any space while no pool names its network.
     fn slots<'a>(&self, object: &'a Object, line: StoredEntry<'_>) -> Vec<&'a Text> {
         let (value, ips) = (line.value(), &self.snapshot.catalog.ips);
-        let is_it = |carried: &&HeldValue| match &carried.thing {
-            _ if self.locate(&object.observed, carried).as_ref() == Some(&value) => true,
+        let is_it = |held: &&HeldValue| match &held.thing {
+            _ if self.locate(&object.observed, held).as_ref() == Some(&value) => true,
             MacOrIp::Ip(ip, link) if value.as_ip() == Some(*ip) && !ips.iter().any(|pool| pool.gives.names(link)) => {
                 let choice = &object.observed.ip_choice;
                 let has_left = ips.iter().any(|pool| {
                     choice.names(&pool.key.name) && pool.gives.covers_ip(*ip) && pool.gives.space != value.space
                 }) && choice.named().len() == 1;
-                carried.slot == line.entry.slot && !has_left || object.observed.role == Role::Pod
+                held.slot == line.entry.slot && !has_left || object.observed.role == Role::Pod
             }
             _ => false,
         };
-        object.observed.carried.iter().chain(&object.wired).filter(is_it).map(|carried| &carried.slot).collect()
+        object.observed.carried.iter().chain(&object.wired).filter(is_it).map(|held| &held.slot).collect()
     }
 
     fn is_in_use(&self, line: StoredEntry<'_>) -> bool {
@@ -143,19 +143,19 @@ impl Reading {
         let migrations = |key| self.of(key).flat_map(|object| &object.observed.migrations).collect::<BTreeSet<_>>();
         // Multus' status does not name the subnet, and only its entry remembers that of a stopped VM.
         let subnet = |one: &Use<'_>| {
-            let named = uses.iter().filter(|other| other.holder == one.holder).map(|other| &other.carried.subnet);
+            let named = uses.iter().filter(|other| other.holder == one.holder).map(|other| &other.held.subnet);
             let recorded = self.snapshot.index.holding(value).filter(|line| line.entry.holder.key() == one.holder);
             named.chain(recorded.map(|line| &line.entry.group)).find(|subnet| !subnet.is_empty())
         };
         let clash = |one: &'a Use<'_>, other: &'a Use<'_>| {
             if one.holder == other.holder {
                 let alike = one.object.uid == other.object.uid && one.wired == other.wired;
-                let apart = one.carried.subnet != other.carried.subnet || subnet(one).is_some() && one.wired;
+                let apart = one.held.subnet != other.held.subnet || subnet(one).is_some() && one.wired;
                 return alike
                     && !apart
-                    && one.carried.slot != other.carried.slot
-                    && !one.carried.assigned
-                    && !other.carried.assigned;
+                    && one.held.slot != other.held.slot
+                    && !one.held.assigned
+                    && !other.held.assigned;
             }
             subnet(one).zip(subnet(other)).is_none_or(|(one, other)| one == other)
                 && !one.is_kept_for(other)
@@ -180,12 +180,11 @@ impl Reading {
                 .extend(self.missing_seat(object).map(|seat| Finding::new(Problem::Unrecorded, &seat, [object.key()])));
         }
         for (value, uses) in self.uses() {
-            for one @ Use { object, carried, holder, wired } in &uses {
+            for one @ Use { object, held, holder, wired } in &uses {
                 // What another allocator put on the wire is on no field of the pod, so only a reservation records it.
                 let is_reserved =
                     *wired && uses.iter().any(|other| other.is_kept_for(one) && self.holds(&other.holder, &value));
-                let needs_entry =
-                    !is_reserved && (!(*wired || carried.assigned) || self.snapshot.catalog.gives(&value));
+                let needs_entry = !is_reserved && (!(*wired || held.assigned) || self.snapshot.catalog.gives(&value));
                 if needs_entry && !self.holds(holder, &value) && !self.is_recorded_for(object, &value) {
                     findings.insert(Finding::new(Problem::Unrecorded, &value, [holder]));
                 }

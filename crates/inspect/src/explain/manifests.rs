@@ -29,8 +29,9 @@ const CONTROLLERS: [&str; 5] = ["apps", "batch", "kubevirt.io", "pool.kubevirt.i
 
 /// What a controller makes of its template. A StatefulSet's pods have names, and values that are kept for them.
 fn made_by(controller: &Value, name: &str, template: &Value, resource: Resource, version: &str) -> Value {
-    let (own, namespace) = (&template["metadata"], &controller["metadata"]["namespace"]);
-    let mut metadata = json!({"namespace": namespace, "labels": own["labels"], "annotations": own["annotations"]});
+    let (template_meta, namespace) = (&template["metadata"], &controller["metadata"]["namespace"]);
+    let mut metadata =
+        json!({"namespace": namespace, "labels": template_meta["labels"], "annotations": template_meta["annotations"]});
     if controller["kind"] == pod::STATEFUL_SET.resource.kind {
         metadata["name"] = json!(format!("{name}-{}", controller["spec"]["ordinals"]["start"].as_u64().unwrap_or(0)));
         metadata["ownerReferences"] = json!([

@@ -24,7 +24,7 @@ use crate::snapshot::connect;
 fn can_explain(adapter: &Adapter) -> bool {
     let kinds =
         [&kubevirt::VM, &kubevirt::VMI, &pod::POD, &capi::MACHINE, &cloudstack::MACHINE, &reservation::RESERVATION];
-    kinds.iter().any(|own| own.resource == adapter.resource)
+    kinds.iter().any(|kind| kind.resource == adapter.resource)
 }
 
 #[derive(Serialize)]
@@ -81,9 +81,9 @@ async fn of_manifest(cluster: &Cluster, chosen: Option<&str>, manifest: Manifest
 
 fn lines(part: &PartRow, is_refused: bool) -> Vec<String> {
     let kind = &part.kind;
-    let values = part.values.iter().map(|own| {
-        let pool = own.pool.as_ref().map_or("in no pool".to_owned(), |pool| format!("from {kind} {}", quote(pool)));
-        format!("{} {pool}: {}", own.value, own.how.message)
+    let values = part.values.iter().map(|row| {
+        let pool = row.pool.as_ref().map_or("in no pool".to_owned(), |pool| format!("from {kind} {}", quote(pool)));
+        format!("{} {pool}: {}", row.value, row.how.message)
     });
     let none = part.why_none.as_ref().map(|why| format!("none: {}", why.message));
     let none = none.or((part.values.is_empty() && !is_refused).then(|| "none".to_owned()));
@@ -120,7 +120,7 @@ impl Answer {
             all.extend(labels.zip(lines(part, refusal.is_some())).map(|(label, line)| format!("  {label:<8} {line}")));
         }
         all.extend((parts.is_empty() && refusal.is_none()).then(|| "  nothing, since it has no interface".to_owned()));
-        let picks = !self.exists && parts.iter().flat_map(|part| &part.values).any(|own| own.how.reason == "Picked");
+        let picks = !self.exists && parts.iter().flat_map(|part| &part.values).any(|row| row.how.reason == "Picked");
         all.extend((picks || !warnings.is_empty()).then(String::new));
         all.extend(picks.then(|| "Nothing is held yet, so the create may pick others.".to_owned()));
         all.extend(warnings.iter().map(|warning| format!("Warning: {warning}")));

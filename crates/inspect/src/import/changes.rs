@@ -74,7 +74,7 @@ fn merged(wanted: &Wanted, before: Option<&Reservation>) -> ReservationSpec {
     }
     // A stored reservation without a network is content with any.
     if wanted.network.is_some()
-        && before.is_none_or(|before| network_of(before).is_some_and(|own| Some(own) != wanted.network))
+        && before.is_none_or(|before| network_of(before).is_some_and(|network| Some(network) != wanted.network))
     {
         spec.network.clone_from(&wanted.network);
     }
@@ -82,7 +82,7 @@ fn merged(wanted: &Wanted, before: Option<&Reservation>) -> ReservationSpec {
         let interface = target.interface.clone().or(spec.target.take().and_then(|old| old.interface));
         spec.target = Some(TargetSpec { interface, ..target.clone() });
     }
-    let text = |own: &Option<String>| own.as_ref().map(|text| text.trim().replace("\r\n", "\n"));
+    let text = |field: &Option<String>| field.as_ref().map(|text| text.trim().replace("\r\n", "\n"));
     if wanted.description.is_some() && wanted.description != text(&spec.description) {
         spec.description.clone_from(&wanted.description);
     }
@@ -148,7 +148,7 @@ pub fn check(
                 bad.push((
                     step.row,
                     match row.zip(message.split_once(" is held by ")) {
-                        Some((other, (value, _))) if values_of(&other.spec).any(|own| own == value) => {
+                        Some((other, (value, _))) if values_of(&other.spec).any(|reserved| reserved == value) => {
                             format!("{value} is also in row {}", other.row)
                         }
                         Some((other, (value, _))) => {

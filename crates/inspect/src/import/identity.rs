@@ -70,7 +70,7 @@ impl<'a> Matching<'a> {
                 wanted.mac.map(|mac| mac.to_string()).into_iter().chain(wanted.ips.iter().map(IpAddr::to_string));
             // On another network, the same address is another value.
             let is_same = |one: &Reservation| {
-                network_of(one).zip(wanted.network.as_ref()).is_none_or(|(own, other)| own == *other)
+                network_of(one).zip(wanted.network.as_ref()).is_none_or(|(network, other)| network == *other)
                     || wanted.mac.is_some() && wanted.mac == mac_of(&one.spec)
             };
             let mut found = values.filter_map(|value| holders.get(&(owner, value))).flatten();

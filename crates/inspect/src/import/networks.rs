@@ -25,9 +25,9 @@ impl Networks<'_> {
     /// The networks that a pool names, for workloads in a namespace. That namespace's own hides its namesakes.
     fn of_pool(&self, pool: &Pool<Addresses>, namespace: &str) -> BTreeSet<Network> {
         let of_pattern = |pattern: &berth_core::NetworkPattern| {
-            let own = Network::new(&pattern.name, pattern.namespace.as_deref().unwrap_or(namespace));
+            let local = Network::new(&pattern.name, pattern.namespace.as_deref().unwrap_or(namespace));
             let others = Vec::from_iter(self.defined.iter().filter(|network| pattern.matches(network)).cloned());
-            if others.is_empty() || others.contains(&own) { vec![own] } else { others }
+            if others.is_empty() || others.contains(&local) { vec![local] } else { others }
         };
         pool.gives.networks.iter().flat_map(of_pattern).collect()
     }
@@ -43,13 +43,13 @@ impl Networks<'_> {
         {
             return Some(typed);
         }
-        let own = Network::new(&object_name(cell)?, namespace);
+        let local = Network::new(&object_name(cell)?, namespace);
         let pooled = self.catalog.addresses().flat_map(|pool| self.of_pool(pool, namespace));
         let alike: BTreeSet<_> =
-            pooled.chain(self.defined.iter().cloned()).filter(|other| other.name == own.name).collect();
+            pooled.chain(self.defined.iter().cloned()).filter(|other| other.name == local.name).collect();
         match alike.first() {
             Some(only) if alike.len() == 1 => Some(only.clone()),
-            _ => Some(own).filter(is_known),
+            _ => Some(local).filter(is_known),
         }
     }
 

@@ -152,9 +152,9 @@ pub fn read_all(
         let object = (wanted.namespace.clone(), target.kind, target.name.clone());
         let id = row.get(header, Column::Id);
         let (first, spelling, first_id) = *spellings.entry(object.clone()).or_insert((row.number, cell, id));
-        if !spelling.eq_ignore_ascii_case(cell) || id.zip(first_id).is_some_and(|(own, other)| own != other) {
-            let (own, other, name) = (quote(cell), quote(spelling), quote(&target.name));
-            bad.push((row.number, format!("{own} and {other} in row {first} would both be named {name}; rename one")));
+        if !spelling.eq_ignore_ascii_case(cell) || id.zip(first_id).is_some_and(|(this, other)| this != other) {
+            let (this, other, name) = (quote(cell), quote(spelling), quote(&target.name));
+            bad.push((row.number, format!("{this} and {other} in row {first} would both be named {name}; rename one")));
             continue;
         }
         if first == row.number && !cell.eq_ignore_ascii_case(&target.name) {

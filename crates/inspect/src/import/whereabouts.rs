@@ -68,8 +68,8 @@ fn pool(name: &str, subnet: &Subnet, networks: BTreeSet<String>) -> Value {
 /// the networks that have moved already.
 fn all_pools(served: &BTreeMap<Network, Served>, stored: &Catalog) -> Vec<Value> {
     let mut networks = BTreeMap::<&Subnet, Vec<&Network>>::new();
-    for (network, own) in served {
-        own.subnets.iter().for_each(|subnet| networks.entry(subnet).or_default().push(network));
+    for (network, converted) in served {
+        converted.subnets.iter().for_each(|subnet| networks.entry(subnet).or_default().push(network));
     }
     let mut counts = BTreeMap::<String, usize>::new();
     let named = |(subnet, networks): (&Subnet, Vec<&Network>)| {
@@ -111,7 +111,7 @@ impl Holders {
 
     /// Whom a pod's address is to be reserved for, and the object whose deletion ends that.
     fn target(&self, pod: &Meta, interface: &str, link: &Link) -> (TargetSpec, Owner) {
-        let own = |kind: &str, api_version: &str, meta: &Meta| Owner {
+        let as_owner = |kind: &str, api_version: &str, meta: &Meta| Owner {
             api_version: api_version.into(),
             kind: kind.into(),
             name: meta.name.clone(),
@@ -120,13 +120,13 @@ impl Holders {
         };
         let guest = owning_vmi(pod).and_then(|vmi| self.guests.get(&(pod.namespace.clone(), vmi.name.clone())));
         let Some((vmi, guest)) = guest else {
-            let owner = pod.controlled_by("apps", "StatefulSet").cloned().unwrap_or_else(|| own("Pod", "v1", pod));
+            let owner = pod.controlled_by("apps", "StatefulSet").cloned().unwrap_or_else(|| as_owner("Pod", "v1", pod));
             let interface = Some(interface.to_owned()).filter(|name| !name.is_empty());
             return (TargetSpec { kind: TargetKind::Pod, name: pod.name.to_string(), interface }, owner);
         };
         let on_link = Vec::from_iter(guest.interfaces.iter().filter(|one| one.link == *link && !one.is_stated()));
         let slot = on_link.iter().find(|one| on_link.len() == 1 || hashed(&one.slot) == interface);
-        let owner = owning_vm(vmi).cloned().unwrap_or_else(|| own(VMI.resource.kind, "kubevirt.io/v1", vmi));
+        let owner = owning_vm(vmi).cloned().unwrap_or_else(|| as_owner(VMI.resource.kind, "kubevirt.io/v1", vmi));
         let interface = slot.map(|one| one.slot.to_string());
         (TargetSpec { kind: TargetKind::VirtualMachine, name: vmi.name.to_string(), interface }, owner)
     }
@@ -222,7 +222,7 @@ async fn stopped(cluster: &Cluster, imported: &Catalog, holders: &Holders) -> Re
 async fn unserved(cluster: &Cluster, holders: &Holders) -> Result<Vec<String>> {
     let config = cluster.get(Resource::WEBHOOKS, "berth").await.context("cannot read Berth's webhooks")?;
     let config: MutatingWebhookConfiguration =
-        config.map_or(Ok(Default::default()), |own| serde_json::from_str(&own))?;
+        config.map_or(Ok(Default::default()), |json| serde_json::from_str(&json))?;
     let hook = config.webhooks.into_iter().flatten().find(|hook| hook.name == "pod-create.berth.dev");
     let rules = hook.and_then(|hook| hook.namespace_selector?.match_expressions).unwrap_or_default();
     let (used, mut faults) = (BTreeSet::from_iter(holders.pods.keys().map(|(namespace, _)| namespace)), Vec::new());
@@ -263,10 +263,10 @@ async fn pools_and_reservations(
     let mut all = Snapshot::pools(cluster).await?;
     let mut objects = all_pools(served, &pools::catalog(&all, ""));
     let new = Vec::from_iter(objects.iter().map(|object| PoolObject::read(PoolKind::Ip, &object.to_string())));
-    all.retain(|stored| new.iter().all(|own| own.key != stored.key));
+    all.retain(|stored| new.iter().all(|pool| pool.key != stored.key));
     let catalog = pools::catalog(all.iter().chain(&new), "");
     let broken =
-        new.iter().filter_map(|own| Some(format!("{} is invalid: {}", own.key, catalog.broken.get(&own.key)?)));
+        new.iter().filter_map(|pool| Some(format!("{} is invalid: {}", pool.key, catalog.broken.get(&pool.key)?)));
     remarks.faults.extend(broken);
     let holders = Holders::read(cluster, &allocations).await?;
     remarks.faults.extend(unserved(cluster, &holders).await?);
@@ -280,16 +280,16 @@ async fn pools_and_reservations(
 pub async fn whereabouts(cluster: &Cluster, definitions: bool) -> Result<ExitCode> {
     let (mut served, mut remarks) = (BTreeMap::new(), Remarks::default());
     let each = |json: &str| match Served::read(json) {
-        Some((network, Ok(own))) => {
-            remarks.notes.extend(own.differences.iter().map(|text| format!("{network}: {text}")));
-            served.insert(network, own);
+        Some((network, Ok(converted))) => {
+            remarks.notes.extend(converted.differences.iter().map(|text| format!("{network}: {text}")));
+            served.insert(network, converted);
         }
         Some((network, Err(why))) => remarks.faults.push(format!("{network} is left out: {why}")),
         None => {}
     };
     cluster.list(&cni::NETWORK.into(), each).await.context("cannot list networks")?;
     let objects = match definitions {
-        true => served.values().map(|own| own.definition.clone()).collect(),
+        true => served.values().map(|converted| converted.definition.clone()).collect(),
         false => pools_and_reservations(cluster, &served, &mut remarks).await?,
     };
     if !definitions && !served.is_empty() {

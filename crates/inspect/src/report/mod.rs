@@ -117,7 +117,7 @@ pub async fn report(cluster: &Cluster, settle: Duration) -> Result<()> {
         "made": humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
         "cluster": cluster.host(),
         "pools": Vec::from_iter(pools.iter().map(pool)),
-        "maps": Vec::from_iter(catalog.maps(index).iter().map(|own| map(own, &rows))),
+        "maps": Vec::from_iter(catalog.maps(index).iter().map(|subnet| map(subnet, &rows))),
         "zones": zones(&audit),
         "findings": Vec::from_iter(audit.findings.iter().take(MAX_FINDINGS)),
         "warnings": Vec::from_iter(audit.warnings.iter().take(MAX_FINDINGS)),

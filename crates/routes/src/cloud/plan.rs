@@ -51,7 +51,7 @@ impl View {
     /// Takes in a step that has been taken, which EC2's lists may not show for a while.
     pub fn apply(&mut self, table: &str, step: &Step<Text>) {
         let Route { destination, gateway, .. } = step.parts().1;
-        for RouteTable { routes, .. } in self.tables.iter_mut().filter(|own| own.id == table) {
+        for RouteTable { routes, .. } in self.tables.iter_mut().filter(|candidate| candidate.id == table) {
             routes.retain(|route| route.destination != *destination);
             if !step.is_removal() {
                 let (destination, instance) = (*destination, gateway.as_ref().map(Text::to_string));

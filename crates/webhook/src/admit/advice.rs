@@ -72,7 +72,7 @@ impl Webhook {
     ) -> Vec<String> {
         let (pools, mut warnings) = (self.caches.pools(), BTreeMap::new());
         for (slot, key) in given {
-            let interface = workload.interface(slot).filter(|own| own.ip_want == IpWant::EachFamily);
+            let interface = workload.interface(slot).filter(|interface| interface.ip_want == IpWant::EachFamily);
             let Some(Link::Network(network)) = interface.map(|interface| &interface.link) else { continue };
             let pool = pools.catalog.ips.iter().find(|pool| pool.key == *key);
             let Some(pool) = pool.filter(|_| !warnings.contains_key(network)) else { continue };

@@ -85,8 +85,8 @@ impl Webhook {
             _ if is_vm => self.advise_vm(review, json, stored, plan),
             None if is_vmi => {
                 let (catalog, labels) = (&self.caches.pools().catalog, self.labels_of(&review.new));
-                let own = review.new.interfaces.iter().zip(&mut plan.assignment.interfaces);
-                for (interface, given) in own.filter(|(interface, _)| !interface.is_stated()) {
+                let interfaces = review.new.interfaces.iter().zip(&mut plan.assignment.interfaces);
+                for (interface, given) in interfaces.filter(|(interface, _)| !interface.is_stated()) {
                     catalog.refresh(&review.new, &labels, &interface.link, &mut given.ips);
                 }
                 self.prepare_boot(request, json, &review.new.clone().assigned(&plan.assignment), &mut plan.warnings)

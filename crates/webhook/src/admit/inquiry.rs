@@ -33,11 +33,11 @@ impl Webhook {
 
     fn view(&self, namespace: &str) -> View {
         let (pools, labels) = (self.caches.pools(), self.caches.namespace(namespace).unwrap_or_default());
-        let (catalog, own) = (&pools.catalog, &pools.catalog.serving(&labels));
+        let (catalog, serving) = (&pools.catalog, &pools.catalog.serving(&labels));
         let (held, entries, unlisted) = self.ledger.read(|index| {
             let mut lines = index.lines_within(namespace);
-            let entries = lines.by_ref().take(MAX_ENTRIES_SHOWN).map(|line| EntryRow::new(own, line)).collect();
-            (Usage::of_namespace(namespace, own, index), entries, lines.count())
+            let entries = lines.by_ref().take(MAX_ENTRIES_SHOWN).map(|line| EntryRow::new(serving, line)).collect();
+            (Usage::of_namespace(namespace, serving, index), entries, lines.count())
         });
         let serves = |key: &PoolKey| catalog.namespaces_of(key).is_some_and(|selector| selector.matches(&labels));
         // A warning can name other tenants' pools.

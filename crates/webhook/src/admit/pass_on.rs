@@ -29,15 +29,15 @@ pub(super) fn mark(review: &Review, plan: &Plan) -> Vec<PatchOperation> {
 
 /// What to do about a value that a pod which still exists holds.
 fn advice(new: &Meta, holder: &Meta) -> &'static str {
-    let [own, other] = [new, holder].map(|pod| pod.controlled_by("apps", "ReplicaSet").map(|set| &set.name));
+    let [new_set, other] = [new, holder].map(|pod| pod.controlled_by("apps", "ReplicaSet").map(|set| &set.name));
     // A Deployment names each ReplicaSet after itself and a hash.
     let deployment = |set: &str| set.rsplit_once('-').map(|(name, _)| name.to_owned());
-    match own.zip(other) {
+    match new_set.zip(other) {
         _ if holder.deletion_timestamp.is_some() => {
             ". That pod is being deleted, and the value is free once it is gone"
         }
-        Some((own, other)) if own == other => ". A fixed value allows only one replica",
-        Some((own, other)) if deployment(own) == deployment(other) => {
+        Some((new_set, other)) if new_set == other => ". A fixed value allows only one replica",
+        Some((new_set, other)) if deployment(new_set) == deployment(other) => {
             ". A rolling update starts the new pod before it stops the old; set the Deployment's strategy to Recreate"
         }
         _ => "",

@@ -18,9 +18,9 @@ const STORE_LAG: Duration = Duration::from_secs(1);
 /// A holder's reservations, and its own entries.
 fn in_ledger(index: &Index, key: &HolderKey) -> (Vec<HolderKey>, Vec<Entry>) {
     let reservations: Vec<_> = index.reservations_for(key).take(MAX_INTERFACES).collect();
-    let own =
+    let entries =
         reservations.first().into_iter().flat_map(|_| index.lines_of(key)).map(|line| line.entry.clone()).collect();
-    (reservations, own)
+    (reservations, entries)
 }
 
 impl Webhook {

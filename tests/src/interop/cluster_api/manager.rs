@@ -6,7 +6,7 @@ use base64::Engine;
 
 use crate::harness::*;
 use crate::interop::directory::Directory;
-use crate::interop::{install, items, text};
+use crate::interop::{install, text};
 
 const SYSTEM: &str = "capi-system";
 const PORT: u16 = 9443;
@@ -57,7 +57,7 @@ impl Manager {
                 "/apis/rbac.authorization.k8s.io/v1/clusterroles/capi-aggregated-manager-role",
                 None,
             );
-            items(&role.await?.object()?["rules"]).next().map(drop).context("its role is empty")
+            items_or_empty(&role.await?.object()?["rules"]).next().map(drop).context("its role is empty")
         };
         eventually("the manager has its rights", has_rights).await?;
 

@@ -86,7 +86,9 @@ async fn rollout(scene: &Scene<'_>) -> Result<()> {
     for team in [json!("shop"), Value::Null] {
         let edit = json!({"spec": {"template": {"metadata": {"annotations": {"team": team}}}}});
         scene.bed.api.patch(&workers, &edit).await?;
-        old = scene.await_workers(6, |own| has_node(own) && own["metadata"]["annotations"]["team"] == team).await?;
+        old = scene
+            .await_workers(6, |worker| has_node(worker) && worker["metadata"]["annotations"]["team"] == team)
+            .await?;
     }
     scene.bed.api.patch(&workers, &scene.add_template("second").await?).await?;
     let told = async || {
@@ -116,9 +118,11 @@ async fn rollout(scene: &Scene<'_>) -> Result<()> {
 /// Makes a claim for a Machine's CloudStackMachine, as a provider would. Returns the claim and its address.
 async fn add_claim(scene: &Scene<'_>, machine: &Value) -> Result<(Value, Value)> {
     let (api, name) = (&scene.bed.api, text(&machine["spec"]["infrastructureRef"]["name"])?);
-    let own = merge(labelled(claim(name, "nodes"), CLUSTER_NAME, "prod"), json!({"spec": {"clusterName": "prod"}}));
-    let own = scene.create(owned_by(&api.get("cloudstackmachines", scene.namespace, name).await?, own)).await?;
-    Ok((own, eventually("it has an address", async || api.get("ipaddresses", scene.namespace, name).await).await?))
+    let ip_claim =
+        merge(labelled(claim(name, "nodes"), CLUSTER_NAME, "prod"), json!({"spec": {"clusterName": "prod"}}));
+    let ip_claim =
+        scene.create(owned_by(&api.get("cloudstackmachines", scene.namespace, name).await?, ip_claim)).await?;
+    Ok((ip_claim, eventually("it has an address", async || api.get("ipaddresses", scene.namespace, name).await).await?))
 }
 
 fn node_pool() -> Value {
@@ -129,10 +133,10 @@ fn node_pool() -> Value {
 async fn forced_claim(scene: &Scene<'_>) -> Result<()> {
     let (bed, plane) = (scene.bed, scene.bed.api.get("machines", scene.namespace, "plane").await?);
     bed.add_pool(&node_pool()).await?;
-    let (own, address) = add_claim(scene, &plane).await?;
+    let (ip_claim, address) = add_claim(scene, &plane).await?;
     bed.stop_leader().await?;
-    bed.api.patch(&own, &json!({"metadata": {"finalizers": null}})).await?;
-    bed.api.delete(&own).await?;
+    bed.api.patch(&ip_claim, &json!({"metadata": {"finalizers": null}})).await?;
+    bed.api.delete(&ip_claim).await?;
     let is_orphan = |now: &Value| now["metadata"]["ownerReferences"][0]["kind"] == "IpPool";
     await_object(bed, &address, "only its pool owns it", is_orphan).await?;
     bed.start_pods().await?;
@@ -158,8 +162,9 @@ async fn clusterctl_move(scene: &Scene<'_>) -> Result<()> {
     output(command, "").await?;
 
     Scene::make_ready(&target.api, &target.api.get("cloudstackclusters", scene.namespace, "prod").await?).await?;
-    for (own, address) in &claims {
-        await_object(target, own, "it is served", |now| now["status"]["addressRef"]["name"] == name_of(own)).await?;
+    for (ip_claim, address) in &claims {
+        await_object(target, ip_claim, "it is served", |now| now["status"]["addressRef"]["name"] == name_of(ip_claim))
+            .await?;
         same("its address", &target.api.reread(address).await?.object()?["spec"], &address["spec"])?;
     }
     same(

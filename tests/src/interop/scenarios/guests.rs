@@ -3,7 +3,7 @@
 use crate::harness::*;
 use crate::interop::scene::{Scene, pod_interface, same};
 use crate::interop::wire::static_network;
-use crate::interop::{dhcp, items, text};
+use crate::interop::{dhcp, text};
 
 async fn add_described_pool(scene: &Scene<'_>, more: Value) -> Result<Value> {
     let network = json!({"ranges": ["192.0.2.7-192.0.2.9"], "networks": [format!("{}/blue", scene.namespace)]});
@@ -26,7 +26,7 @@ pub async fn cloud_init(scene: &Scene<'_>) -> Result<()> {
         let vmi = scene.get("virtualmachineinstances", name_of(&vm)).await?;
         let data = network_data(&vmi).context("the VMI has no network data")?;
         ensure!(values_of([&vm]).iter().all(|value| data.contains(value)), "a value is missing from {data}");
-        let attached = items(&vmi["spec"]["domain"]["devices"]["disks"]).map(|disk| text(&disk["name"]));
+        let attached = items_or_empty(&vmi["spec"]["domain"]["devices"]["disks"]).map(|disk| text(&disk["name"]));
         same("the VMI's disks", Vec::from_iter(attached), disks)?;
 
         // An edit has KubeVirt compare the VM with its running guest.
@@ -34,7 +34,8 @@ pub async fn cloud_init(scene: &Scene<'_>) -> Result<()> {
         scene.check_launcher(&vm, &scene.migrate(&vm).await?).await?;
         let now = scene.get("virtualmachines", name_of(&vm)).await?;
         same("the VM's template", &now["spec"]["template"], &vm["spec"]["template"])?;
-        let restart = items(&now["status"]["conditions"]).find(|condition| condition["type"] == "RestartRequired");
+        let restart =
+            items_or_empty(&now["status"]["conditions"]).find(|condition| condition["type"] == "RestartRequired");
         same("RestartRequired", restart, None)?;
     }
     Ok(())

@@ -17,10 +17,10 @@ fn node_of(launcher: &Value) -> &Value {
 /// Each VM goes to the one zone that has its hardware, and starts there.
 pub async fn selector(scene: &Scene<'_>) -> Result<()> {
     add_zones(scene, json!({})).await?;
-    for own in vms("gpu", 3, &["default"]) {
-        let own = scene.create(with_guest(own, json!({"nodeSelector": {HARDWARE: NODES[1]}}))).await?;
-        same("its zone", zone_of(&own).as_deref(), Some("zone-b"))?;
-        same("its node", node_of(&scene.start(&own).await?), NODES[1])?;
+    for guest in vms("gpu", 3, &["default"]) {
+        let guest = scene.create(with_guest(guest, json!({"nodeSelector": {HARDWARE: NODES[1]}}))).await?;
+        same("its zone", zone_of(&guest).as_deref(), Some("zone-b"))?;
+        same("its node", node_of(&scene.start(&guest).await?), NODES[1])?;
     }
     Ok(())
 }
@@ -39,8 +39,8 @@ pub async fn instancetype(scene: &Scene<'_>) -> Result<()> {
     let second = scene.create(sized("second", "plain")).await?;
     ensure!(zone_of(&second).is_some(), "a VM with a plain instancetype has no zone");
     scene.bed.api.try_patch(&second, &of("gpu")).await?.warned("it now has no zone")?;
-    for own in [first, second] {
-        same("its node", node_of(&scene.start(&own).await?), NODES[1])?;
+    for guest in [first, second] {
+        same("its node", node_of(&scene.start(&guest).await?), NODES[1])?;
     }
     Ok(())
 }
@@ -75,17 +75,17 @@ pub async fn unbound_claim(scene: &Scene<'_>) -> Result<()> {
 /// Running VMs that ask for a zone get the one that they run in, however uneven that is, and do not migrate.
 pub async fn by_update(scene: &Scene<'_>) -> Result<()> {
     let mut running = Vec::new();
-    for own in vms("web", 2, &["default"]) {
-        let own = scene.create(own).await?;
-        running.push((scene.start(&own).await?, own));
+    for guest in vms("web", 2, &["default"]) {
+        let guest = scene.create(guest).await?;
+        running.push((scene.start(&guest).await?, guest));
     }
     add_zones(scene, json!({})).await?;
-    for (launcher, own) in &running {
-        let asked = scene.bed.api.patch(own, &annotated(json!({}), "berth.dev/domain-pool", "zones")).await?;
+    for (launcher, guest) in &running {
+        let asked = scene.bed.api.patch(guest, &annotated(json!({}), "berth.dev/domain-pool", "zones")).await?;
         same("its zone", zone_of(&asked).as_deref(), Some("zone-a"))?;
-        let vmi = scene.get("virtualmachineinstances", name_of(own)).await?;
+        let vmi = scene.get("virtualmachineinstances", name_of(guest)).await?;
         await_object(scene.bed, &vmi, "the VMI has the zone", |now| zone_of(now).is_some()).await?;
-        same("its launcher", name_of(&scene.await_launcher(own, None).await?), name_of(launcher))?;
+        same("its launcher", name_of(&scene.await_launcher(guest, None).await?), name_of(launcher))?;
     }
     same("the migrations", scene.list("migrations").await?.len(), 0)
 }

@@ -1,5 +1,6 @@
 //! A DomainPool's status. Each part has a writer of its own, and as a merge patch removes what it lacks.
 
+use berth_core::limits::MAX_DOMAINS;
 use berth_core::{FreeCount, Skew};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use schemars::JsonSchema;
@@ -8,9 +9,6 @@ use serde::{Deserialize, Serialize};
 use super::health::list;
 use super::{HealthStatus, PoolStatus, time};
 use crate::meta::seconds;
-
-/// As many as a pool can list.
-const MAX_DOMAINS: usize = 256;
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
 pub struct DomainPoolStatus {

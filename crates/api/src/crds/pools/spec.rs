@@ -200,7 +200,7 @@ pub struct DomainPoolSpec {
     pub kinds: Vec<KindSpec>,
     /// The domains to place them in. Default: the failure domains of a Machine's Cluster, or the zones of Ready nodes.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    #[schemars(length(max = 256))]
+    #[schemars(length(max = berth_core::limits::MAX_DOMAINS))]
     pub domains: Vec<DomainSpec>,
     /// How a domain is chosen. Spread, the default, evens out each controller's workloads. MostFreeAddresses takes
     /// the domain that has the most addresses left.

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
+use berth_core::limits::MAX_DOMAINS;
 use berth_core::{MAX_DOMAIN_LENGTH, Text};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
@@ -11,9 +12,6 @@ use super::machine::Reference;
 use crate::kinds::capi;
 use crate::limits::small;
 use crate::meta::{Condition, Meta};
-
-/// As many as a DomainPool can list. Cluster API allows 100.
-const MAX_DOMAINS: usize = 256;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct WorkloadCluster {

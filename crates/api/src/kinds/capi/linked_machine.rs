@@ -10,7 +10,7 @@ use crate::meta::{HostAddress, Meta};
 use crate::names;
 
 /// More than Berth ever writes, so a list that is cut here is still seen to differ.
-const MAX_ADDRESSES: usize = 128;
+const MAX_ADDRESSES_READ: usize = 128;
 
 /// The fields that Berth keeps.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -49,7 +49,7 @@ impl LinkedMachine {
         let short = |text: &str| bounded(text, 2 * MAX_NAME);
         let address = |host: &HostAddress| HostAddress { r#type: short(&host.r#type), address: short(&host.address) };
         let fields = Fields {
-            addresses: status.addresses.iter().take(MAX_ADDRESSES).map(address).collect(),
+            addresses: status.addresses.iter().take(MAX_ADDRESSES_READ).map(address).collect(),
             state: short(meta.annotation(names::VM_STATE).unwrap_or_default()),
             waiting: meta.annotation(names::ADDRESSES_WAITING).is_some(),
             provider_id: short(&spec.provider_id.unwrap_or_default()),

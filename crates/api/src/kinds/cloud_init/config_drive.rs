@@ -82,14 +82,14 @@ fn addressings(nic: &Nic) -> Vec<Addressing<'_>> {
     let addressing = |at: usize| {
         let (net, family) = (nic.addresses[at], Family::of(nic.addresses[at].addr()));
         let is_first = nic.addresses[..at].iter().all(|other| Family::of(other.addr()) != family);
-        let own = Static {
+        let settings = Static {
             ip_address: net.addr(),
             netmask: net.netmask(),
             routes: nic.routes.iter().filter(|route| is_first && route.family() == family).map(Into::into).collect(),
             dns_nameservers: if at == 0 { &nic.dns.servers } else { &[] },
             dns_search: if at == 0 { &nic.dns.search } else { &[] },
         };
-        if family == Family::V4 { Addressing::Ipv4(own) } else { Addressing::Ipv6(own) }
+        if family == Family::V4 { Addressing::Ipv4(settings) } else { Addressing::Ipv6(settings) }
     };
     (0..nic.addresses.len()).map(addressing).collect()
 }

@@ -43,7 +43,7 @@ fn settings(nic: &Nic, mac: Mac) -> Vec<String> {
         lines.push(format!("nameservers: {{addresses: {}{search}}}", list(&nic.dns.servers)));
     }
     lines.extend((!nic.routes.is_empty()).then(|| "routes:".to_owned()));
-    lines.extend(nic.routes.iter().map(|own| format!("- {}", route(nic, own))));
+    lines.extend(nic.routes.iter().map(|entry| format!("- {}", route(nic, entry))));
     lines
 }
 

@@ -97,18 +97,18 @@ fn device(mac: Option<String>, texts: impl Iterator<Item = String>) -> StaticDev
 pub(crate) fn static_devices(network_data: &str) -> Vec<StaticDevice> {
     let mut data = parse::<Data>(network_data).unwrap_or_default();
     let Data { config, ethernets, links, networks, .. } = data.network.take().map_or(data, |inner| *inner);
-    let physical = config.into_iter().flatten().filter(|own| own.r#type.as_deref() == Some("physical"));
-    let configured = physical.chain(ethernets.into_iter().flat_map(BTreeMap::into_values)).map(|own| {
-        let listed = own.addresses.into_iter().flatten().filter_map(|listed| match listed {
+    let physical = config.into_iter().flatten().filter(|nic| nic.r#type.as_deref() == Some("physical"));
+    let configured = physical.chain(ethernets.into_iter().flat_map(BTreeMap::into_values)).map(|nic| {
+        let listed = nic.addresses.into_iter().flatten().filter_map(|listed| match listed {
             Listed::Plain(text) => Some(text),
             Listed::WithOptions(map) => map.into_keys().next(),
         });
-        let subnets = own.subnets.into_iter().flatten().filter_map(|subnet| subnet.address);
-        device(own.mac_address.or(own.r#match.and_then(|by| by.macaddress)), listed.chain(subnets))
+        let subnets = nic.subnets.into_iter().flatten().filter_map(|subnet| subnet.address);
+        device(nic.mac_address.or(nic.r#match.and_then(|by| by.macaddress)), listed.chain(subnets))
     });
     let linked = links.into_iter().flatten().filter(|link| link.r#type.as_deref() != Some("vlan")).map(|link| {
-        let own = networks.iter().flatten().filter(|network| network.link == link.id);
-        device(link.ethernet_mac_address, own.filter_map(|network| network.ip_address.clone()))
+        let on_link = networks.iter().flatten().filter(|network| network.link == link.id);
+        device(link.ethernet_mac_address, on_link.filter_map(|network| network.ip_address.clone()))
     });
     configured.chain(linked).collect()
 }

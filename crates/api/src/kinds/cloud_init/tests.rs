@@ -106,8 +106,9 @@ fn only_a_router_outside_the_subnet_is_marked_on_link() {
             .map(|format| serde_saphyr::from_str::<Value>(&format.render(&network).unwrap()).unwrap());
         assert_eq!(no_cloud["ethernets"]["n1"]["routes"], expected, "{address}");
         assert_eq!(config_drive["networks"][0]["netmask"], netmask);
-        let gateways =
-            |routes: &Value, key| Vec::from_iter(routes.as_array().into_iter().flatten().map(|own| own[key].clone()));
+        let gateways = |routes: &Value, key| {
+            Vec::from_iter(routes.as_array().into_iter().flatten().map(|route| route[key].clone()))
+        };
         assert_eq!(gateways(&config_drive["networks"][0]["routes"], "gateway"), gateways(&expected, "via"));
     }
 }

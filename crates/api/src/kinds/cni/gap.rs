@@ -41,7 +41,7 @@ impl Gap {
 
     /// The rest of a sentence that starts with the network's name.
     pub fn explain(self, network: &Network, definition: Option<&Definition>, catalog: &Catalog) -> String {
-        let remedy = || match (catalog.routes_of(network), definition.map(|own| &own.addressing)) {
+        let remedy = || match (catalog.routes_of(network), definition.map(|definition| &definition.addressing)) {
             (Ok(routes), Some(Addressing::Static(ipam))) => {
                 format!("in its spec.config, for CNI plugins 1.6 or later, use {}", ipam.with(&routes))
             }
@@ -170,8 +170,8 @@ mod tests {
     fn the_section_to_paste_suits_both_families_and_keeps_what_else_the_definition_has() {
         let six = json!({"ranges": ["2001:db8::/64"], "gateway": "fe80::1"});
         let catalog = pools(&[json!({"prefix": 32, "routes": [{"to": "10.0.0.0/8"}]}), six]);
-        let (own, dns) = (json!({"dst": "172.16.0.0/12", "gw": "192.0.2.1"}), json!({"domain": "a.example"}));
-        let routes = json!([own, {"dst": "0.0.0.0/0", "gw": "192.0.2.9"}]);
+        let (private_route, dns) = (json!({"dst": "172.16.0.0/12", "gw": "192.0.2.1"}), json!({"domain": "a.example"}));
+        let routes = json!([private_route, {"dst": "0.0.0.0/0", "gw": "192.0.2.9"}]);
         let before = definition(&json!({"ipam": {"type": "static", "dns": dns, "routes": routes}}));
         let gap = before.gap(&catalog.ips[0].gives, false).unwrap();
         let text = gap.explain(&Network::new("blue", "default"), Some(&before), &catalog);
@@ -181,7 +181,7 @@ mod tests {
             {"dst": "0.0.0.0/0", "gw": "192.0.2.1", "priority": 2048},
             {"dst": "10.0.0.0/8", "gw": "192.0.2.1"},
             {"dst": "::/0", "gw": "fe80::1", "priority": 2048},
-            own,
+            private_route,
         ]);
         assert_eq!(pasted, json!({"ipam": {"type": "static", "dns": dns, "routes": routes}}));
         assert!(catalog.ips.iter().all(|pool| definition(&pasted).gap(&pool.gives, false).is_none()));

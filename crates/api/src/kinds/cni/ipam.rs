@@ -73,14 +73,14 @@ impl StaticIpam {
     pub(super) fn with(&self, wanted: &[Route]) -> String {
         let mut section: Section = serde_json::from_str(&self.section).unwrap_or_default();
         let existing = section.routes.take().unwrap_or_default();
-        let kept = |route: &Route| existing.iter().find(|own| read_route(own) == Some(*route)).cloned();
-        let is_replaced = |own: &Value| {
-            let to = own["dst"].as_str().and_then(|text| text.parse::<IpNet>().ok());
-            let is_main = own["table"].as_u64().is_none_or(|table| table == 254);
+        let kept = |route: &Route| existing.iter().find(|listed| read_route(listed) == Some(*route)).cloned();
+        let is_replaced = |listed: &Value| {
+            let to = listed["dst"].as_str().and_then(|text| text.parse::<IpNet>().ok());
+            let is_main = listed["table"].as_u64().is_none_or(|table| table == 254);
             is_main && wanted.iter().any(|route| Some(route.to) == to.map(|to| to.trunc()))
         };
         let first = wanted.iter().map(|route| kept(route).unwrap_or_else(|| element(route)));
-        section.routes = Some(first.chain(existing.iter().filter(|own| !is_replaced(own)).cloned()).collect());
+        section.routes = Some(first.chain(existing.iter().filter(|listed| !is_replaced(listed)).cloned()).collect());
         format!(r#""ipam": {}"#, serde_json::to_string(&section).unwrap_or_default())
     }
 }

@@ -100,7 +100,7 @@ impl Boot {
         self.volumes()
             .iter()
             .enumerate()
-            .find_map(|(at, volume)| volume.source().map(|(format, own)| (at, format, own)))
+            .find_map(|(at, volume)| volume.source().map(|(format, source)| (at, format, source)))
     }
 
     pub fn prepare(&self, network: &GuestNetwork) -> Prepared {

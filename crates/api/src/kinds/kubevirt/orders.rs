@@ -46,7 +46,7 @@ pub(super) fn read(meta: &Meta, old: &Workload, workload: &mut Workload) {
         }
         let had = || interface.ips.iter().chain(&before.ips);
         ips.retain(|new| {
-            interface.ip_want != IpWant::Never && had().all(|own| own.value.family() != new.value.family())
+            interface.ip_want != IpWant::Never && had().all(|previous| previous.value.family() != new.value.family())
         });
         interface.ips.extend(ips);
     }

@@ -81,8 +81,8 @@ impl Starting {
     pub fn read(vmi: &str, vm: &Provisioning) -> serde_json::Result<Option<Self>> {
         let (parsed, status) = (VMI.parse(vmi)?, Head::status(vmi)?);
         let is_starting = matches!(status["phase"].as_str(), None | Some("Pending" | "Scheduling"));
-        let own = parsed.sighting.filter(|vmi| vmi.holder == vm.holder && is_starting);
-        Ok(own.map(|vmi| Self { meta: parsed.meta, zone: vmi.placed.map(|placed| placed.zone) }))
+        let starting = parsed.sighting.filter(|vmi| vmi.holder == vm.holder && is_starting);
+        Ok(starting.map(|vmi| Self { meta: parsed.meta, zone: vmi.placed.map(|placed| placed.zone) }))
     }
 
     pub fn is_in(&self, zone: &Text) -> bool {
@@ -93,7 +93,7 @@ impl Starting {
     pub fn has_left(&self, pod: &str, zone: &Text) -> bool {
         let Ok(pod) = POD.review(pod, None, &self.meta.namespace) else { return false };
         owning_vmi(&pod.meta).is_some_and(|owner| owner.uid == self.meta.uid)
-            && pod.new.placement.zone.is_none_or(|own| own.name != *zone)
+            && pod.new.placement.zone.is_none_or(|pinned| pinned.name != *zone)
     }
 
     pub fn restart(&self, vm: &str) -> serde_json::Result<Restart> {

@@ -83,9 +83,9 @@ fn picked(assignment: &Assignment) -> Option<(Ipv4Addr, Ipv4Addr)> {
 pub fn mask_warning(json: &str, assignment: &Assignment) -> Option<String> {
     let (Status { extra_net_ip, extra_net_mask }, (ip, mask)) =
         (serde_json::from_str::<NeonVm>(json).ok()?.status, picked(assignment)?);
-    let (own, overlay): (Ipv4Addr, Ipv4Addr) = (extra_net_ip.parse().ok()?, extra_net_mask.parse().ok()?);
+    let (written_ip, overlay): (Ipv4Addr, Ipv4Addr) = (extra_net_ip.parse().ok()?, extra_net_mask.parse().ok()?);
     let prefix = overlay.to_bits().leading_ones();
-    (own & overlay == ip & overlay && mask != overlay).then(|| {
+    (written_ip & overlay == ip & overlay && mask != overlay).then(|| {
         format!(
             "{ip} has the mask {mask}, and the overlay network {overlay}, so the guest may not reach all of it; set \
              the pool's spec.prefix to {prefix}"

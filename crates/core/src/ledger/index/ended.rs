@@ -18,7 +18,7 @@ impl Index {
         let numbers: BTreeSet<_> = object.carried.iter().map(|held| held.thing.number()).collect();
         for id in ids {
             let Some(cached) = self.blocks.get_mut(&id) else { continue };
-            for (entry, stamp) in cached.block.entries.iter().zip(&mut cached.stamps) {
+            for (entry, stamp) in cached.block.entries.iter().zip(&mut cached.first_seen) {
                 if Some(entry.nonce) == admission && stamp.ending != Ending::Proven {
                     self.tick += 1;
                     (stamp.ending, stamp.tick) = (Ending::Proven, self.tick);

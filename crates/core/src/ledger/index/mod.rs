@@ -37,19 +37,19 @@ struct Cached {
     version: Version,
     block: Block,
     /// One for each of `block.entries`.
-    stamps: Vec<FirstSeen>,
+    first_seen: Vec<FirstSeen>,
     changed: Uptime,
     closed_since: Uptime,
 }
 
 impl Cached {
     fn lines(&self) -> impl Iterator<Item = StoredEntry<'_>> {
-        self.block.entries.iter().zip(&self.stamps).map(|(entry, stamp)| StoredEntry { id: &self.id, entry, stamp })
+        self.block.entries.iter().zip(&self.first_seen).map(|(entry, stamp)| StoredEntry { id: &self.id, entry, stamp })
     }
 
     fn holding(&self, number: u128) -> impl Iterator<Item = StoredEntry<'_>> {
         let start = self.block.entries.partition_point(|entry| entry.number < number);
-        let rest = self.block.entries[start..].iter().zip(&self.stamps[start..]);
+        let rest = self.block.entries[start..].iter().zip(&self.first_seen[start..]);
         rest.take_while(move |(entry, _)| entry.number == number).map(|(entry, stamp)| StoredEntry {
             id: &self.id,
             entry,
@@ -146,15 +146,15 @@ impl Index {
         let stamp = |(entry, known): (&Entry, &Option<usize>)| {
             let new = FirstSeen { since: now, version, settled: false, tick: self.tick, ending: Ending::None };
             if let Some((old, at)) = old.zip(*known) {
-                return old.stamps[at];
+                return old.first_seen[at];
             }
             let earlier = old.and_then(|old| old.holding(entry.number).find(|line| line.entry.nonce == entry.nonce));
             earlier.map_or(new, |line| FirstSeen { tick: self.tick, ..*line.stamp })
         };
-        let stamps = block.entries.iter().zip(&known).map(stamp).collect();
+        let first_seen = block.entries.iter().zip(&known).map(stamp).collect();
         let closed_since = old.filter(|old| old.block.closed == block.closed).map_or(now, |old| old.closed_since);
         let shared = old.map_or_else(|| Arc::new(id.clone()), |old| old.id.clone());
-        self.swap(id, Some(Cached { id: shared, version, block, stamps, changed: now, closed_since }), &known)
+        self.swap(id, Some(Cached { id: shared, version, block, first_seen, changed: now, closed_since }), &known)
     }
 
     /// Forgets a Block. Returns the holders that had entries in it.
@@ -165,7 +165,7 @@ impl Index {
     /// `known` has the position in the old Block of each entry of the new one.
     fn swap(&mut self, id: &BlockId, new: Option<Cached>, known: &[Option<usize>]) -> Vec<HolderKey> {
         let old = self.blocks.remove(id);
-        let (mut touched, mut stays) = (Vec::new(), vec![false; old.as_ref().map_or(0, |old| old.stamps.len())]);
+        let (mut touched, mut stays) = (Vec::new(), vec![false; old.as_ref().map_or(0, |old| old.first_seen.len())]);
         known.iter().flatten().for_each(|at| stays[*at] = true);
         for (side, same, added) in [(&old, stays, false), (&new, known.iter().map(Option::is_some).collect(), true)] {
             let Some(side) = side else { continue };
@@ -218,7 +218,7 @@ impl Index {
         if let Some(cached) = self.blocks.get_mut(&BlockId::of(value))
             && let Some(at) = cached.block.entries.iter().position(|e| e.number == value.number && e.nonce == nonce)
         {
-            cached.stamps[at].settled = true;
+            cached.first_seen[at].settled = true;
         }
     }
 

@@ -22,8 +22,9 @@ impl<T> Default for Departed<T> {
 impl<T: Clone> Departed<T> {
     pub fn keep(&self, meta: &Meta, item: T, now: u64) {
         let mut all = self.0.lock();
-        let own = all.range((meta.namespace.clone(), Text::default())..).take_while(|(key, _)| key.0 == meta.namespace);
-        if is_within_share(own.count(), MAX_KEPT - all.len()) {
+        let in_namespace =
+            all.range((meta.namespace.clone(), Text::default())..).take_while(|(key, _)| key.0 == meta.namespace);
+        if is_within_share(in_namespace.count(), MAX_KEPT - all.len()) {
             all.insert((meta.namespace.clone(), meta.name.clone()), (item, now));
         }
     }

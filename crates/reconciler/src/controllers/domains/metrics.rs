@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use prometheus::{GaugeVec, IntCounterVec};
 
 /// A tenant can name any zone in a pool that lists none. Past this many, domains share the label `other`.
-const MAX_DOMAINS: usize = 1000;
+const MAX_DOMAIN_SERIES: usize = 1000;
 
 /// A pool, a domain, its seats, and the clusters that it is cooling for.
 type Figures = (Text, Text, u64, usize);
@@ -66,7 +66,7 @@ impl DomainMetrics {
 
     fn label<'a>(&self, pool: &Text, domain: &'a Text) -> Cow<'a, str> {
         let (mut counted, pair) = (self.counted.lock(), (pool.clone(), domain.clone()));
-        if counted.len() >= MAX_DOMAINS && !counted.contains(&pair) {
+        if counted.len() >= MAX_DOMAIN_SERIES && !counted.contains(&pair) {
             return "other".into();
         }
         counted.insert(pair);
@@ -102,7 +102,7 @@ impl DomainMetrics {
         let mut figures: Vec<Figures> =
             all.into_iter().map(|((pool, domain), (seats, cooling))| (pool, domain, seats, cooling)).collect();
         figures.sort_by_key(|(.., seats, cooling)| Reverse((*cooling, *seats)));
-        figures.truncate(MAX_DOMAINS);
+        figures.truncate(MAX_DOMAIN_SERIES);
         figures.iter_mut().for_each(|(_, domain, ..)| *domain = escape(domain).into());
         let mut reported = self.reported.lock();
         let present: BTreeSet<_> = figures.iter().map(|(pool, domain, ..)| (pool, domain)).collect();

@@ -152,8 +152,8 @@ impl Snapshot<'_> {
             let Configuration { metadata, webhooks } = &**config;
             let managers = &metadata.managed_fields;
             // The API server ignores a list of managers that is empty.
-            let own = managers.iter().position(Manager::only_injects).filter(|_| managers.len() > 1);
-            let mut patch: Vec<Value> = match own {
+            let injector = managers.iter().position(Manager::only_injects).filter(|_| managers.len() > 1);
+            let mut patch: Vec<Value> = match injector {
                 _ if webhooks.iter().any(|hook| hook.trusted() != *bundle) => (0..webhooks.len()).map(set).collect(),
                 Some(at) => vec![json!({"op": "remove", "path": format!("/metadata/managedFields/{at}")})],
                 None => continue,
