@@ -76,6 +76,24 @@ fn retention_holds_while_no_reconciler_runs() -> Result<()> {
 }
 
 #[test]
+fn a_reservation_that_cannot_be_made_yet_delays_no_rollback() -> Result<()> {
+    with_berth(async |bed| {
+        add_retaining_pools(bed, "24h").await?;
+        let db = bed.api.create(&vm_with_ip("db", "192.0.2.7")).await?;
+        bed.await_bound(&values_of([&db])).await?;
+        bed.api.try_patch(&db, &doomed(vm_with_ip("db", "192.0.2.8"))).await?.refused(422, "metadata.labels")?;
+        bed.pods("webhook").iter().for_each(|pod| bed.kill_pod(pod));
+        bed.api.delete(&db).await?;
+        bed.await_addresses(&["default 192.0.2.7 db n1"]).await?;
+        await_saying(bed, "RolledBack", "db", "192.0.2.8").await?;
+
+        bed.start_pods().await?;
+        assert_eq!(values_of(&await_reservations(bed, 1).await?), values_of([&db]));
+        Ok(())
+    })
+}
+
+#[test]
 fn what_is_retained_is_freed_by_deleting_it_even_while_the_guest_is_stopping() -> Result<()> {
     with_berth(async |bed| {
         add_retaining_pools(bed, "24h").await?;

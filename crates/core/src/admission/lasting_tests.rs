@@ -23,6 +23,21 @@ fn reservation(name: &str, words: &str) -> Workload {
     }
 }
 
+#[test]
+fn a_held_value_can_be_retained_however_much_its_namespace_has_pending() {
+    let mut fixture = Fixture::new([ips("blue", "192.0.2.1-192.0.2.8/24")]);
+    fixture.bounds_pending = true;
+    fixture.create(&wired("db", "n1 blue .1, n2 blue .2, n3 blue .3, n4 blue .4")).unwrap();
+    for (name, words, expected) in [
+        ("free", "n5 blue .5", Err(Cause::Busy)),
+        ("first", "n1 blue .1", Ok(())),
+        ("second", "n2 blue .2", Ok(())),
+        ("twice", "n1 blue .1", Err(Cause::Busy)),
+    ] {
+        assert_eq!(fixture.create(&reservation(name, words)).map(drop), expected, "{name}");
+    }
+}
+
 /// Each interface's values, without what they all have in common.
 fn by_interface(workload: &Workload) -> String {
     let of = |interface: &Interface| values(&Workload { interfaces: vec![interface.clone()], ..vm("any") });

@@ -95,6 +95,15 @@ fn is_productive(new: &Workload, space: &Space, pending: usize, index: &Index) -
     }
 }
 
+/// Whether a reservation only takes over a value that a workload has. The workload's entry may itself be pending, and is
+/// not released before that, so a wait might never end. One such reservation of each value can be pending.
+fn takes_over(new: &Workload, claim: &Claim, index: &Index) -> bool {
+    let (value, is_reserved) = (claim.value(), |entry: &Entry| entry.holder.kind.is_reservation());
+    new.holder.kind.is_reservation()
+        && index.entries_for(&value).any(|entry| !is_reserved(entry))
+        && !index.entries_for(&value).any(|entry| is_reserved(entry) && !entry.is_bound())
+}
+
 /// One object with many interfaces could empty a pool as well as many objects can.
 fn check_alone(claims: &[&Claim], catalog: &Catalog, index: &Index) -> Result<(), Refusal> {
     let is_greedy = |supply: &Supply<'_>| {
@@ -118,7 +127,7 @@ pub fn check_pending(
 ) -> Result<(), Backlog> {
     let namespace = &new.holder.namespace;
     let is_new = |claim: &&Claim| !index.entries_for(&claim.value()).any(|entry| entry.holder.is(&new.holder));
-    let claims: Vec<_> = plan.claims.iter().filter(is_new).collect();
+    let claims: Vec<_> = plan.claims.iter().filter(is_new).filter(|claim| !takes_over(new, claim, index)).collect();
     if claims.len() > MIN_OF_OBJECT {
         check_alone(&claims, catalog, index).map_err(|refusal| Backlog { until: now, refusal })?;
     }

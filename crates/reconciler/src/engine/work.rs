@@ -159,12 +159,13 @@ impl Engine {
                 self.reconcile(world, state, &key, Some((start, &observations)))
             });
             let again = match result {
-                Ok(output) if !output.retentions.is_empty() => {
-                    writes.push(self.retain(world, key, output.retentions).boxed());
-                    continue;
-                }
                 Ok(output) if !output.actions.is_empty() => {
                     writes.push(self.write(world, state, key, output).boxed());
+                    continue;
+                }
+                // These come last, since the webhook may refuse a reservation until those actions are stored.
+                Ok(output) if !output.retentions.is_empty() => {
+                    writes.push(self.retain(world, key, output.retentions).boxed());
                     continue;
                 }
                 Ok(output) if output.look => self.next_batch(),
