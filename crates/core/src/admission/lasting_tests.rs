@@ -32,7 +32,7 @@ fn a_held_value_can_be_retained_however_much_its_namespace_has_pending() {
         ("free", "n5 blue .5", Err(Cause::Busy)),
         ("first", "n1 blue .1", Ok(())),
         ("second", "n2 blue .2", Ok(())),
-        ("twice", "n1 blue .1", Err(Cause::Busy)),
+        ("retained-db-0123456789ab", "n1 blue .1", Err(Cause::Busy)),
     ] {
         assert_eq!(fixture.create(&reservation(name, words)).map(drop), expected, "{name}");
     }

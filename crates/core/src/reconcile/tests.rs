@@ -281,3 +281,19 @@ fn thousands_of_pods_that_claim_to_run_one_vm_are_reconciled_in_linear_time() {
     // A debug build takes under a second, and minutes if it compares each pod with each other.
     assert!(began.elapsed() < Duration::from_secs(20), "{:?}", began.elapsed());
 }
+
+#[test]
+fn a_value_that_one_vm_gave_up_is_retained_for_the_namesake_that_had_it_afterwards() {
+    let mut fixture = fixture();
+    fixture.catalog.macs[0].gives.retain = Some((Kind::VM, HOLD));
+    let admitted = fixture.admit(&vm("web"), None).unwrap();
+    let first = store(&mut fixture, admitted.clone(), "web");
+    assert_eq!(fixture.reconcile(&[&first], fixture.start()), "Confirm");
+    fixture.index.note_ended(&Observed { carried: Default::default(), ..first }, None);
+    let second = store(&mut fixture, admitted, "web");
+    assert_eq!(fixture.reconcile(&[&second], fixture.start()), "Rebind");
+
+    // The watch misses the second delete.
+    let output = fixture.output(&second.key(), &[], fixture.start(), None);
+    assert_eq!((output.retentions.len(), output.actions), (1, Vec::new()));
+}

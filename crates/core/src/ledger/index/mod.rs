@@ -149,7 +149,15 @@ impl Index {
                 return old.first_seen[at];
             }
             let earlier = old.and_then(|old| old.holding(entry.number).find(|line| line.entry.nonce == entry.nonce));
-            earlier.map_or(new, |line| FirstSeen { tick: self.tick, ..*line.stamp })
+            earlier.map_or(new, |line| {
+                // That one object gave the value up says nothing of the namesake that the entry has passed to.
+                let has_passed = line.stamp.was_given_up() && line.entry.holder != entry.holder;
+                FirstSeen {
+                    tick: self.tick,
+                    ending: if has_passed { Ending::None } else { line.stamp.ending },
+                    ..*line.stamp
+                }
+            })
         };
         let first_seen = block.entries.iter().zip(&known).map(stamp).collect();
         let closed_since = old.filter(|old| old.block.closed == block.closed).map_or(now, |old| old.closed_since);
