@@ -30,4 +30,7 @@ data:
   ca.crt: {{ toJson .Values.tls.secret.caBundle }}
 ---
 {{- end }}
-{{- include "berth.component" (dict "root" . "name" "webhook" "own" .Values.webhook "args" $args "volumes" $volumes) }}
+{{- /* Once it has freed a large review, glibc would raise both thresholds, and keep the memory of later ones. */}}
+{{- $malloc := "glibc.malloc.mmap_threshold=1048576:glibc.malloc.trim_threshold=2097152" }}
+{{- $env := list (dict "name" "GLIBC_TUNABLES" "value" $malloc) }}
+{{- include "berth.component" (dict "root" . "name" "webhook" "own" .Values.webhook "args" $args "env" $env "volumes" $volumes) }}

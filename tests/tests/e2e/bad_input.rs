@@ -60,12 +60,19 @@ fn a_bad_review_is_refused_with_its_cause() -> Result<()> {
 }
 
 #[test]
-fn a_review_within_the_size_limit_is_served() -> Result<()> {
+fn a_review_within_the_size_limit_is_served_and_its_memory_given_back() -> Result<()> {
     with_berth(async |bed| {
         bed.add_pool(&macs(10)).await?;
         bed.api.dry_run(&vm("probe", &["default"])).await?.object()?;
-        let (_, response) = bed.caller().await?.post(&bed.pods("webhook")[0], "/mutate", &padded(7 << 20)).await?;
-        assert_eq!((&response["allowed"], &response["uid"]), (&json!(true), &json!("1")));
+        let (caller, webhook) = (bed.caller().await?, &bed.pods("webhook")[0]);
+        let before = webhook.process.memory("RssAnon")?;
+        // Left to itself, glibc gives back only the memory of the first.
+        for mib in [7, 6] {
+            let (_, response) = caller.post(webhook, "/mutate", &padded(mib << 20)).await?;
+            assert_eq!((&response["allowed"], &response["uid"]), (&json!(true), &json!("1")));
+        }
+        let kept_mib = webhook.process.memory("RssAnon")?.saturating_sub(before) >> 10;
+        ensure!(kept_mib < 4, "the webhook has kept {kept_mib} MiB");
         Ok(())
     })
 }
