@@ -194,12 +194,23 @@ fn a_list_that_lags_or_is_cut_short_costs_no_route_and_blames_no_node() -> Resul
     on_aws(json!({"resync": "1s"}), async |bed, aws, table| {
         let pod = bed.start_pod(COMPONENT).await?;
         await_metric(&pod, "berth_cloud_routes_active", 1.0).await?;
-        aws.faults.lock().is_lagging = true;
+        // While lists fail, none can arrive between the first node's two routes and hide one of them.
+        aws.fail(&["DescribeRouteTables"], "Unavailable");
+        await_metric(&pod, "berth_cloud_routes_active", 0.0).await?;
         let instance = add_node(bed, aws, 1).await?;
         await_unavailable(bed, 1, "False", "").await?;
         let node = bed.api.reread(&node_on(1, &instance)).await?.object()?;
+        aws.faults.lock().is_lagging = true;
+        aws.mend();
         let outdated = r#"berth_cloud_calls_total{action="CreateRoute",outcome="outdated"}"#;
         eventually("it meets its own route", async || pod.metric(outdated).await).await?;
+
+        // The second node has a route that the list hides, so its condition waits until a list shows that.
+        let second = aws.add_instance().await?;
+        aws.add_route(table, "10.0.2.0/24", &format!("InstanceId={second}")).await?;
+        let waiting = bed.api.create(&node_on(2, &second)).await?;
+        aws.await_calls("10.0.2.0/24", 2).await?;
+        assert_eq!(bed.api.reread(&waiting).await?.object()?, waiting);
 
         aws.fail(&["NextToken"], "InternalError");
         aws.faults.lock().pages = ["rtb-none", table].map(String::from).into();
@@ -207,10 +218,14 @@ fn a_list_that_lags_or_is_cut_short_costs_no_route_and_blames_no_node() -> Resul
         aws.await_calls("NextToken", 2).await?;
         assert!(pod.process.logged()?.contains("DescribeRouteTables with InternalError"));
         aws.mend();
-        await_metric(&pod, "berth_routes_present", 2.0).await?;
-        assert_eq!((aws.routes(table).await?, aws.count("DeleteRoute")), (routes_to(1, &instance), 0));
+        await_metric(&pod, "berth_routes_present", 4.0).await?;
+        await_unavailable(bed, 2, "False", "").await?;
+        let routes = sorted([routes_to(1, &instance), routes_to(2, &second)].concat());
+        assert_eq!((aws.routes(table).await?, aws.count("DeleteRoute")), (routes, 0));
         assert_eq!(bed.api.reread(&node).await?.object()?, node);
-        assert_eq!(bed.api.events("FailedToCreateRoute", "node-1").await?, [""; 0]);
+        for name in ["node-1", "node-2"] {
+            assert_eq!(bed.api.events("FailedToCreateRoute", name).await?, [""; 0]);
+        }
         Ok(())
     })
 }
